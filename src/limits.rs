@@ -1,0 +1,33 @@
+//! Fixed bounds on what a client can grow. docs/operations.md says what happens at each.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+pub(crate) const ARGUMENT_BYTES: usize = 8 * MIB;
+pub(crate) const REQUEST_BYTES: usize = 32 * MIB;
+pub(crate) const REQUEST_ARGUMENTS: usize = 1024 * 1024;
+pub(crate) const INLINE_BYTES: usize = 64 * KIB;
+/// The size of one request on a connection that has yet to authenticate.
+pub(crate) const UNAUTHENTICATED_BYTES: usize = 16 * KIB;
+
+/// Replies and pushes that one client has yet to read.
+pub(crate) const UNSENT_BYTES: usize = 64 * MIB;
+/// The same for a subscriber, whose backlog others can grow.
+pub(crate) const SUBSCRIBER_UNSENT_BYTES: usize = 32 * MIB;
+
+/// Commands queued between MULTI and EXEC.
+pub(crate) const TRANSACTION_BYTES: usize = 64 * MIB;
+/// One client's watched keys, or its subscriptions, counting `REGISTRATION_OVERHEAD` for each.
+pub(crate) const REGISTRATION_BYTES: usize = 16 * MIB;
+pub(crate) const REGISTRATION_OVERHEAD: usize = 128;
+/// Distinct patterns subscribed to on the server. Every PUBLISH tries each.
+pub(crate) const SUBSCRIBED_PATTERNS: usize = 10_000;
+pub(crate) const PATTERN_BYTES: usize = KIB;
+/// A connection's name, and its library's name and version.
+pub(crate) const CLIENT_NAME_BYTES: usize = KIB;
+
+pub(crate) const WAITERS: usize = 100_000;
+/// Names in one LOCK command.
+pub(crate) const LOCK_NAMES: usize = 64;
+/// A name or an owner in a LOCK command, and the reason for a LOCK.BREAK.
+pub(crate) const LOCK_TEXT_BYTES: usize = 4 * KIB;

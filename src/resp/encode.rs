@@ -1,0 +1,119 @@
+//! Replies to bytes.
+
+use bytes::{BufMut, BytesMut};
+use redis_protocol::resp2::encode::extend_encode_borrowed;
+use redis_protocol::resp2::types::BorrowedFrame;
+
+use super::{Reply, format_double};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+/// Appends `reply` to `out`.
+///
+/// redis-protocol writes the frames that both versions share. It has no null array, keeps no order
+/// in a map and prints doubles its own way, so those are written here.
+pub(crate) fn encode(reply: &Reply, protocol: Protocol, out: &mut BytesMut) {
+    let resp3 = protocol == Protocol::Resp3;
+    let aggregate = |resp3_kind: u8, items: &[Reply], out: &mut BytesMut| {
+        header(if resp3 { resp3_kind } else { b'*' }, items.len(), out);
+        items.iter().for_each(|item| encode(item, protocol, out));
+    };
+    match reply {
+        Reply::Status(text) => line(b'+', text, out),
+        Reply::Error(text) => line(b'-', text, out),
+        Reply::Integer(number) => frame(&BorrowedFrame::Integer(*number), out),
+        Reply::Bulk(bytes) => frame(&BorrowedFrame::BulkString(bytes), out),
+        Reply::Null | Reply::NullArray if resp3 => out.put_slice(b"_\r\n"),
+        Reply::Null => frame(&BorrowedFrame::Null, out),
+        Reply::NullArray => out.put_slice(b"*-1\r\n"),
+        Reply::Double(number) if resp3 => line(b',', &format_double(*number), out),
+        Reply::Double(number) => encode(&Reply::bulk(format_double(*number)), protocol, out),
+        Reply::Text(text) if resp3 => {
+            header(b'=', text.len() + 4, out);
+            out.put_slice(format!("txt:{text}\r\n").as_bytes());
+        }
+        Reply::Text(text) => frame(&BorrowedFrame::BulkString(text.as_bytes()), out),
+        Reply::Array(items) => aggregate(b'*', items, out),
+        Reply::Set(items) => aggregate(b'~', items, out),
+        Reply::Push(items) => aggregate(b'>', items, out),
+        Reply::Several(items) => items.iter().for_each(|item| encode(item, protocol, out)),
+        Reply::Map(pairs) | Reply::Pairs(pairs) => {
+            let nested = resp3 && matches!(reply, Reply::Pairs(_));
+            match (resp3, nested) {
+                (false, _) => header(b'*', pairs.len() * 2, out),
+                (true, false) => header(b'%', pairs.len(), out),
+                (true, true) => header(b'*', pairs.len(), out),
+            }
+            for (first, second) in pairs {
+                if nested {
+                    header(b'*', 2, out);
+                }
+                encode(first, protocol, out);
+                encode(second, protocol, out);
+            }
+        }
+    }
+}
+
+fn frame(frame: &BorrowedFrame, out: &mut BytesMut) {
+    let end = extend_encode_borrowed(out, frame, false).expect("the buffer grows to fit");
+    // The crate counts digits in floating point, and reserves one too many for 999999999999999.
+    out.truncate(end);
+}
+
+fn header(kind: u8, length: usize, out: &mut BytesMut) {
+    line(kind, itoa::Buffer::new().format(length), out);
+}
+
+/// A line break inside `text` would let a client's words pass for a reply of their own.
+fn line(kind: u8, text: &str, out: &mut BytesMut) {
+    out.put_u8(kind);
+    if text.bytes().any(|byte| byte.is_ascii_control()) {
+        out.put_slice(text.replace(char::is_control, " ").as_bytes());
+    } else {
+        out.put_slice(text.as_bytes());
+    }
+    out.put_slice(b"\r\n");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn both(reply: Reply) -> [String; 2] {
+        [Protocol::Resp2, Protocol::Resp3].map(|protocol| {
+            let mut out = BytesMut::from("|");
+            encode(&reply, protocol, &mut out);
+            String::from_utf8_lossy(&out[1..]).replace("\r\n", " ")
+        })
+    }
+
+    #[test]
+    fn each_version_gets_its_own_frames() {
+        let pair = vec![(Reply::bulk("a"), Reply::Double(1.5))];
+        let flat = "*2 $1 a $3 1.5 ";
+        assert_eq!(both(Reply::Map(pair.clone())), [flat, "%1 $1 a ,1.5 "]);
+        assert_eq!(both(Reply::Pairs(pair)), [flat, "*1 *2 $1 a ,1.5 "]);
+        assert_eq!(both(Reply::NullArray), ["*-1 ", "_ "]);
+        assert_eq!(both(Reply::Text("hi".into())), ["$2 hi ", "=6 txt:hi "]);
+    }
+
+    #[test]
+    fn integers_near_a_power_of_ten_are_exact() {
+        for number in [999_999_999_999_999, 10_i64.pow(15), i64::MAX, i64::MIN] {
+            assert_eq!(both(Reply::Integer(number))[0], format!(":{number} "));
+        }
+    }
+
+    #[test]
+    fn an_error_stays_on_one_line() {
+        let mut out = BytesMut::new();
+        encode(&Reply::error("ERR a\r\n+OK"), Protocol::Resp2, &mut out);
+        assert_eq!(out, "-ERR a  +OK\r\n");
+    }
+}

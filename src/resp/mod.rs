@@ -1,0 +1,9 @@
+//! The Redis protocol: requests from bytes, replies to bytes.
+
+mod encode;
+mod number;
+mod reply;
+
+pub(crate) use encode::{Protocol, encode};
+pub(crate) use number::{format_double, parse_double, parse_integer};
+pub(crate) use reply::{Reply, quotable};

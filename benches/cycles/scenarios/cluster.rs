@@ -1,0 +1,121 @@
+//! Three members of Leasehold beside three of etcd: cycles per second, then failover.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use nix::sys::signal::Signal;
+
+use super::group::{Group, MEMBERS, Outcome, Step};
+use crate::options::Options;
+use crate::process::{PATIENCE, patiently};
+use crate::report::{Against, Results, Section, Target, details};
+use crate::request::fresh_numbers;
+use crate::server::Contender;
+use crate::stats::{Round, interleave};
+
+const CLIENTS: usize = 50;
+const PROBE_EVERY: Duration = Duration::from_millis(10);
+
+pub(super) async fn measure(options: &Options) -> Result<Section> {
+    let mut systems = vec![("Leasehold", None)];
+    systems.extend(options.etcd.as_deref().map(|etcd| ("etcd", Some(etcd))));
+
+    // A new group each round, since the failover costs it a member.
+    let rounds = interleave(&systems, options.slow_rounds(), async |&(name, etcd)| {
+        run_group(etcd, options).await.context(name)
+    });
+    let (rates, failovers): (Vec<Vec<Round>>, Vec<Vec<Duration>>) = (rounds.await?.into_iter())
+        .map(|rounds| rounds.into_iter().unzip())
+        .unzip();
+    let names = || systems.iter().map(|(name, _)| name);
+    let (rates, failovers) = (
+        Results::new(names(), rates),
+        Results::new(names(), failovers),
+    );
+
+    let (five_times, a_second) = (Target::RatioAtLeast(5.0), Target::Under(1.0));
+    Ok(Section {
+        title: format!("{MEMBERS} replicating members"),
+        note: format!(
+            "{CLIENTS} clients, each with its own connection to the leader and one cycle in \
+             flight. Both systems have their default settings and sync before they answer. etcd \
+             is called over gRPC, with one lease per client, one transaction to lock and one to \
+             unlock. Server CPU is that of all members. Failover runs from `kill -9` of the leader \
+             to the first grant by a survivor, with a new try every {PROBE_EVERY:?}."
+        ),
+        comparisons: vec![
+            rates.compare(
+                "Cycles per second",
+                Against::Highest,
+                Some(five_times),
+                Round::per_second,
+            ),
+            failovers.compare(
+                "Failover, s",
+                Against::Lowest,
+                Some(a_second),
+                Duration::as_secs_f64,
+            ),
+        ],
+        details: details("Replicated lock", &rates),
+    })
+}
+
+async fn run_group(etcd: Option<&Path>, options: &Options) -> Result<(Round, Duration)> {
+    let mut group = match etcd {
+        Some(program) => Group::etcd(program).await?,
+        None => Group::leasehold(&Contender::leasehold(options)).await?,
+    };
+    // A new leader may need a moment before it serves.
+    first_grant(&group, &[group.leader().await?]).await?;
+    let leader = group.leader().await?;
+    group.round(leader, CLIENTS, options.warm_up()).await?;
+    let round = group.round(leader, CLIENTS, options.round).await?;
+    Ok((round, fail_over(&mut group).await.context("failover")?))
+}
+
+async fn fail_over(group: &mut Group) -> Result<Duration> {
+    let leader = group.leader().await?;
+    let survivors: Vec<_> = (0..MEMBERS).filter(|&member| member != leader).collect();
+    let (_, held) = first_grant(group, &[leader]).await?;
+
+    let start = Instant::now();
+    group.process(leader).stop(Signal::SIGKILL).await?;
+    let (survivor, _) = first_grant(group, &survivors).await?;
+    let outage = start.elapsed();
+
+    let release = patiently(Duration::ZERO, group.step(survivor, Step::Unlock, held)).await;
+    match release.context("releasing a lock that the old leader granted")? {
+        Outcome::Done => Ok(outage),
+        Outcome::Unavailable(error) => Err(error.context("service stopped again")),
+    }
+}
+
+/// Asks the members in turn for fresh locks, and returns the member and number of the first grant.
+/// Tries overlap, because one that was passed to a dead leader may hang long after the election.
+async fn first_grant(group: &Group, members: &[usize]) -> Result<(usize, u64)> {
+    let start = Instant::now();
+    let mut ticks = tokio::time::interval(PROBE_EVERY);
+    let mut tries = FuturesUnordered::new();
+    let mut last_error = anyhow!("no answer");
+    let mut turn = 0;
+    while start.elapsed() < PATIENCE {
+        tokio::select! {
+            _ = ticks.tick() => {
+                let (member, number) = (members[turn % members.len()], fresh_numbers(1));
+                turn += 1;
+                tries.push(async move {
+                    (member, number, group.step(member, Step::Lock, number).await)
+                });
+            }
+            Some((member, number, outcome)) = tries.next() => match outcome? {
+                Outcome::Done => return Ok((member, number)),
+                Outcome::Unavailable(error) => last_error = error,
+            },
+        }
+    }
+    Err(last_error.context("no member granted a lock"))
+}

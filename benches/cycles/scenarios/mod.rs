@@ -1,0 +1,74 @@
+//! What is measured, and the names that `--only` takes.
+
+mod cluster;
+mod contention;
+mod group;
+mod growth;
+pub(crate) mod rates;
+mod storage;
+mod tail;
+
+use anyhow::Result;
+
+use crate::options::Options;
+use crate::report::Section;
+
+const MILLION: usize = 1_000_000;
+
+/// A measurement with a section of its own. The cycle rows are in [`rates::ROWS`].
+#[derive(Clone, Copy)]
+pub(crate) enum Scenario {
+    Memory,
+    Tail,
+    Contention,
+    GrowthLeases,
+    GrowthIdle,
+    Crowd,
+    Restart,
+    Cluster,
+}
+
+impl Scenario {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Memory,
+        Self::Tail,
+        Self::Contention,
+        Self::GrowthLeases,
+        Self::GrowthIdle,
+        Self::Crowd,
+        Self::Restart,
+        Self::Cluster,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Tail => "tail",
+            Self::Contention => "contention",
+            Self::GrowthLeases => "growth-leases",
+            Self::GrowthIdle => "growth-idle",
+            Self::Crowd => "crowd",
+            Self::Restart => "restart",
+            Self::Cluster => "cluster",
+        }
+    }
+
+    pub(crate) async fn measure(self, options: &Options) -> Result<Section> {
+        match self {
+            Self::Memory => storage::memory(options).await,
+            Self::Tail => tail::measure(options).await,
+            Self::Contention => contention::measure(options).await,
+            Self::GrowthLeases => growth::leases(options).await,
+            Self::GrowthIdle => growth::idle_connections(options).await,
+            Self::Crowd => growth::crowd(options).await,
+            Self::Restart => storage::restart(options).await,
+            Self::Cluster => cluster::measure(options).await,
+        }
+    }
+}
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    let rows = rates::ROWS.iter().map(|row| row.name);
+    let groups = [rates::TABLE, rates::DURABILITY].into_iter();
+    groups.chain(rows).chain(Scenario::ALL.map(Scenario::name))
+}

@@ -1,0 +1,90 @@
+//! What a million leases cost to hold and to load.
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+
+use super::MILLION;
+use crate::load::fill;
+use crate::options::Options;
+use crate::report::{Against, Results, Section, Target, with_commas};
+use crate::request::numbered;
+use crate::server::Contender;
+use crate::stats::interleave;
+use crate::workload::{HOUR, MINUTE, NAME, OWNER};
+
+const MEBIBYTE: f64 = 1024.0 * 1024.0;
+
+/// Resident bytes.
+struct Footprint {
+    empty: f64,
+    full: f64,
+    peak: f64,
+}
+
+pub(super) async fn memory(options: &Options) -> Result<Section> {
+    let leases = options.scaled(MILLION);
+    let contenders = Contender::all(options);
+    let rounds = interleave(&contenders, options.slow_rounds(), async |contender| {
+        let server = contender.start().await?;
+        let empty = server.process.memory("VmRSS")?;
+        fill(&server, leases, MINUTE).await?;
+        Ok(Footprint {
+            empty,
+            full: server.process.memory("VmRSS")?,
+            peak: server.process.memory("VmHWM")?,
+        })
+    });
+    let results = Results::new(contenders.iter().map(Contender::name), rounds.await?);
+    let target = Some(Target::RatioAtMost(1.0));
+    Ok(Section {
+        title: format!("Memory for {} leases", with_commas(leases)),
+        note: "One-minute leases with 24-byte names and 32-byte owners. Bytes per lease leave out \
+               the empty server. The ratio is to the smaller peer."
+            .to_owned(),
+        comparisons: vec![
+            results.compare("Resident, MiB", Against::Lowest, target, |used| {
+                used.full / MEBIBYTE
+            }),
+            results.compare("Bytes per lease", Against::Lowest, target, |used| {
+                (used.full - used.empty) / leases as f64
+            }),
+            results.compare("Peak resident, MiB", Against::Lowest, None, |used| {
+                used.peak / MEBIBYTE
+            }),
+        ],
+        details: Vec::new(),
+    })
+}
+
+pub(super) async fn restart(options: &Options) -> Result<Section> {
+    let leases = options.scaled(MILLION);
+    let leasehold = Contender::leasehold(options);
+    let stops = [("kill -9", Signal::SIGKILL), ("SIGTERM", Signal::SIGTERM)];
+    let rounds = interleave(&stops, options.slow_rounds(), async |&(_, signal)| {
+        let mut server = leasehold.start().await?;
+        let last = fill(&server, leases, HOUR).await? + leases as u64 - 1;
+        let load_time = server.restart(signal).await?;
+        server.expect_keys(leases).await?;
+        let owner = server.call(&["GET", &numbered(NAME, last)]).await?;
+        ensure!(
+            owner == numbered(OWNER, last),
+            "the last lease came back as {owner:?}"
+        );
+        Ok(load_time.as_secs_f64())
+    });
+    let comparisons = stops.iter().zip(rounds.await?).map(|((stop, _), seconds)| {
+        Results::new([leasehold.name()], vec![seconds]).compare(
+            &format!("Seconds to load after {stop}"),
+            Against::Lowest,
+            Some(Target::Under(3.0)),
+            |seconds| *seconds,
+        )
+    });
+    Ok(Section {
+        title: format!("Restart with {} leases", with_commas(leases)),
+        note: "From the start of the process until it serves, with its files in the page cache."
+            .to_owned(),
+        comparisons: comparisons.collect(),
+        details: Vec::new(),
+    })
+}

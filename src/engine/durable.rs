@@ -1,0 +1,1 @@
+//! The commit interface over the journal.

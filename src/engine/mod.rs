@@ -1,0 +1,4 @@
+//! The one task that owns the table.
+
+mod commit;
+mod durable;

@@ -1,0 +1,230 @@
+//! The one place where stored state changes.
+
+use super::effect::{Change, Effect, End};
+use super::entry::MEMBER_OVERHEAD;
+use super::keyspace::Id;
+use super::lease::{Holder, Leases};
+use super::origin::Origins;
+use super::{DATABASES, Db, Entry, OriginId, Table, Value};
+
+/// What a loaded script takes besides its body.
+const SCRIPT_OVERHEAD: usize = 160;
+
+/// Effects that do not decode, or that do not fit the table they were given to.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadEffects {
+    #[error("an effect does not decode: {0}")]
+    Encoding(#[from] postcard::Error),
+    #[error("an effect does not fit the key that it names")]
+    Misfit,
+}
+
+impl Table {
+    /// Applies effects from [`super::Batch::effects`] or [`Table::continue_capture`].
+    pub(crate) fn replay(&mut self, mut effects: &[u8]) -> Result<(), BadEffects> {
+        while !effects.is_empty() {
+            let effect;
+            (effect, effects) = postcard::take_from_bytes(effects)?;
+            self.apply(&effect)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply(&mut self, effect: &Effect) -> Result<(), BadEffects> {
+        match *effect {
+            Effect::Key { db, .. } | Effect::Flush(db) if db as usize >= DATABASES => {
+                return Err(BadEffects::Misfit);
+            }
+            Effect::Key { db, key, change } => {
+                let id = self.keyspaces[db as usize].find(key);
+                self.apply_change(db, key, id, change, OriginId::UNKNOWN)?;
+                self.skip_tokens_to(change.token().unwrap_or_default());
+            }
+            Effect::Flush(db) => self.apply_flush(db),
+            Effect::LoadScript { sha, body } => {
+                if self.scripts.insert(sha.into(), body.into()).is_none() {
+                    self.script_bytes += SCRIPT_OVERHEAD + body.len();
+                }
+            }
+            Effect::FlushScripts => {
+                self.scripts.clear();
+                self.script_bytes = 0;
+            }
+            Effect::LastToken(token) => self.skip_tokens_to(token),
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_flush(&mut self, db: Db) {
+        self.capture_database(db);
+        let keyspace = std::mem::take(&mut self.keyspaces[db as usize]);
+        for (_, entry) in keyspace.entries_from(0) {
+            release_origins(entry, &mut self.origins);
+        }
+    }
+
+    /// `id` is where the key is now. Returns where it is afterwards.
+    pub(super) fn apply_change(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        id: Option<Id>,
+        change: Change,
+        origin: OriginId,
+    ) -> Result<Option<Id>, BadEffects> {
+        if let Some(id) = id {
+            self.capture_before_change(db, id);
+        }
+        let keyspace = &mut self.keyspaces[db as usize];
+        let origins = &mut self.origins;
+        let added = match (change, id) {
+            (Change::Put(value, term), Some(id)) => {
+                let entry = Entry::with_string(key, value, term, origins.retain(origin));
+                release_origins(&keyspace.replace(id, entry), origins);
+                return Ok(Some(id));
+            }
+            (Change::Put(value, term), None) => {
+                Entry::with_string(key, value, term, origins.retain(origin))
+            }
+            (Change::Create(kind, term), None) => {
+                Entry::empty(key, kind, term, origins.retain(origin))
+            }
+            (_, None) => return Err(BadEffects::Misfit),
+            (Change::Delete, Some(id)) => {
+                release_origins(&keyspace.remove(id), origins);
+                return Ok(None);
+            }
+            (Change::Rename(name, token), Some(id)) if keyspace.find(name).is_none() => {
+                keyspace.remove(id).renamed(name, token)
+            }
+            (Change::Deadline { deadline, at }, Some(id)) => {
+                keyspace.set_due(id, deadline);
+                keyspace.get_mut(id).set_renewed(at);
+                return Ok(Some(id));
+            }
+            (_, Some(id)) => {
+                let entry = keyspace.get_mut(id);
+                let holders_before = entry.holder_count();
+                let grown = match entry.value_mut().ok_or(BadEffects::Misfit)? {
+                    Value::Leases(leases) => change_leases(leases, change, origin, origins),
+                    collection => change_collection(collection, change),
+                };
+                let (holders, due) = (entry.holder_count(), entry.leases().map(Leases::due));
+                let grown = grown.ok_or(BadEffects::Misfit)?;
+                keyspace.bytes = keyspace.bytes.strict_add_signed(grown);
+                keyspace.holders = keyspace.holders + holders - holders_before;
+                if let Some(due) = due {
+                    keyspace.set_due(id, due);
+                }
+                return Ok(Some(id));
+            }
+        };
+        let id = keyspace.insert(added);
+        self.capture_skips(db, id);
+        Ok(Some(id))
+    }
+}
+
+fn release_origins(entry: &Entry, origins: &mut Origins) {
+    origins.release(entry.origin);
+    if let Some(leases) = entry.leases() {
+        leases
+            .holders()
+            .for_each(|held| origins.release(held.origin));
+    }
+}
+
+/// Returns by how many bytes the value grew, or `None` if the change does not fit it.
+fn change_collection(value: &mut Value, change: Change) -> Option<isize> {
+    let member = |bytes: &[u8]| (MEMBER_OVERHEAD + bytes.len()) as isize;
+    Some(match (value, change) {
+        (Value::Hash(fields), Change::SetField { field, value }) => {
+            let replaced = fields.insert(field, value.into());
+            value.len() as isize + replaced.map_or(member(field), |old| -(old.len() as isize))
+        }
+        (Value::Hash(fields), Change::Remove(field)) => {
+            -member(field) - fields.remove(field)?.len() as isize
+        }
+        (Value::Set(members), Change::AddMember(name)) => {
+            members.insert(name, ()).map_or(member(name), |()| 0)
+        }
+        (Value::Set(members), Change::Remove(name)) => {
+            members.remove(name).map(|()| -member(name))?
+        }
+        (Value::Sorted(members), Change::SetScore(name, score)) => {
+            isize::from(members.insert(name, score)) * 2 * member(name)
+        }
+        (Value::Sorted(members), Change::Remove(name)) => {
+            members.remove(name).map(|_| -2 * member(name))?
+        }
+        (Value::List(items), Change::Push(end, item)) => {
+            match end {
+                End::Front => items.push_front(item.into()),
+                End::Back => items.push_back(item.into()),
+            }
+            member(item)
+        }
+        (Value::List(items), Change::Trim(end, count)) => {
+            let kept = items.len().checked_sub(count)?;
+            let gone = match end {
+                End::Front => items.drain(..count),
+                End::Back => items.drain(kept..),
+            };
+            let freed: isize = gone.map(|item| member(&item)).sum();
+            if kept < items.capacity() / 8 {
+                items.shrink_to(kept * 2);
+            }
+            -freed
+        }
+        (Value::List(items), Change::RemoveEqual { from, count, value }) => {
+            // Only the stretch up to the last match is touched, however long the list is.
+            let (mut passed, mut removed) = (Vec::new(), 0);
+            while removed < count {
+                let item = match from {
+                    End::Front => items.pop_front()?,
+                    End::Back => items.pop_back()?,
+                };
+                if *item == *value {
+                    removed += 1;
+                } else {
+                    passed.push(item);
+                }
+            }
+            passed.into_iter().rev().for_each(|item| match from {
+                End::Front => items.push_front(item),
+                End::Back => items.push_back(item),
+            });
+            -member(value) * count as isize
+        }
+        _ => return None,
+    })
+}
+
+/// As [`change_collection`], for a key of type `lease`.
+fn change_leases(
+    leases: &mut Leases,
+    change: Change,
+    origin: OriginId,
+    origins: &mut Origins,
+) -> Option<isize> {
+    let bytes_before = leases.bytes();
+    match change {
+        Change::Hold(owner, claim, term) => {
+            let earlier = leases.hold(Holder {
+                owner: owner.into(),
+                claim,
+                term,
+                origin: origins.retain(origin),
+            });
+            if let Some(earlier) = earlier {
+                origins.release(earlier.origin);
+            }
+        }
+        Change::Unhold(token) => origins.release(leases.unhold(token)?.origin),
+        Change::Stock(stock) => leases.stock = Some(stock),
+        Change::Receipt(owner, token, until) => leases.add_receipt(owner, token, until),
+        Change::DropReceipts(through) => leases.drop_receipts(through),
+        _ => return None,
+    }
+    Some(leases.bytes() as isize - bytes_before as isize)
+}

@@ -1,0 +1,160 @@
+//! A copy of the table as it was at one moment, taken a little at a time while it keeps changing.
+//!
+//! A cursor walks each database. An entry ahead of the cursor is copied just before its first
+//! change and then passed over, as is an entry that is new.
+
+use std::rc::Rc;
+
+use ahash::HashSet;
+
+use super::effect::{Change, Effect, End};
+use super::keyspace::Id;
+use super::{DATABASES, Db, Entry, Table, Token, Value};
+
+pub(super) struct Capture {
+    walks: [Walk; DATABASES],
+    scripts: Vec<(String, Rc<[u8]>)>,
+    last_token: Token,
+    /// Entries copied out of turn.
+    copied: Vec<u8>,
+}
+
+struct Walk {
+    next: usize,
+    end: usize,
+    passed_over: HashSet<Id>,
+}
+
+impl Walk {
+    /// Returns whether the cursor would still have copied this id.
+    fn pass_over(&mut self, id: Id) -> bool {
+        (self.next..self.end).contains(&(id as usize)) && self.passed_over.insert(id)
+    }
+}
+
+impl Table {
+    /// Starts a copy of the stored state as it is now, in place of any copy under way.
+    pub(crate) fn begin_capture(&mut self) {
+        let scripts = self.scripts.iter();
+        self.capture = Some(Capture {
+            walks: self.keyspaces.each_ref().map(|keyspace| Walk {
+                next: 0,
+                end: keyspace.id_bound(),
+                passed_over: HashSet::default(),
+            }),
+            scripts: scripts
+                .map(|(sha, body)| (sha.clone(), body.clone()))
+                .collect(),
+            last_token: self.last_token,
+            copied: Vec::new(),
+        });
+    }
+
+    pub(crate) fn abandon_capture(&mut self) {
+        self.capture = None;
+    }
+
+    /// Appends about `bytes` more of the copy to `out`, as whole effects for [`Table::replay`].
+    /// One key is never split. Returns whether the copy is complete.
+    pub(crate) fn continue_capture(&mut self, bytes: usize, out: &mut Vec<u8>) -> bool {
+        let capture = self.capture.as_mut().expect("a capture was begun");
+        out.append(&mut capture.copied);
+        let mut enough = out.len().saturating_add(bytes);
+        while let Some((sha, body)) = &capture.scripts.pop() {
+            Effect::LoadScript { sha, body }.encode(out);
+            if out.len() >= enough {
+                return false;
+            }
+        }
+        for (db, walk) in capture.walks.iter_mut().enumerate() {
+            for (id, entry) in self.keyspaces[db].entries_from(walk.next) {
+                if id as usize >= walk.end {
+                    break;
+                }
+                walk.next = id as usize + 1;
+                if walk.passed_over.remove(&id) {
+                    // Passing over is work too, and must not go on without bound.
+                    enough = enough.saturating_sub(32);
+                } else {
+                    describe(db as Db, entry, out);
+                }
+                if out.len() >= enough {
+                    return false;
+                }
+            }
+            walk.end = 0;
+        }
+        Effect::LastToken(capture.last_token).encode(out);
+        self.capture = None;
+        true
+    }
+
+    pub(super) fn capture_before_change(&mut self, db: Db, id: Id) {
+        if let Some(capture) = &mut self.capture
+            && capture.walks[db as usize].pass_over(id)
+        {
+            describe(db, self.keyspaces[db as usize].get(id), &mut capture.copied);
+        }
+    }
+
+    pub(super) fn capture_skips(&mut self, db: Db, id: Id) {
+        if let Some(capture) = &mut self.capture {
+            capture.walks[db as usize].pass_over(id);
+        }
+    }
+
+    /// Copies what is left of a database that is about to be flushed.
+    pub(super) fn capture_database(&mut self, db: Db) {
+        if let Some(capture) = &mut self.capture {
+            let walk = &mut capture.walks[db as usize];
+            for (id, entry) in self.keyspaces[db as usize].entries_from(walk.next) {
+                if walk.pass_over(id) {
+                    describe(db, entry, &mut capture.copied);
+                }
+            }
+            walk.end = 0;
+        }
+    }
+}
+
+/// Writes the effects that build this entry from nothing.
+fn describe(db: Db, entry: &Entry, out: &mut Vec<u8>) {
+    let key = entry.key();
+    let mut write = |change: Change| Effect::Key { db, key, change }.encode(out);
+    match entry.string() {
+        Some(value) => write(Change::Put(value, entry.term())),
+        None => write(Change::Create(entry.kind(), entry.term())),
+    }
+    match entry.value() {
+        None | Some(Value::String(_)) => {}
+        Some(Value::Hash(fields)) => {
+            let fields = fields.iter();
+            fields.for_each(|(field, value)| write(Change::SetField { field, value }));
+        }
+        Some(Value::List(items)) => {
+            items
+                .iter()
+                .for_each(|item| write(Change::Push(End::Back, item)));
+        }
+        Some(Value::Set(members)) => {
+            members
+                .iter()
+                .for_each(|(name, ())| write(Change::AddMember(name)));
+        }
+        Some(Value::Sorted(members)) => {
+            let members = members.iter_from(0);
+            members.for_each(|(name, score)| write(Change::SetScore(name, score)));
+        }
+        Some(Value::Leases(leases)) => {
+            if let Some(stock) = leases.stock {
+                write(Change::Stock(stock));
+            }
+            for holder in leases.holders() {
+                write(Change::Hold(&holder.owner, holder.claim, holder.term));
+            }
+            for (owner, token, until) in leases.receipts() {
+                write(Change::Receipt(owner, token, until));
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Granting, renewing and ending native leases, and keeping stock.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::effect::{Change, Term};
+use super::lease::{Holder, Leases};
+use super::{Claim, Class, Ending, Entry, Kind, Token, View};
+use crate::clock::Time;
+
+/// How long a repeat of LOCK.COMMIT gets the same answer.
+const RECEIPT_MILLIS: u64 = 60_000;
+
+/// One LOCK.ACQUIRE.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    /// All distinct.
+    pub names: SmallVec<[Rc<[u8]>; 1]>,
+    pub owner: Rc<[u8]>,
+    pub claim: Claim,
+    pub ttl: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum LeaseError {
+    #[error("this owner already holds or awaits a different lease on that name")]
+    DifferentLease,
+    #[error("this owner holds only some of those names, or holds them under separate tokens")]
+    PartlyHeld,
+    #[error("that name has a stock, so it takes only UNITS requests with no LIMIT")]
+    HasStock,
+    #[error("that name has no stock: set one with LOCK.STOCK")]
+    NoStock,
+    #[error("that name is held or awaited by leases of another kind")]
+    InOtherUse,
+    #[error("the stock cannot go below the units that are held")]
+    StockBelowHeld,
+    #[error("the stock would overflow")]
+    StockOverflow,
+    #[error("UNITS applies only to a counted lease")]
+    NotCounted,
+    #[error("there is no room for more units, or others are waiting")]
+    NoRoom,
+    #[error("too many clients are waiting for locks")]
+    TooManyWaiters,
+    #[error("there is no memory for another lease")]
+    OutOfMemory,
+}
+
+/// The lease that an owner has on an entry, whichever way it was taken.
+pub(super) fn lease_of(entry: &Entry, owner: &[u8]) -> Option<(Claim, Term)> {
+    match entry.leases() {
+        Some(leases) => leases.by_owner(owner).map(|held| (held.claim, held.term)),
+        None => (entry.string() == Some(owner)).then(|| (Claim::EXCLUSIVE, entry.term())),
+    }
+}
+
+impl View<'_> {
+    /// The token and the deadline of the owner's lease.
+    pub(crate) fn check(&mut self, name: &[u8], owner: &[u8]) -> Option<(Token, Time)> {
+        let (_, term) = lease_of(self.get(name)?, owner)?;
+        Some((term.token, term.deadline))
+    }
+
+    pub(super) fn leases(&mut self, name: &[u8]) -> Option<&Leases> {
+        self.get(name)?.leases()
+    }
+
+    /// Grants a request that nothing stands in the way of. All its names get one token.
+    pub(super) fn grant(&mut self, request: &Request) -> Token {
+        let term = self.new_term(self.now.after(request.ttl));
+        for name in &request.names {
+            let mut id = self.find(name);
+            match id {
+                None => self.count_new_key(name),
+                Some(_) => self.table.activity.grants += 1,
+            }
+            if request.claim == Claim::EXCLUSIVE {
+                assert!(id.is_none(), "an exclusive lease needs a free name");
+                self.write(name, None, Change::Put(&request.owner, term));
+                self.announce(name, Class::STRING, "set");
+                self.announce(name, Class::GENERIC, "expire");
+            } else {
+                id = id.or_else(|| self.write(name, None, Change::Create(Kind::Leases, term)));
+                self.write(name, id, Change::Hold(&request.owner, request.claim, term));
+            }
+        }
+        term.token
+    }
+
+    /// Renews the owner's lease on every name, or on none. Returns the first name's token.
+    pub(crate) fn renew(&mut self, names: &[&[u8]], owner: &[u8], ttl: u64) -> Option<Token> {
+        let mut leases = SmallVec::<[_; 1]>::new();
+        for name in names {
+            leases.push(lease_of(self.get(name)?, owner)?);
+        }
+        for (name, (claim, term)) in names.iter().zip(&leases) {
+            self.extend(name, owner, *claim, *term, ttl);
+        }
+        leases.first().map(|(_, term)| term.token)
+    }
+
+    /// Renews a counted lease and changes its units.
+    pub(crate) fn resize(
+        &mut self,
+        name: &[u8],
+        owner: &[u8],
+        ttl: u64,
+        units: u64,
+    ) -> Result<Option<Token>, LeaseError> {
+        let Some((claim, term)) = self.get(name).and_then(|entry| lease_of(entry, owner)) else {
+            return Ok(None);
+        };
+        let Claim::Counted { units: held, limit } = claim else {
+            return Err(LeaseError::NotCounted);
+        };
+        if units > held {
+            let awaited = self.table.queues.line(self.db, name).is_some();
+            let leases = self
+                .leases(name)
+                .expect("a counted lease is on a lease key");
+            let capacity = limit.or(leases.stock).unwrap_or(0);
+            if awaited || leases.units() - held + units > capacity {
+                return Err(LeaseError::NoRoom);
+            }
+        }
+        self.extend(name, owner, Claim::Counted { units, limit }, term, ttl);
+        Ok(Some(term.token))
+    }
+
+    /// Never shortens.
+    fn extend(&mut self, name: &[u8], owner: &[u8], claim: Claim, term: Term, ttl: u64) {
+        let term = Term {
+            renewed: self.now.time(),
+            deadline: term.deadline.max(self.now.after(ttl)),
+            ..term
+        };
+        let id = self.find(name);
+        if claim == Claim::EXCLUSIVE {
+            self.write(name, id, Change::Put(owner, term));
+            self.announce(name, Class::GENERIC, "expire");
+        } else {
+            self.write(name, id, Change::Hold(owner, claim, term));
+        }
+    }
+
+    pub(crate) fn release(&mut self, name: &[u8], owner: &[u8]) -> bool {
+        let lease = self.check(name, owner);
+        lease.is_some_and(|(token, _)| self.end_lease(name, token, &Ending::Released))
+    }
+
+    pub(crate) fn break_lease(&mut self, name: &[u8], token: Token, reason: Option<&[u8]>) -> bool {
+        let ending = Ending::Broken {
+            by: self.table.origins.get(self.origin),
+            reason: reason.map(Box::from),
+        };
+        self.end_lease(name, token, &ending)
+    }
+
+    fn end_lease(&mut self, name: &[u8], token: Token, ending: &Ending) -> bool {
+        let Some(id) = self.find(name) else {
+            return false;
+        };
+        let entry = self.keyspace().get(id);
+        match entry.leases().map(|leases| leases.by_token(token).cloned()) {
+            Some(Some(holder)) => {
+                self.end_holder(name, id, &holder, ending);
+                self.delete_if_empty(name);
+            }
+            None if entry.token() == token => {
+                self.end_key(name, id, ending);
+                self.announce(name, Class::GENERIC, "del");
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// The stock, and how much of it is not held.
+    pub(crate) fn stock(&mut self, name: &[u8]) -> Option<(u64, u64)> {
+        let leases = self.leases(name)?;
+        leases.stock.map(|stock| (stock, stock - leases.units()))
+    }
+
+    pub(crate) fn set_stock(&mut self, name: &[u8], stock: i64) -> Result<(), LeaseError> {
+        let (current, id) = (self.stock(name), self.find(name));
+        let line = self.table.queues.line(self.db, name);
+        if current.is_none() && (id.is_some() || line.is_some_and(|line| !line.is_all_stock())) {
+            return Err(LeaseError::InOtherUse);
+        }
+        let held = current.map_or(0, |(stock, available)| stock - available);
+        let stock = u64::try_from(stock).ok().filter(|stock| *stock >= held);
+        let stock = stock.ok_or(LeaseError::StockBelowHeld)?;
+        let id = id.or_else(|| {
+            let term = self.new_term(Time::NEVER);
+            self.announce(name, Class::NEW, "new");
+            self.write(name, None, Change::Create(Kind::Leases, term))
+        });
+        self.write(name, id, Change::Stock(stock));
+        Ok(())
+    }
+
+    /// Takes the owner's units off the stock and ends its lease.
+    pub(crate) fn commit(
+        &mut self,
+        name: &[u8],
+        owner: &[u8],
+    ) -> Result<Option<Token>, LeaseError> {
+        let Some(id) = self.find(name) else {
+            return Ok(None);
+        };
+        let entry = self.keyspace().get(id);
+        let Some((leases, stock)) = entry.leases().and_then(|l| Some((l, l.stock?))) else {
+            return lease_of(entry, owner).map_or(Ok(None), |_| Err(LeaseError::NoStock));
+        };
+        let Some(holder): Option<Holder> = leases.by_owner(owner).cloned() else {
+            return Ok(leases.receipt(owner));
+        };
+        let token = holder.term.token;
+        let units = holder
+            .claim
+            .units()
+            .expect("a stock has only counted holders");
+        self.end_holder(name, id, &holder, &Ending::Committed);
+        self.write(name, Some(id), Change::Stock(stock - units));
+        let until = self.now.after(RECEIPT_MILLIS);
+        self.write(name, Some(id), Change::Receipt(owner, token, until));
+        Ok(Some(token))
+    }
+}

@@ -1,0 +1,230 @@
+//! One database: entries in slabs, an index by name, and lists by deadline.
+//!
+//! No step here takes time in proportion to the whole database. An entry keeps its id for life,
+//! which gives SCAN and snapshots a cursor that survives any change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::Entry;
+use crate::clock::Time;
+
+pub(super) type Id = u32;
+
+const NO_LINK: Id = Id::MAX;
+const PREVIOUS: usize = 0;
+const NEXT: usize = 1;
+/// Entries per slab. An emptied slab gives its memory back.
+const SLAB_SLOTS: usize = 4096;
+/// The index grows one shard at a time, so that no client waits for a whole rehash.
+const SHARDS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Keyspace {
+    slabs: Slabs,
+    /// Empty until the first key arrives.
+    shards: Vec<HashTable<Id>>,
+    hasher: RandomState,
+    /// The head of the list of entries that are due at each time.
+    due: BTreeMap<Time, Id>,
+    keys: usize,
+    keys_with_deadline: usize,
+    pub bytes: usize,
+    pub holders: usize,
+}
+
+#[derive(Default)]
+struct Slabs {
+    slabs: Vec<Slab<Entry>>,
+    /// Slabs with a free slot. The lowest fills first, which lets the higher ones drain.
+    open: BTreeSet<usize>,
+}
+
+impl Slabs {
+    fn get(&self, id: Id) -> &Entry {
+        &self.slabs[id as usize / SLAB_SLOTS][id as usize % SLAB_SLOTS]
+    }
+
+    fn get_mut(&mut self, id: Id) -> &mut Entry {
+        &mut self.slabs[id as usize / SLAB_SLOTS][id as usize % SLAB_SLOTS]
+    }
+
+    fn insert(&mut self, entry: Entry) -> Id {
+        let number = self.open.first().copied().unwrap_or_else(|| {
+            self.open.insert(self.slabs.len());
+            let slots = if self.slabs.is_empty() { 0 } else { SLAB_SLOTS };
+            self.slabs.push(Slab::with_capacity(slots));
+            self.slabs.len() - 1
+        });
+        let slab = &mut self.slabs[number];
+        let slot = slab.insert(entry);
+        if slab.len() == SLAB_SLOTS {
+            self.open.remove(&number);
+        }
+        Id::try_from(number * SLAB_SLOTS + slot).expect("a database holds under 2^32 keys")
+    }
+
+    fn remove(&mut self, id: Id) -> Entry {
+        let number = id as usize / SLAB_SLOTS;
+        let slab = &mut self.slabs[number];
+        if slab.len() == SLAB_SLOTS {
+            self.open.insert(number);
+        }
+        let entry = slab.remove(id as usize % SLAB_SLOTS);
+        // The slab that fills next is kept, or steady traffic would allocate it over and over.
+        if slab.is_empty() && self.open.first() != Some(&number) {
+            *slab = Slab::new();
+        }
+        entry
+    }
+}
+
+impl Keyspace {
+    pub(super) fn counts(&self) -> (usize, usize) {
+        (self.keys, self.keys_with_deadline)
+    }
+
+    fn place(&self, key: &[u8]) -> (u64, usize) {
+        let hash = self.hasher.hash_one(key);
+        // hashbrown uses the lowest and the highest bits itself.
+        (hash, (hash >> 32) as usize % SHARDS)
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<Id> {
+        let (hash, shard) = self.place(key);
+        let same_key = |id: &Id| self.slabs.get(*id).key() == key;
+        self.shards.get(shard)?.find(hash, same_key).copied()
+    }
+
+    pub(super) fn get(&self, id: Id) -> &Entry {
+        self.slabs.get(id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: Id) -> &mut Entry {
+        self.slabs.get_mut(id)
+    }
+
+    /// Adds an entry whose key is absent.
+    pub(super) fn insert(&mut self, entry: Entry) -> Id {
+        if self.shards.is_empty() {
+            self.shards.resize_with(SHARDS, HashTable::new);
+        }
+        let (hash, shard) = self.place(entry.key());
+        self.keys += 1;
+        self.count_in(&entry);
+        let id = self.slabs.insert(entry);
+        let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
+        self.shards[shard].insert_unique(hash, id, rehash);
+        self.link(id);
+        id
+    }
+
+    /// Swaps an entry for one with the same key.
+    pub(super) fn replace(&mut self, id: Id, entry: Entry) -> Entry {
+        self.unlink(id);
+        self.count_in(&entry);
+        let old = std::mem::replace(self.get_mut(id), entry);
+        self.count_out(&old);
+        self.link(id);
+        old
+    }
+
+    pub(super) fn remove(&mut self, id: Id) -> Entry {
+        self.unlink(id);
+        let entry = self.slabs.remove(id);
+        let (hash, shard) = self.place(entry.key());
+        let shard = &mut self.shards[shard];
+        let indexed = shard.find_entry(hash, |found| *found == id);
+        indexed.expect("every entry is indexed").remove();
+        if shard.capacity() > 64 && shard.len() < shard.capacity() / 8 {
+            let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
+            shard.shrink_to(shard.len() * 2, rehash);
+        }
+        self.keys -= 1;
+        self.count_out(&entry);
+        entry
+    }
+
+    fn count_in(&mut self, entry: &Entry) {
+        self.bytes += entry.footprint();
+        self.holders += entry.holder_count();
+    }
+
+    fn count_out(&mut self, entry: &Entry) {
+        self.bytes -= entry.footprint();
+        self.holders -= entry.holder_count();
+    }
+
+    pub(super) fn set_due(&mut self, id: Id, due: Time) {
+        if self.get(id).due != due {
+            self.unlink(id);
+            self.get_mut(id).due = due;
+            self.link(id);
+        }
+    }
+
+    fn link(&mut self, id: Id) {
+        let due = self.get(id).due;
+        if due == Time::NEVER {
+            return;
+        }
+        self.keys_with_deadline += 1;
+        let next = self.due.insert(due, id).unwrap_or(NO_LINK);
+        self.get_mut(id).links = [NO_LINK, next];
+        if next != NO_LINK {
+            self.get_mut(next).links[PREVIOUS] = id;
+        }
+    }
+
+    fn unlink(&mut self, id: Id) {
+        let &Entry { due, links, .. } = self.get(id);
+        if due == Time::NEVER {
+            return;
+        }
+        self.keys_with_deadline -= 1;
+        match links {
+            [NO_LINK, NO_LINK] => drop(self.due.remove(&due)),
+            [NO_LINK, next] => drop(self.due.insert(due, next)),
+            [previous, next] => self.get_mut(previous).links[NEXT] = next,
+        }
+        if links[NEXT] != NO_LINK {
+            self.get_mut(links[NEXT]).links[PREVIOUS] = links[PREVIOUS];
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Time> {
+        self.due.first_key_value().map(|(time, _)| *time)
+    }
+
+    pub(super) fn first_due(&self, now: Time) -> Option<Id> {
+        let (time, id) = self.due.first_key_value()?;
+        (*time <= now).then_some(*id)
+    }
+
+    /// The entries that are due but that the timer has yet to reach.
+    pub(super) fn overdue(&self, now: Time) -> impl Iterator<Item = &Entry> {
+        self.due.range(..=now).flat_map(|(_, head)| {
+            std::iter::successors(Some(self.get(*head)), |entry| {
+                (entry.links[NEXT] != NO_LINK).then(|| self.get(entry.links[NEXT]))
+            })
+        })
+    }
+
+    /// One more than any id in use.
+    pub(super) fn id_bound(&self) -> usize {
+        self.slabs.slabs.len() * SLAB_SLOTS
+    }
+
+    /// Entries in the order of their ids, starting at `first`.
+    pub(super) fn entries_from(&self, first: usize) -> impl Iterator<Item = (Id, &Entry)> {
+        let slabs = self.slabs.slabs.iter().enumerate().skip(first / SLAB_SLOTS);
+        slabs.flat_map(move |(number, slab)| {
+            let base = number * SLAB_SLOTS;
+            let slots = first.saturating_sub(base)..slab.capacity();
+            slots.filter_map(move |slot| Some(((base + slot) as Id, slab.get(slot)?)))
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! The value of a key of type `lease`: shared, range and counted holders, and a stock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use ahash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::effect::Term;
+use super::spans::Conflicts;
+use super::{OriginId, Token};
+use crate::clock::Time;
+
+/// What the maps of a key take when they hold one item.
+const BASE_BYTES: usize = 1536;
+/// What a holder or a receipt takes besides its owner.
+const HOLDER_BYTES: usize = 320;
+
+/// What a lease is a claim to. Part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Claim {
+    /// All of the name, or the part `[start, end)`.
+    Span {
+        shared: bool,
+        range: Option<(i64, i64)>,
+    },
+    /// Units of the request's own limit or, without one, of the name's stock.
+    Counted { units: u64, limit: Option<u64> },
+}
+
+impl Claim {
+    /// The claim that a plain string key is.
+    pub(crate) const EXCLUSIVE: Self = Self::Span {
+        shared: false,
+        range: None,
+    };
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Span { shared: false, .. } => "exclusive",
+            Self::Span { shared: true, .. } => "shared",
+            Self::Counted { limit: Some(_), .. } => "limit",
+            Self::Counted { limit: None, .. } => "stock",
+        }
+    }
+
+    pub(crate) fn range(self) -> Option<(i64, i64)> {
+        match self {
+            Self::Span { range, .. } => range,
+            Self::Counted { .. } => None,
+        }
+    }
+
+    pub(crate) fn units(self) -> Option<u64> {
+        match self {
+            Self::Span { .. } => None,
+            Self::Counted { units, .. } => Some(units),
+        }
+    }
+
+    pub(super) fn is_shared(self) -> bool {
+        matches!(self, Self::Span { shared: true, .. })
+    }
+
+    pub(super) fn stock_units(self) -> Option<u64> {
+        match self {
+            Self::Counted { units, limit: None } => Some(units),
+            _ => None,
+        }
+    }
+
+    /// Whether asking for `other` is asking again. A limit is not part of the lease.
+    pub(super) fn is_retried_by(self, other: Self) -> bool {
+        (self.name(), self.range(), self.units()) == (other.name(), other.range(), other.units())
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Holder {
+    pub owner: Rc<[u8]>,
+    pub claim: Claim,
+    pub term: Term,
+    pub origin: OriginId,
+}
+
+#[derive(Default)]
+pub(crate) struct Leases {
+    holders: BTreeMap<Token, Holder>,
+    tokens: HashMap<Rc<[u8]>, Token>,
+    deadlines: BTreeSet<(Time, Token)>,
+    pub(super) conflicts: Conflicts,
+    units: u64,
+    pub(super) stock: Option<u64>,
+    receipts: HashMap<Rc<[u8]>, (Token, Time)>,
+    receipt_ends: BTreeSet<(Time, Rc<[u8]>)>,
+    member_bytes: usize,
+}
+
+impl Leases {
+    pub(super) fn len(&self) -> usize {
+        self.holders.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        BASE_BYTES + self.member_bytes
+    }
+
+    /// Units held by counted leases. Zero when the holders are of another kind.
+    pub(super) fn units(&self) -> u64 {
+        self.units
+    }
+
+    /// Holders, oldest first.
+    pub(super) fn holders(&self) -> impl Iterator<Item = &Holder> {
+        self.holders.values()
+    }
+
+    /// Holders, the one that ends soonest first.
+    pub(super) fn by_deadline(&self) -> impl Iterator<Item = &Holder> {
+        self.deadlines.iter().map(|(_, token)| &self.holders[token])
+    }
+
+    pub(super) fn by_token(&self, token: Token) -> Option<&Holder> {
+        self.holders.get(&token)
+    }
+
+    pub(super) fn by_owner(&self, owner: &[u8]) -> Option<&Holder> {
+        self.by_token(*self.tokens.get(owner)?)
+    }
+
+    pub(super) fn receipt(&self, owner: &[u8]) -> Option<Token> {
+        self.receipts.get(owner).map(|(token, _)| *token)
+    }
+
+    pub(super) fn receipts(&self) -> impl Iterator<Item = (&[u8], Token, Time)> {
+        let ends = self.receipt_ends.iter();
+        ends.map(|(until, owner)| (&**owner, self.receipts[owner].0, *until))
+    }
+
+    /// When the first holder or receipt ends.
+    pub(super) fn due(&self) -> Time {
+        let holder = self.deadlines.first().map(|(time, _)| *time);
+        let receipt = self.receipt_ends.first().map(|(time, _)| *time);
+        holder
+            .into_iter()
+            .chain(receipt)
+            .min()
+            .unwrap_or(Time::NEVER)
+    }
+
+    /// When the key is gone.
+    pub(super) fn ends(&self) -> Time {
+        match self.stock {
+            Some(_) => Time::NEVER,
+            None => self.deadlines.last().map_or(Time(0), |(time, _)| *time),
+        }
+    }
+
+    /// Adds or renews a holder, and returns the owner's earlier lease.
+    pub(super) fn hold(&mut self, holder: Holder) -> Option<Holder> {
+        let earlier = self.tokens.get(&holder.owner).copied();
+        let earlier = earlier.and_then(|token| self.unhold(token));
+        let token = holder.term.token;
+        self.tokens.insert(holder.owner.clone(), token);
+        self.deadlines.insert((holder.term.deadline, token));
+        self.conflicts.insert(holder.claim, token.0);
+        self.units += holder.claim.units().unwrap_or(0);
+        self.member_bytes += HOLDER_BYTES + holder.owner.len();
+        self.holders.insert(token, holder);
+        earlier
+    }
+
+    pub(super) fn unhold(&mut self, token: Token) -> Option<Holder> {
+        let holder = self.holders.remove(&token)?;
+        self.tokens.remove(&holder.owner);
+        self.deadlines.remove(&(holder.term.deadline, token));
+        self.conflicts.remove(holder.claim, token.0);
+        self.units -= holder.claim.units().unwrap_or(0);
+        self.member_bytes -= HOLDER_BYTES + holder.owner.len();
+        Some(holder)
+    }
+
+    pub(super) fn add_receipt(&mut self, owner: &[u8], token: Token, until: Time) {
+        let owner: Rc<[u8]> = owner.into();
+        match self.receipts.insert(owner.clone(), (token, until)) {
+            Some((_, earlier)) => drop(self.receipt_ends.remove(&(earlier, owner.clone()))),
+            None => self.member_bytes += HOLDER_BYTES + owner.len(),
+        }
+        self.receipt_ends.insert((until, owner));
+    }
+
+    pub(super) fn drop_receipts(&mut self, through: Time) {
+        while self
+            .receipt_ends
+            .first()
+            .is_some_and(|end| end.0 <= through)
+            && let Some((_, owner)) = self.receipt_ends.pop_first()
+        {
+            self.receipts.remove(&owner);
+            self.member_bytes -= HOLDER_BYTES + owner.len();
+        }
+    }
+}

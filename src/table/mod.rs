@@ -1,0 +1,229 @@
+//! The lease table: keys, values, deadlines, tokens, holders and queues.
+//!
+//! It does no I/O and reads no clock. Stored state changes only by applying an [`effect::Effect`],
+//! whether that comes from a live command, the log or a leader.
+
+mod activity;
+mod apply;
+mod batch;
+mod capture;
+mod effect;
+mod entry;
+mod event;
+mod grant;
+mod keyspace;
+mod lease;
+mod members;
+mod origin;
+mod queue;
+mod report;
+mod sorted;
+mod spans;
+mod tree;
+mod view;
+mod waiting;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use activity::{Activity, Ending, Histogram, PastLease};
+pub(crate) use apply::BadEffects;
+pub(crate) use batch::Batch;
+pub(crate) use effect::{Change, End};
+pub(crate) use entry::{Entry, Kind, Value};
+pub(crate) use event::{Class, Event, Interest};
+pub(crate) use grant::{LeaseError, Request};
+pub(crate) use lease::Claim;
+pub(crate) use members::Members;
+pub(crate) use origin::{Origin, OriginId};
+pub(crate) use queue::WaiterId;
+pub(crate) use report::{HolderReport, Report, Summary, WaiterReport};
+pub(crate) use sorted::Sorted;
+pub(crate) use view::View;
+pub(crate) use waiting::{Acquired, Answer, Departure};
+
+use crate::clock::{Now, Time};
+use capture::Capture;
+use effect::Effect;
+use event::Events;
+use keyspace::Keyspace;
+use origin::Origins;
+use queue::Queues;
+
+pub(crate) const DATABASES: usize = 16;
+
+/// The number of a database, below [`DATABASES`].
+pub(crate) type Db = u8;
+
+/// A fencing token. One counter serves the whole table.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub(crate) struct Token(pub u64);
+
+impl Token {
+    /// Tokens stay below this, so that Lua and JavaScript hold them exactly.
+    const LIMIT: Self = Self(1 << 53);
+
+    /// Where a server with no stored state starts counting: the Unix time in microseconds, so that
+    /// a wiped directory does not normally reissue old tokens. A wild clock still leaves room.
+    pub(crate) fn first(now: Now) -> Self {
+        Self(now.unix_micros().clamp(0, 7 << 50) as u64)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    keyspaces: [Keyspace; DATABASES],
+    /// Bodies from SCRIPT LOAD, by their SHA-1 in hex.
+    scripts: BTreeMap<String, Rc<[u8]>>,
+    script_bytes: usize,
+    last_token: Token,
+    batch: Batch,
+    capture: Option<Capture>,
+    queues: Queues,
+    origins: Origins,
+    events: Events,
+    activity: Activity,
+}
+
+impl Table {
+    /// The table as one client sees it at one instant.
+    pub(crate) fn view(&mut self, db: Db, now: Now, origin: OriginId) -> View<'_> {
+        View {
+            table: self,
+            db,
+            now,
+            origin,
+        }
+    }
+
+    pub(crate) fn last_token(&self) -> Token {
+        self.last_token
+    }
+
+    /// Makes every later token larger than `floor`. Call it between batches.
+    pub(crate) fn skip_tokens_to(&mut self, floor: Token) {
+        self.last_token = self.last_token.max(floor);
+    }
+
+    fn draw_token(&mut self) -> Token {
+        self.last_token.0 += 1;
+        assert!(self.last_token < Token::LIMIT, "fencing tokens ran out");
+        self.batch.drew(self.last_token);
+        self.last_token
+    }
+
+    /// The effects since the last [`Self::clear_batch`].
+    pub(crate) fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    pub(crate) fn clear_batch(&mut self) {
+        self.batch.clear();
+    }
+
+    /// Stops recording effects, for a server that stores nothing.
+    pub(crate) fn discard_effects(&mut self) {
+        self.batch.discard_effects();
+    }
+
+    /// Forgets all stored state and every waiter, so that committed state can be loaded again.
+    /// Tokens do not go back.
+    pub(crate) fn reset(&mut self) {
+        self.capture = None;
+        for db in 0..DATABASES as Db {
+            self.apply_flush(db);
+        }
+        self.scripts.clear();
+        self.script_bytes = 0;
+        self.queues.clear(&mut self.origins);
+        self.events.take();
+        self.batch.clear();
+    }
+
+    /// The earliest deadline of any lease.
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.keyspaces.iter().filter_map(Keyspace::next_due).min()
+    }
+
+    /// Frees up to `most` keys whose deadline has come. Lookups do not depend on it.
+    pub(crate) fn expire(&mut self, now: Now, most: usize) {
+        let mut left = most;
+        for db in 0..DATABASES {
+            while left > 0
+                && let Some(id) = self.keyspaces[db].first_due(now.time())
+            {
+                self.view(db as Db, now, OriginId::UNKNOWN).expire(id);
+                left -= 1;
+            }
+        }
+    }
+
+    /// An estimate of the bytes that keys, scripts and waiters take.
+    pub(crate) fn used_memory(&self) -> usize {
+        let keys: usize = self.keyspaces.iter().map(|keyspace| keyspace.bytes).sum();
+        keys + self.script_bytes + self.queues.bytes()
+    }
+
+    /// How many keys a database has, and how many of them have a deadline.
+    pub(crate) fn key_counts(&self, db: Db) -> (usize, usize) {
+        self.keyspaces[db as usize].counts()
+    }
+
+    /// Leases held now. A key of a Redis type counts as one.
+    pub(crate) fn holder_count(&self) -> usize {
+        self.keyspaces.iter().map(|keyspace| keyspace.holders).sum()
+    }
+
+    pub(crate) fn waiter_count(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.activity
+    }
+
+    pub(crate) fn script(&self, sha: &str) -> Option<&[u8]> {
+        self.scripts.get(sha).map(|body| &**body)
+    }
+
+    pub(crate) fn load_script(&mut self, sha: &str, body: &[u8]) {
+        self.write_lasting(&Effect::LoadScript { sha, body });
+    }
+
+    pub(crate) fn flush_scripts(&mut self) {
+        if !self.scripts.is_empty() {
+            self.write_lasting(&Effect::FlushScripts);
+        }
+    }
+
+    /// Records and applies an effect that no deadline bounds.
+    fn write_lasting(&mut self, effect: &Effect) {
+        self.batch.record_lasting(effect);
+        self.apply(effect).expect("the effect fits any table");
+    }
+
+    /// Registers a client's address and name. Pair it with [`Self::release_origin`].
+    pub(crate) fn add_origin(&mut self, origin: Origin) -> OriginId {
+        self.origins.add(origin)
+    }
+
+    pub(crate) fn release_origin(&mut self, id: OriginId) {
+        self.origins.release(id);
+    }
+
+    pub(crate) fn set_interest(&mut self, interest: Interest) {
+        self.events.interest = interest;
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub(crate) fn take_events(&mut self) -> Vec<Event> {
+        self.events.take()
+    }
+}

@@ -1,0 +1,148 @@
+//! Descriptions of a name, for LOCK.INFO, LOCK.LIST and the status page. Times are in milliseconds.
+
+use super::effect::Term;
+use super::{Claim, Entry, Kind, Origin, OriginId, Token, View};
+use crate::clock::Time;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Summary {
+    pub name: Vec<u8>,
+    /// `None` for a free name.
+    pub kind: Option<Kind>,
+    /// The token of the oldest lease.
+    pub token: Option<Token>,
+    /// The age of the oldest lease.
+    pub age: Option<u64>,
+    pub holders: usize,
+    pub waiters: usize,
+    pub stock: Option<u64>,
+    pub available: Option<u64>,
+    /// Until the next lease ends.
+    pub next_end: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Report {
+    pub summary: Summary,
+    pub holders: Vec<HolderReport>,
+    pub waiters: Vec<WaiterReport>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct HolderReport {
+    /// Only strings and native leases have one.
+    pub owner: Option<Vec<u8>>,
+    pub token: Token,
+    pub claim: Claim,
+    pub age: u64,
+    pub since_renewal: u64,
+    /// `None` with no TTL.
+    pub left: Option<u64>,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WaiterReport {
+    pub owner: Vec<u8>,
+    pub claim: Claim,
+    pub ttl: u64,
+    pub waited: u64,
+    pub origin: Option<Origin>,
+}
+
+impl View<'_> {
+    /// The name with up to `most` holders, oldest first, and as many waiters, in order.
+    pub(crate) fn report(&mut self, name: &[u8], most: usize) -> Report {
+        self.get(name);
+        let entry = self.peek(name);
+        let holders = match entry.map(|entry| (entry, entry.leases())) {
+            None => Vec::new(),
+            Some((entry, None)) => {
+                vec![self.holder(entry.string(), Claim::EXCLUSIVE, entry.term(), entry.origin)]
+            }
+            Some((_, Some(leases))) => (leases.holders().take(most))
+                .map(|held| self.holder(Some(&held.owner), held.claim, held.term, held.origin))
+                .collect(),
+        };
+        let queues = &self.table.queues;
+        let line = queues.line(self.db, name).into_iter();
+        let waiters = line.flat_map(|line| &line.order).take(most).map(|id| {
+            let waiter = &queues.waiters[id];
+            WaiterReport {
+                owner: waiter.request.owner.to_vec(),
+                claim: waiter.request.claim,
+                ttl: waiter.request.ttl,
+                waited: self.now.time().since(waiter.since),
+                origin: self.table.origins.get(waiter.origin),
+            }
+        });
+        Report {
+            summary: self.summarize(name, entry),
+            holders,
+            waiters: waiters.collect(),
+        }
+    }
+
+    pub(crate) fn summary(&mut self, name: &[u8]) -> Summary {
+        self.get(name);
+        self.summarize(name, self.peek(name))
+    }
+
+    /// How long the oldest lease on an entry from [`Self::scan`] has been held.
+    pub(crate) fn age(&self, entry: &Entry) -> Option<u64> {
+        oldest(entry).map(|term| self.now.time().since(term.granted))
+    }
+
+    fn summarize(&self, name: &[u8], entry: Option<&Entry>) -> Summary {
+        let leases = entry.and_then(Entry::leases);
+        let stock = leases.and_then(|leases| leases.stock);
+        let next_end = match leases {
+            Some(leases) => leases.by_deadline().next().map(|held| held.term.deadline),
+            None => entry.map(Entry::ends),
+        };
+        let line = self.table.queues.line(self.db, name);
+        Summary {
+            name: name.to_vec(),
+            kind: entry.map(Entry::kind),
+            token: entry.and_then(oldest).map(|term| term.token),
+            age: entry.and_then(|entry| self.age(entry)),
+            holders: entry.map_or(0, Entry::holder_count),
+            waiters: line.map_or(0, |line| line.order.len()),
+            stock,
+            available: stock
+                .zip(leases)
+                .map(|(stock, leases)| stock - leases.units()),
+            next_end: next_end.and_then(|deadline| self.left(deadline)),
+        }
+    }
+
+    /// Milliseconds until a deadline, if it is one.
+    pub(crate) fn left(&self, deadline: Time) -> Option<u64> {
+        (deadline != Time::NEVER).then(|| self.now.left(deadline))
+    }
+
+    fn holder(
+        &self,
+        owner: Option<&[u8]>,
+        claim: Claim,
+        term: Term,
+        origin: OriginId,
+    ) -> HolderReport {
+        HolderReport {
+            owner: owner.map(<[u8]>::to_vec),
+            token: term.token,
+            claim,
+            age: self.now.time().since(term.granted),
+            since_renewal: self.now.time().since(term.renewed),
+            left: self.left(term.deadline),
+            origin: self.table.origins.get(origin),
+        }
+    }
+}
+
+fn oldest(entry: &Entry) -> Option<Term> {
+    match entry.leases() {
+        Some(leases) => leases.holders().next().map(|holder| holder.term),
+        None => Some(entry.term()),
+    }
+}

@@ -1,0 +1,277 @@
+//! Reading and writing keys on behalf of one client, at one instant.
+
+use smallvec::SmallVec;
+
+use super::activity::kept_text;
+use super::batch::Extent;
+use super::effect::{Change, Effect, Term};
+use super::keyspace::{Id, Keyspace};
+use super::lease::Holder;
+use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table};
+use crate::clock::{Now, Time};
+
+pub(crate) struct View<'a> {
+    pub table: &'a mut Table,
+    pub db: Db,
+    pub now: Now,
+    pub origin: OriginId,
+}
+
+impl View<'_> {
+    pub(super) fn keyspace(&self) -> &Keyspace {
+        &self.table.keyspaces[self.db as usize]
+    }
+
+    /// Every lookup compares the deadline, and ends what is due.
+    pub(super) fn find(&mut self, key: &[u8]) -> Option<Id> {
+        let id = self.keyspace().find(key)?;
+        if self.keyspace().get(id).due > self.now.time() {
+            return Some(id);
+        }
+        self.expire(id);
+        self.keyspace().find(key)
+    }
+
+    pub(crate) fn get(&mut self, key: &[u8]) -> Option<&Entry> {
+        let id = self.find(key)?;
+        Some(self.keyspace().get(id))
+    }
+
+    /// The entry of a key that [`Self::get`] has looked up at this instant.
+    pub(crate) fn peek(&self, key: &[u8]) -> Option<&Entry> {
+        let entry = self.keyspace().get(self.keyspace().find(key)?);
+        assert!(
+            entry.due > self.now.time(),
+            "a key was read before its deadline was checked"
+        );
+        Some(entry)
+    }
+
+    /// Live entries from a cursor on, each with the cursor that follows it. One that has ended
+    /// comes as `None`, so that a caller can bound its work.
+    pub(crate) fn scan(&self, cursor: usize) -> impl Iterator<Item = (usize, Option<&Entry>)> {
+        let now = self.now.time();
+        let entries = self.keyspace().entries_from(cursor);
+        entries.map(move |(id, entry)| (id as usize + 1, (entry.ends() > now).then_some(entry)))
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
+        let now = self.now.time();
+        let ended = self
+            .keyspace()
+            .overdue(now)
+            .filter(|entry| entry.ends() <= now);
+        self.keyspace().counts().0 - ended.count()
+    }
+
+    /// Makes the key this string. Setting the same value again keeps the token.
+    pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Time) {
+        let id = self.find(key);
+        let entry = id.map(|id| self.keyspace().get(id));
+        let term = match entry.filter(|entry| entry.string() == Some(value)) {
+            Some(entry) => Term {
+                renewed: self.now.time(),
+                deadline,
+                ..entry.term()
+            },
+            None => self.new_term(deadline),
+        };
+        self.write(key, id, Change::Put(value, term));
+        if id.is_none() {
+            self.count_new_key(key);
+        }
+    }
+
+    /// Changes one member of a collection of this kind, which is created if it is absent.
+    pub(crate) fn edit(&mut self, key: &[u8], kind: Kind, change: Change) {
+        let id = self.find(key).or_else(|| {
+            let term = self.new_term(Time::NEVER);
+            self.count_new_key(key);
+            self.write(key, None, Change::Create(kind, term))
+        });
+        self.write(key, id, change);
+    }
+
+    /// An emptied collection must vanish.
+    pub(crate) fn delete_if_empty(&mut self, key: &[u8]) {
+        if self.get(key).is_some_and(Entry::is_empty_collection) {
+            self.delete(key);
+        }
+    }
+
+    /// Releases every lease on the key. Returns whether it existed.
+    pub(crate) fn delete(&mut self, key: &[u8]) -> bool {
+        let existed = self.delete_unannounced(key);
+        if existed {
+            self.announce(key, Class::GENERIC, "del");
+        }
+        existed
+    }
+
+    /// As [`Self::delete`], for a key that is about to be replaced.
+    pub(crate) fn delete_unannounced(&mut self, key: &[u8]) -> bool {
+        let id = self.find(key);
+        id.inspect(|id| self.end_key(key, *id, &Ending::Released))
+            .is_some()
+    }
+
+    /// The key must exist.
+    pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Time) {
+        let (id, at) = (self.find(key), self.now.time());
+        self.write(key, id, Change::Deadline { deadline, at });
+    }
+
+    /// `from` must exist, and differ from `to`.
+    pub(crate) fn rename(&mut self, from: &[u8], to: &[u8]) {
+        self.delete_unannounced(to);
+        let (id, token) = (self.find(from), self.table.draw_token());
+        let id = self.write(from, id, Change::Rename(to, token));
+        self.stir(from, None, Change::Delete);
+        self.stir(to, id, Change::Rename(to, token));
+        self.announce(to, Class::NEW, "new");
+    }
+
+    pub(crate) fn flush(&mut self, db: Db) {
+        let Table {
+            keyspaces,
+            events,
+            activity,
+            ..
+        } = &mut *self.table;
+        let keyspace = &keyspaces[db as usize];
+        activity.releases += keyspace.holders as u64;
+        if events.interest.leases {
+            for (_, entry) in keyspace.entries_from(0) {
+                let mut released = |token| events.lease(db, entry.key(), "released", token);
+                match entry.leases() {
+                    Some(leases) => leases.holders().for_each(|held| released(held.term.token)),
+                    None => released(entry.token()),
+                }
+            }
+        }
+        events.flushed(db);
+        if keyspace.counts().0 > 0 {
+            self.table.write_lasting(&Effect::Flush(db));
+            self.table.queues.flushed(db);
+        }
+    }
+
+    /// Queues a keyspace notification.
+    pub(crate) fn announce(&mut self, key: &[u8], class: Class, name: &'static str) {
+        self.table.events.keyspace(self.db, key, class, name);
+    }
+
+    /// Counts an attempt that found the name taken and did not wait.
+    pub(crate) fn count_refusal(&mut self, key: &[u8]) {
+        self.table.activity.refusals += 1;
+        self.table
+            .activity
+            .found_taken(self.db, key, self.now.time());
+    }
+
+    pub(super) fn count_new_key(&mut self, key: &[u8]) {
+        self.table.activity.grants += 1;
+        self.announce(key, Class::NEW, "new");
+    }
+
+    pub(super) fn new_term(&mut self, deadline: Time) -> Term {
+        Term {
+            token: self.table.draw_token(),
+            granted: self.now.time(),
+            renewed: self.now.time(),
+            deadline,
+        }
+    }
+
+    /// Applies a change to the key at `id`, records it, and tells whoever waits on the key.
+    pub(super) fn write(&mut self, key: &[u8], id: Option<Id>, change: Change) -> Option<Id> {
+        let db = self.db;
+        let before = id.map(|id| Extent::of(self.keyspace().get(id)));
+        let applied = self.table.apply_change(db, key, id, change, self.origin);
+        let id = applied.expect("a command checks a key before it changes it");
+        let after = id.map(|id| Extent::of(self.keyspace().get(id)));
+        self.table
+            .batch
+            .record(&Effect::Key { db, key, change }, before, after);
+        self.stir(key, id, change);
+        id
+    }
+
+    fn stir(&mut self, key: &[u8], id: Option<Id>, change: Change) {
+        self.table.events.changed(self.db, key);
+        if self.table.queues.len() > 0 {
+            let due = id.map_or(Time::NEVER, |id| self.keyspace().get(id).due);
+            self.table.queues.changed(self.db, key, change, due);
+        }
+    }
+
+    /// Ends whatever is due on the entry.
+    pub(super) fn expire(&mut self, id: Id) {
+        let now = self.now.time();
+        let entry = self.keyspace().get(id);
+        let key = SmallVec::<[u8; 64]>::from_slice(entry.key());
+        if entry.ends() <= now {
+            self.end_key(&key, id, &Ending::Expired);
+            return self.announce(&key, Class::EXPIRED, "expired");
+        }
+        let leases = entry
+            .leases()
+            .expect("only a key of type lease ends in parts");
+        let has_old_receipts = leases.receipts().next().is_some_and(|r| r.2 <= now);
+        let due = leases
+            .by_deadline()
+            .take_while(|held| held.term.deadline <= now);
+        for holder in due.cloned().collect::<Vec<_>>() {
+            self.end_holder(&key, id, &holder, &Ending::Expired);
+        }
+        if has_old_receipts {
+            self.write(&key, Some(id), Change::DropReceipts(now));
+        }
+    }
+
+    pub(super) fn end_key(&mut self, key: &[u8], id: Id, ending: &Ending) {
+        let entry = self.keyspace().get(id);
+        if let Some(leases) = entry.leases() {
+            for holder in leases.holders().cloned().collect::<Vec<_>>() {
+                self.note_end(key, Some(&holder.owner), holder.term, holder.origin, ending);
+            }
+        } else {
+            let remembered = matches!(ending, Ending::Expired | Ending::Broken { .. });
+            let owner = entry.string().filter(|_| remembered).map(kept_text);
+            self.note_end(key, owner.as_deref(), entry.term(), entry.origin, ending);
+        }
+        self.write(key, Some(id), Change::Delete);
+    }
+
+    /// Ends one lease on a key of type `lease`. The key stays, even if that was its last.
+    pub(super) fn end_holder(&mut self, key: &[u8], id: Id, holder: &Holder, ending: &Ending) {
+        self.note_end(key, Some(&holder.owner), holder.term, holder.origin, ending);
+        self.write(key, Some(id), Change::Unhold(holder.term.token));
+    }
+
+    fn note_end(
+        &mut self,
+        key: &[u8],
+        owner: Option<&[u8]>,
+        term: Term,
+        origin: OriginId,
+        ending: &Ending,
+    ) {
+        let ended = self.now.time().min(term.deadline);
+        let table = &mut *self.table;
+        table.events.lease(self.db, key, ending.name(), term.token);
+        table.activity.count_end(ending, ended.since(term.granted));
+        if let Ending::Expired | Ending::Broken { .. } = ending {
+            table.activity.remember(PastLease {
+                db: self.db,
+                name: kept_text(key),
+                owner: owner.map(kept_text),
+                token: term.token,
+                origin: table.origins.get(origin),
+                granted: term.granted,
+                ended,
+                ending: ending.clone(),
+            });
+        }
+    }
+}

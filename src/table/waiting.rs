@@ -1,0 +1,319 @@
+//! LOCK.ACQUIRE: who may have a lease now, who waits, and handing a freed name over in order.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::grant::lease_of;
+use super::queue::{Blocker, Waiter};
+use super::{Claim, LeaseError, OriginId, Request, Table, Token, View, WaiterId};
+use crate::clock::{Now, Time};
+use crate::limits;
+
+/// How many holders of one name hear `wanted` for one request.
+const WANTED_NOTICES: usize = 32;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Acquired {
+    Granted(Token),
+    Refused,
+    Queued(WaiterId),
+}
+
+/// How a wait ended, for the clients that were in it.
+pub(crate) struct Answer {
+    pub clients: SmallVec<[u64; 1]>,
+    pub outcome: Result<Option<Token>, LeaseError>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Departure {
+    TimedOut,
+    Disconnected,
+}
+
+enum Verdict {
+    Free,
+    /// The owner has this very lease already.
+    Held,
+    /// It asks for more than the whole stock.
+    Hopeless,
+    /// By something on the name with this index.
+    Blocked(usize, Blocker),
+}
+
+fn is_retry(earlier: &Request, again: &Request) -> bool {
+    earlier.claim.is_retried_by(again.claim)
+        && earlier.names.len() == again.names.len()
+        && again.names.iter().all(|name| earlier.names.contains(name))
+}
+
+impl View<'_> {
+    /// `waiting_client` is the client to queue if it must wait. `has_room` says whether there is
+    /// memory for a new lease or waiter; a retry needs none.
+    pub(crate) fn acquire(
+        &mut self,
+        request: Request,
+        waiting_client: Option<u64>,
+        has_room: bool,
+    ) -> Result<Acquired, LeaseError> {
+        let (db, now) = (self.db, self.now.time());
+        if self.holds_all(&request)? {
+            return Ok(Acquired::Granted(self.renew_request(&request)));
+        }
+        if let Some(id) = self.queued_as(&request)? {
+            return Ok(self.rejoin(id, request, waiting_client));
+        }
+        let place = self.table.queues.place(db, &request, now);
+        let place = place.filter(|place| is_retry(&place.request, &request));
+        let (id, since) = match place.map(|place| (place.id, place.since)) {
+            Some(remembered) => remembered,
+            None => (self.table.queues.next_id(), now),
+        };
+        let (index, blocker) = match self.judge(&request, id)? {
+            Verdict::Held => unreachable!("that was ruled out above"),
+            Verdict::Free if !has_room => return Err(LeaseError::OutOfMemory),
+            Verdict::Free => {
+                self.table.queues.take_place(db, &request, now);
+                return Ok(Acquired::Granted(self.grant(&request)));
+            }
+            Verdict::Hopeless => {
+                self.count_refusal(&request.names[0]);
+                return Ok(Acquired::Refused);
+            }
+            Verdict::Blocked(index, blocker) => (index, blocker),
+        };
+        let Some(client) = waiting_client else {
+            self.tell_holders(&request);
+            self.count_refusal(&request.names[index]);
+            return Ok(Acquired::Refused);
+        };
+        if self.table.queues.len() >= limits::WAITERS {
+            return Err(LeaseError::TooManyWaiters);
+        }
+        if !has_room {
+            return Err(LeaseError::OutOfMemory);
+        }
+        self.tell_holders(&request);
+        self.table
+            .activity
+            .found_taken(db, &request.names[index], now);
+        self.table.queues.take_place(db, &request, now);
+        let names = request.names.clone();
+        let waiter = Waiter {
+            db,
+            request,
+            since,
+            origin: self.table.origins.retain(self.origin),
+            clients: smallvec![client],
+            watching: None,
+        };
+        self.table.queues.add(id, waiter);
+        self.table.queues.watch(id, Some((index, blocker)));
+        for name in &names {
+            let due = self.get(name).map_or(Time::NEVER, |entry| entry.due);
+            self.table.queues.set_alarm(db, name, due);
+        }
+        Ok(Acquired::Queued(id))
+    }
+
+    /// The place that this owner has in the queue, if the request repeats the one that took it.
+    fn queued_as(&self, request: &Request) -> Result<Option<WaiterId>, LeaseError> {
+        let queues = &self.table.queues;
+        let mut lines = request
+            .names
+            .iter()
+            .filter_map(|name| queues.line(self.db, name));
+        match lines.find_map(|line| line.by_owner.get(&request.owner)) {
+            Some(id) if !is_retry(&queues.waiters[id].request, request) => {
+                Err(LeaseError::DifferentLease)
+            }
+            found => Ok(found.copied()),
+        }
+    }
+
+    fn rejoin(&mut self, id: WaiterId, request: Request, waiting_client: Option<u64>) -> Acquired {
+        let Some(client) = waiting_client else {
+            self.tell_holders(&request);
+            self.count_refusal(&request.names[0]);
+            return Acquired::Refused;
+        };
+        let Table {
+            queues, origins, ..
+        } = &mut *self.table;
+        let waiter = queues.waiters.get_mut(&id).expect("it was just found");
+        waiter.clients.push(client);
+        // Every client in the wait is told the same token, so none may get less than it asked for.
+        waiter.request.ttl = waiter.request.ttl.max(request.ttl);
+        waiter.request.claim = request.claim;
+        let earlier = std::mem::replace(&mut waiter.origin, origins.retain(self.origin));
+        origins.release(earlier);
+        // Its limit may have changed.
+        queues.woken.insert(id);
+        Acquired::Queued(id)
+    }
+
+    fn holds_all(&mut self, request: &Request) -> Result<bool, LeaseError> {
+        let mut tokens = SmallVec::<[Option<Token>; 1]>::new();
+        for name in &request.names {
+            let lease = self
+                .get(name)
+                .and_then(|entry| lease_of(entry, &request.owner));
+            if lease.is_some_and(|(claim, _)| !claim.is_retried_by(request.claim)) {
+                return Err(LeaseError::DifferentLease);
+            }
+            tokens.push(lease.map(|(_, term)| term.token));
+        }
+        if tokens.iter().any(|token| *token != tokens[0]) {
+            return Err(LeaseError::PartlyHeld);
+        }
+        Ok(tokens[0].is_some())
+    }
+
+    fn renew_request(&mut self, request: &Request) -> Token {
+        let names: SmallVec<[&[u8]; 1]> = request.names.iter().map(|name| &**name).collect();
+        let token = self.renew(&names, &request.owner, request.ttl);
+        token.expect("the owner holds every name")
+    }
+
+    /// Judges a request that stands at `place` in the queue.
+    fn judge(&mut self, request: &Request, place: WaiterId) -> Result<Verdict, LeaseError> {
+        for name in &request.names {
+            match (self.stock(name), request.claim.stock_units()) {
+                (Some(_), None) => return Err(LeaseError::HasStock),
+                (None, Some(_)) => return Err(LeaseError::NoStock),
+                (Some((stock, _)), Some(units)) if units > stock => return Ok(Verdict::Hopeless),
+                _ => {}
+            }
+        }
+        for (index, name) in request.names.iter().enumerate() {
+            let line = self.table.queues.line(self.db, name);
+            let ahead = line.and_then(|line| line.conflicts.latest_before(request.claim, place.0));
+            let ahead = ahead.map(|id| Blocker::Waiter(WaiterId(id)));
+            if let Some(blocker) = ahead.or_else(|| self.holder_in_the_way(name, request.claim)) {
+                return Ok(Verdict::Blocked(index, blocker));
+            }
+        }
+        Ok(Verdict::Free)
+    }
+
+    fn holder_in_the_way(&mut self, name: &[u8], claim: Claim) -> Option<Blocker> {
+        let Some(leases) = self.get(name)?.leases() else {
+            return Some(Blocker::Key);
+        };
+        match claim {
+            Claim::Counted { units, limit } if leases.units() > 0 || leases.len() == 0 => {
+                let capacity = limit.or(leases.stock).unwrap_or(0);
+                (leases.units() + units > capacity).then_some(Blocker::Key)
+            }
+            _ => leases
+                .conflicts
+                .all(claim)
+                .next()
+                .map(|token| Blocker::Holder(Token(token))),
+        }
+    }
+
+    /// Sends `wanted` for the leases that stand in the request's way.
+    fn tell_holders(&mut self, request: &Request) {
+        if !self.table.events.interest.leases {
+            return;
+        }
+        for name in &request.names {
+            let Some(entry) = self.get(name) else {
+                continue;
+            };
+            let tokens: Vec<Token> = match entry.leases() {
+                None => vec![entry.token()],
+                Some(leases) if leases.units() > 0 => {
+                    let ending_first = leases.by_deadline().take(WANTED_NOTICES);
+                    ending_first.map(|holder| holder.term.token).collect()
+                }
+                Some(leases) => {
+                    let conflicting = leases.conflicts.all(request.claim);
+                    conflicting.take(WANTED_NOTICES).map(Token).collect()
+                }
+            };
+            for token in tokens {
+                self.table.events.lease(self.db, name, "wanted", token);
+            }
+        }
+    }
+}
+
+impl Table {
+    /// When a lease on an awaited name next ends.
+    pub(crate) fn next_alarm(&self) -> Option<Time> {
+        self.queues.alarms.first().map(|(time, ..)| *time)
+    }
+
+    /// Ends the lease behind [`Self::next_alarm`], which must be due.
+    pub(crate) fn sound_alarm(&mut self, now: Now) {
+        let (_, db, name) = self
+            .queues
+            .alarms
+            .first()
+            .cloned()
+            .expect("an alarm is due");
+        let mut view = self.view(db, now, OriginId::UNKNOWN);
+        let due = view.get(&name).map_or(Time::NEVER, |entry| entry.due);
+        self.queues.set_alarm(db, &name, due);
+    }
+
+    /// Drops the remembered places that have lapsed, and says when the next one does.
+    pub(crate) fn forget_places(&mut self, now: Now) -> Option<Time> {
+        self.queues.forget_places(now.time());
+        self.queues.next_place_end()
+    }
+
+    /// Ends the next wait that can end. Call it until it gives `None` before the next command.
+    pub(crate) fn hand_over(&mut self, now: Now) -> Option<Answer> {
+        while let Some(id) = self.queues.woken.pop_first() {
+            let waiter = &self.queues.waiters[&id];
+            let (request, since) = (waiter.request.clone(), waiter.since);
+            let mut view = self.view(waiter.db, now, waiter.origin);
+            let verdict = match view.holds_all(&request) {
+                Ok(true) => Ok(Verdict::Held),
+                Ok(false) => view.judge(&request, id),
+                Err(error) => Err(error),
+            };
+            let outcome = match verdict {
+                Ok(Verdict::Blocked(index, blocker)) => {
+                    self.queues.watch(id, Some((index, blocker)));
+                    continue;
+                }
+                Ok(Verdict::Free) => Ok(Some(view.grant(&request))),
+                Ok(Verdict::Held) => Ok(Some(view.renew_request(&request))),
+                // A stock that was deleted has fallen to nothing.
+                Ok(Verdict::Hopeless) | Err(LeaseError::NoStock) => Ok(None),
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Ok(Some(_)) => self.activity.wait.observe(now.time().since(since)),
+                _ => self.activity.refusals += 1,
+            }
+            let Waiter {
+                clients, origin, ..
+            } = self.queues.remove(id);
+            self.origins.release(origin);
+            return Some(Answer { clients, outcome });
+        }
+        None
+    }
+
+    /// Takes a client out of a wait that has not been answered.
+    pub(crate) fn stop_waiting(&mut self, id: WaiterId, client: u64, why: Departure, now: Now) {
+        let waiter = self
+            .queues
+            .waiters
+            .get_mut(&id)
+            .expect("the waiter is queued");
+        waiter.clients.retain(|other| *other != client);
+        self.activity.refusals += u64::from(why == Departure::TimedOut);
+        if waiter.clients.is_empty() {
+            let waiter = self.queues.remove(id);
+            self.origins.release(waiter.origin);
+            if why == Departure::Disconnected {
+                self.queues.remember_place(id, waiter, now.time());
+            }
+        }
+    }
+}

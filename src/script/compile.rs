@@ -1,0 +1,102 @@
+//! From a script's text to its bytecode.
+
+use std::rc::Rc;
+
+use mlua::chunk::Compiler;
+
+use super::Sha;
+use super::convert::one_line;
+use super::native::Native;
+use crate::resp::{Reply, quotable};
+
+/// Compiling cannot be interrupted, so only size bounds its time.
+pub(super) const SCRIPT_BYTES: usize = 128 << 10;
+
+/// A compiled script. It belongs to no VM, and stays usable after it has left the cache.
+#[derive(Clone, Debug)]
+pub(crate) struct Script(Rc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    sha: Sha,
+    bytecode: Vec<u8>,
+    native: Option<Native>,
+}
+
+impl Script {
+    pub(super) fn compile(sha: Sha, body: &[u8]) -> Result<Self, Reply> {
+        let source = without_shebang(body)?;
+        Ok(Self(Rc::new(Compiled {
+            sha,
+            bytecode: bytecode_of(source)?,
+            native: Native::recognise(source),
+        })))
+    }
+
+    pub(crate) fn sha(&self) -> Sha {
+        self.0.sha
+    }
+
+    pub(super) fn bytecode(&self) -> &[u8] {
+        &self.0.bytecode
+    }
+
+    pub(super) fn native(&self) -> Option<&Native> {
+        self.0.native.as_ref()
+    }
+}
+
+pub(super) fn check_size(body: &[u8]) -> Result<(), Reply> {
+    if body.len() > SCRIPT_BYTES {
+        return Err(Reply::error(format!(
+            "ERR script is longer than {SCRIPT_BYTES} bytes: pass data in ARGV"
+        )));
+    }
+    Ok(())
+}
+
+fn bytecode_of(source: &[u8]) -> Result<Vec<u8>, Reply> {
+    // Luau obeys comments such as `--!optimize 2` only ahead of the first statement.
+    let source = [b"do end ", source].concat();
+    let compiler = Compiler::new().set_mutable_globals(["KEYS", "ARGV"]);
+    compiler.compile(source).map_err(|error| {
+        let cause = match error {
+            mlua::Error::SyntaxError { message, .. } => message,
+            other => other.to_string(),
+        };
+        let cause = one_line(cause.as_bytes());
+        Reply::error(format!(
+            "ERR Error compiling script (new function): user_script:{cause}"
+        ))
+    })
+}
+
+/// Checks and drops a `#!lua` line. Its newline stays, so that line numbers hold.
+fn without_shebang(body: &[u8]) -> Result<&[u8], Reply> {
+    if !body.starts_with(b"#!") {
+        return Ok(body);
+    }
+    let refuse = |why: &str, what| Err(Reply::error(format!("ERR {why}: {}", quotable(what))));
+    let end = memchr::memchr(b'\n', body).ok_or(Reply::error("ERR Invalid script shebang"))?;
+    let (shebang, source) = body.split_at(end);
+    let mut words = shebang.split(u8::is_ascii_whitespace);
+    if let Some(engine) = words.next().filter(|engine| engine != b"#!lua") {
+        return refuse("Unexpected engine in script shebang", engine);
+    }
+    for option in words.filter(|word| !word.is_empty()) {
+        let Some(flags) = option.strip_prefix(b"flags=") else {
+            return refuse("Unknown lua shebang option", option);
+        };
+        for flag in flags.split(|&byte| byte == b',') {
+            match flag {
+                // These change nothing outside Redis Cluster.
+                b"" | b"no-cluster" | b"allow-cross-slot-keys" => {}
+                b"no-writes" | b"allow-oom" | b"allow-stale" => {
+                    return refuse("Unsupported flag in script shebang", flag);
+                }
+                _ => return refuse("Unexpected flag in script shebang", flag),
+            }
+        }
+    }
+    Ok(source)
+}

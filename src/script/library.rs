@@ -1,0 +1,120 @@
+//! What scripts can reach: the Rust half of it. `library.luau` is the other half.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use mlua::chunk::{ChunkMode, Compiler};
+use mlua::{Function, Lua, LuaString, RegistryKey, Table, Value};
+
+use super::convert::{Failure, one_line};
+use super::meter::{Limit, Meter};
+use super::{Sha, json, raw};
+
+const LOG_LINE_BYTES: usize = 1024;
+
+static BYTECODE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    // With no line numbers of its own, the library never shows up in a script's errors.
+    let compiler = Compiler::new().set_debug_level(0);
+    let bytecode = compiler.compile(include_str!("library.luau"));
+    bytecode.expect("the library compiles")
+});
+
+pub(super) struct Library {
+    /// Turns what a script raised into `{message, line}`.
+    pub on_error: RegistryKey,
+    randomseed: Function,
+    needs_seed: Rc<Cell<bool>>,
+}
+
+impl Library {
+    /// Fills the globals, and then freezes all that can be reached from them.
+    pub(super) fn install(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Self> {
+        let needs_seed = Rc::new(Cell::new(true));
+        let host = host_functions(lua, meter, &needs_seed)?;
+        let chunk = lua.load(&*BYTECODE).set_mode(ChunkMode::Binary);
+        let (on_error, randomseed) = chunk.set_name("=library").call(host)?;
+        lua.globals().set_readonly(true);
+        lua.globals().set_safeenv(true);
+        Ok(Self {
+            on_error,
+            randomseed,
+            needs_seed,
+        })
+    }
+
+    /// Undoes the one thing that a script can change: the seed. A fixed seed would not do,
+    /// because scripts make owner names from `math.random`.
+    pub(super) fn reset(&self) -> mlua::Result<()> {
+        if self.needs_seed.take() {
+            self.randomseed.call::<()>(rand::random::<i32>())?;
+        }
+        Ok(())
+    }
+}
+
+/// None takes a variable number of arguments: mlua panics when it holds too many values at once.
+fn host_functions(lua: &Lua, meter: &Rc<Meter>, seeded: &Rc<Cell<bool>>) -> mlua::Result<Table> {
+    let host = lua.create_table()?;
+    let (call, pcall) = raw::install(lua)?;
+    host.set("call", call)?;
+    host.set("pcall", pcall)?;
+    host.set("null", Value::NULL)?;
+
+    let seeded = Rc::clone(seeded);
+    let note_seed = lua.create_function(move |_, ()| {
+        seeded.set(true);
+        Ok(())
+    });
+    host.set("note_seed", note_seed?)?;
+
+    type Body = fn(&Lua, &Meter, Value, u8) -> Result<Value, Failure>;
+    let bodies: [(&str, Body); 5] = [
+        ("encode", |lua, meter, value, _| {
+            json::encode(lua, meter, &value)
+        }),
+        ("decode", |lua, meter, text, _| {
+            json::decode(lua, meter, &string(lua, text)?.as_bytes())
+        }),
+        ("sha1hex", |lua, _, text, _| {
+            let sha = Sha::of(&string(lua, text)?.as_bytes());
+            Ok(Value::String(lua.create_string(sha.to_string())?))
+        }),
+        ("log", |lua, meter, text, level| {
+            meter.note_command();
+            log(level, &string(lua, text)?.as_bytes());
+            Ok(Value::Nil)
+        }),
+        ("out_of_memory", |_, meter, _, _| {
+            meter.exceed(Limit::Memory);
+            Ok(Value::Nil)
+        }),
+    ];
+    for (name, body) in bodies {
+        let meter = Rc::clone(meter);
+        // A failure comes back as `nil, message`, so that scripts catch a string as on Redis.
+        let function = lua.create_function(move |lua, (value, level): (Value, Option<u8>)| {
+            match body(lua, &meter, value, level.unwrap_or(0)) {
+                Err(Failure::Vm(error)) => Err(error),
+                outcome => Ok(outcome.map_err(|failure| failure.to_string())),
+            }
+        });
+        host.set(name, function?)?;
+    }
+    Ok(host)
+}
+
+/// Like Redis, reads a number as its text and any other type as nothing.
+fn string(lua: &Lua, value: Value) -> mlua::Result<LuaString> {
+    lua.coerce_string(value)?
+        .map_or_else(|| lua.create_string(""), Ok)
+}
+
+fn log(level: u8, text: &[u8]) {
+    let line = one_line(&text[..text.len().min(LOG_LINE_BYTES)]);
+    match level {
+        0 | 1 => tracing::debug!("script: {line}"),
+        2 => tracing::info!("script: {line}"),
+        _ => tracing::warn!("script: {line}"),
+    }
+}

@@ -1,0 +1,270 @@
+//! The hot path, on Luau's C API: entering a script, `redis.call`, and the meter's hooks.
+//! All of the sandbox's `unsafe` is here. mlua's safe API makes a protected call for every string
+//! under a memory limit, and a scope for every borrowed callback.
+//!
+//! Each `unsafe fn` needs a live state inside a protected call. Luau raises an error as a C++
+//! exception, which unwinds through these frames and drops their values as a panic would.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, c_int, c_void};
+use std::{ptr, slice};
+
+use mlua::ffi::{self, lua_State};
+use mlua::{Function, Lua, RegistryKey, Value};
+use smallvec::SmallVec;
+
+use super::Call;
+use super::meter::Meter;
+use crate::limits::{ARGUMENT_BYTES, REQUEST_BYTES};
+use crate::resp::{Reply, format_double};
+
+/// Text length times pattern length: what a search can cost between two interrupts.
+const SEARCH_STEPS: usize = 1 << 28;
+
+/// What the hooks, which are made once, borrow for one run.
+struct Run<'a> {
+    meter: &'a Meter,
+    call: RefCell<&'a mut Call<'a>>,
+}
+
+thread_local! {
+    static RUN: Cell<*const c_void> = const { Cell::new(ptr::null()) };
+}
+
+/// Takes the run back from the hooks when dropped.
+struct Loan(*const c_void);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        RUN.set(self.0);
+    }
+}
+
+fn with_run<T>(action: impl FnOnce(&Run) -> T) -> Option<T> {
+    // SAFETY: the pointer is set only while `enter`, further up this stack, holds the `Run`.
+    unsafe { RUN.get().cast::<Run>().as_ref() }.map(action)
+}
+
+/// Runs a script. Gives whether it succeeded, and its result or what `on_error` made of its error.
+pub(super) fn enter(
+    lua: &Lua,
+    [script, on_error]: [&RegistryKey; 2],
+    [keys, args]: [&[&[u8]]; 2],
+    meter: &Meter,
+    call: &mut Call,
+) -> mlua::Result<(Value, bool)> {
+    let call = RefCell::new(call as &mut Call);
+    let run = Run { meter, call };
+    let _loan = Loan(RUN.replace(ptr::from_ref(&run).cast()));
+    // SAFETY: `exec_raw` protects the call, and leaves room for these few values.
+    unsafe {
+        lua.exec_raw((), |state| {
+            for (name, items) in [(c"KEYS", keys), (c"ARGV", args)] {
+                push_array(state, items.iter(), |item| push_bytes(state, meter, item));
+                set_global(state, name);
+            }
+            ffi::lua_rawgeti_(state, ffi::LUA_REGISTRYINDEX, on_error.id());
+            ffi::lua_rawgeti_(state, ffi::LUA_REGISTRYINDEX, script.id());
+            let status = ffi::lua_pcall(state, 0, 1, -2);
+            ffi::lua_remove(state, -2);
+            ffi::lua_pushboolean(state, c_int::from(status == ffi::LUA_OK));
+        })
+    }
+}
+
+/// Loading a script binds the globals that exist, so the last run's must be gone by then.
+pub(super) fn forget_arguments(lua: &Lua) -> mlua::Result<()> {
+    // SAFETY: as in `enter`.
+    unsafe {
+        lua.exec_raw((), |state| {
+            for name in [c"KEYS", c"ARGV"] {
+                ffi::lua_pushnil(state);
+                set_global(state, name);
+            }
+        })
+    }
+}
+
+/// Sets the meter's hooks and bounds the string searches. Gives `redis.call` and `redis.pcall`.
+pub(super) fn install(lua: &Lua) -> mlua::Result<(Function, Function)> {
+    // SAFETY: as in `enter`. mlua uses neither hook unless it is asked to set an interrupt.
+    unsafe {
+        lua.exec_raw((), |state| {
+            let hooks = ffi::lua_callbacks(state);
+            (*hooks).interrupt = Some(on_interrupt);
+            (*hooks).onallocate = Some(on_allocate);
+            ffi::lua_getglobal(state, c"string".as_ptr());
+            for name in [c"find", c"match", c"gmatch", c"gsub"].map(CStr::as_ptr) {
+                ffi::lua_getfield(state, -1, name);
+                ffi::lua_pushcclosured(state, bounded_search, name, 1);
+                ffi::lua_setfield(state, -2, name);
+            }
+            ffi::lua_pop(state, 1);
+            ffi::lua_pushcfunction(state, redis_call::<true>);
+            ffi::lua_pushcfunction(state, redis_call::<false>);
+        })
+    }
+}
+
+/// Luau calls this at each call, return, loop turn and step of a pattern match.
+unsafe extern "C-unwind" fn on_interrupt(state: *mut lua_State, collector_phase: c_int) {
+    // The collector calls it too, where it is not safe to raise or to collect.
+    if collector_phase >= 0 {
+        return;
+    }
+    with_run(|run| unsafe {
+        if run.meter.step().is_err() {
+            // The value does not matter: the meter knows the cause, and fails each later step too.
+            ffi::lua_rawcheckstack(state, 1);
+            ffi::lua_pushnil(state);
+            ffi::lua_error(state);
+        }
+        if run.meter.take_due_collection() {
+            ffi::lua_gc(state, ffi::LUA_GCCOLLECT, 0);
+        }
+    });
+}
+
+extern "C-unwind" fn on_allocate(
+    _: *mut lua_State,
+    _block: *mut c_void,
+    _old_size: usize,
+    size: usize,
+    _category: u8,
+    _type: c_int,
+    _tag: c_int,
+) {
+    with_run(|run| run.meter.note_allocation(size));
+}
+
+/// Stands in for the library function in its upvalue, in the same frame so that errors read alike.
+unsafe extern "C-unwind" fn bounded_search(state: *mut lua_State) -> c_int {
+    unsafe {
+        let steps = ffi::lua_objlen(state, 1).saturating_mul(ffi::lua_objlen(state, 2));
+        if steps > SEARCH_STEPS {
+            let message = c"search too large: text length times pattern length exceeds 2^28";
+            ffi::luaL_error(state, message.as_ptr());
+        }
+        with_run(|run| run.meter.note_value(steps));
+        let search = ffi::lua_tocfunction(state, ffi::lua_upvalueindex(1));
+        search.expect("the string library is written in C")(state)
+    }
+}
+
+unsafe extern "C-unwind" fn redis_call<const RAISES: bool>(state: *mut lua_State) -> c_int {
+    let results = with_run(|run| unsafe {
+        let mut command = SmallVec::new();
+        let reply = match read_command(state, &mut command) {
+            Ok(()) => run.call.borrow_mut()(&command),
+            Err(refusal) => refusal,
+        };
+        run.meter.note_command();
+        push_reply(state, run.meter, &reply);
+        if RAISES && matches!(reply, Reply::Error(_)) {
+            ffi::lua_error(state);
+        }
+        1
+    });
+    results.expect("scripts run only inside `enter`")
+}
+
+/// The words borrow from the Lua stack, and are valid until the calling C function returns.
+unsafe fn read_command(
+    state: *mut lua_State,
+    command: &mut SmallVec<[&[u8]; 8]>,
+) -> Result<(), Reply> {
+    let too_long = |what, limit| Reply::error(format!("ERR {what} is longer than {limit} bytes"));
+    let mut total = 0;
+    for index in 1..=unsafe { ffi::lua_gettop(state) } {
+        let word = unsafe { read_word(state, index) }.ok_or_else(|| {
+            Reply::error("ERR Lua redis lib command arguments must be strings or integers")
+        })?;
+        total += word.len();
+        if word.len() > ARGUMENT_BYTES {
+            return Err(too_long("a command's argument", ARGUMENT_BYTES));
+        }
+        if total > REQUEST_BYTES {
+            return Err(too_long("a command", REQUEST_BYTES));
+        }
+        command.push(word);
+    }
+    if command.is_empty() {
+        let message = "ERR Please specify at least one argument for this redis lib call";
+        return Err(Reply::error(message));
+    }
+    Ok(())
+}
+
+/// Reads a string, or turns a number into one in its place on the stack.
+unsafe fn read_word<'a>(state: *mut lua_State, index: c_int) -> Option<&'a [u8]> {
+    unsafe {
+        match ffi::lua_type(state, index) {
+            ffi::LUA_TSTRING => {}
+            ffi::LUA_TNUMBER => {
+                let text = format_double(ffi::lua_tonumber(state, index));
+                ffi::lua_pushlstring_(state, text.as_ptr().cast(), text.len());
+                ffi::lua_replace(state, index);
+            }
+            _ => return None,
+        }
+        let mut length = 0;
+        let start = ffi::lua_tolstring(state, index, &mut length);
+        Some(slice::from_raw_parts(start.cast(), length))
+    }
+}
+
+/// Scripts see every reply in its RESP2 form. Needs room for two values.
+unsafe fn push_reply(state: *mut lua_State, meter: &Meter, reply: &Reply) {
+    unsafe {
+        let push_tagged = |tag: &CStr, text: &str| {
+            ffi::lua_createtable(state, 0, 1);
+            push_bytes(state, meter, text.as_bytes());
+            ffi::lua_rawsetfield(state, -2, tag.as_ptr());
+        };
+        let push_item = |item| push_reply(state, meter, item);
+        match reply {
+            Reply::Status(text) => push_tagged(c"ok", text),
+            Reply::Error(text) => push_tagged(c"err", text),
+            Reply::Integer(number) => ffi::lua_pushnumber(state, *number as f64),
+            Reply::Bulk(bytes) => push_bytes(state, meter, bytes),
+            Reply::Text(text) => push_bytes(state, meter, text.as_bytes()),
+            Reply::Double(number) => push_bytes(state, meter, format_double(*number).as_bytes()),
+            Reply::Null | Reply::NullArray => ffi::lua_pushboolean(state, 0),
+            Reply::Array(items)
+            | Reply::Set(items)
+            | Reply::Push(items)
+            | Reply::Several(items) => {
+                push_array(state, items.iter(), push_item);
+            }
+            Reply::Map(pairs) | Reply::Pairs(pairs) => {
+                push_array(state, pairs.iter().flat_map(|(a, b)| [a, b]), push_item);
+            }
+        }
+    }
+}
+
+unsafe fn push_array<T>(state: *mut lua_State, items: impl Iterator<Item = T>, push: impl Fn(T)) {
+    unsafe {
+        ffi::lua_rawcheckstack(state, 3);
+        ffi::lua_createtable(state, items.size_hint().0 as c_int, 0);
+        for (index, item) in (1..).zip(items) {
+            push(item);
+            ffi::lua_rawseti_(state, -2, index);
+        }
+    }
+}
+
+unsafe fn push_bytes(state: *mut lua_State, meter: &Meter, bytes: &[u8]) {
+    // Luau allocates nothing for a string that it already holds, so `on_allocate` may not see it.
+    meter.note_value(bytes.len());
+    unsafe { ffi::lua_pushlstring_(state, bytes.as_ptr().cast(), bytes.len()) }
+}
+
+/// Pops a value into the globals, which scripts themselves cannot change.
+unsafe fn set_global(state: *mut lua_State, name: &CStr) {
+    unsafe {
+        ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
+        ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
+        ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
+    }
+}

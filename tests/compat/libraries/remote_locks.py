@@ -1,0 +1,31 @@
+"""Drives a lock library in another language's process, a line for each step."""
+
+import json
+import subprocess
+from functools import partialmethod
+from pathlib import Path
+
+from harness import command_for
+
+
+class Remote:
+    def __init__(self, program, library, ports):
+        command = command_for(Path(__file__).with_name(program), library, *ports)
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+        assert self.process.stdout.readline() == "ready\n"
+
+    def step(self, name, ttl=0):
+        print(name, int(ttl * 1000), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        assert answer, f"the program ended during '{name}'"
+        return json.loads(answer)
+
+    take = partialmethod(step, "take")
+    wait = partialmethod(step, "wait")
+    extend = partialmethod(step, "extend")
+    release = partialmethod(step, "release")
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()

@@ -1,0 +1,151 @@
+//! A connection to whichever of several servers answers.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, RedisError, Value};
+use tokio::time::{sleep, timeout};
+
+/// The pause before a caller tries all the servers again.
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// No server gave an answer. The command may have taken effect all the same.
+#[derive(Debug, thiserror::Error)]
+#[error("no server is serving: {}", .0.join("; "))]
+pub(crate) struct Unavailable(Vec<String>);
+
+/// Why one try at one server failed.
+enum Failure {
+    /// Another server, or this one later, may do better.
+    Passing(String),
+    Refused(String),
+}
+
+pub(crate) struct Connection {
+    servers: Vec<Client>,
+    current: usize,
+    open: Option<MultiplexedConnection>,
+    timeout: Duration,
+    was_reached: bool,
+}
+
+impl Connection {
+    pub(super) fn new(servers: Vec<Client>, timeout: Duration) -> Self {
+        Self {
+            servers,
+            current: 0,
+            open: None,
+            timeout,
+            was_reached: false,
+        }
+    }
+
+    /// Whether any server has ever answered, if only to say that it is not ready.
+    pub(crate) fn was_reached(&self) -> bool {
+        self.was_reached
+    }
+
+    /// Shortens the timeout, if need be, so that every server gets its try within `time`.
+    pub(crate) fn fit_round_into(&mut self, time: Duration) {
+        self.timeout = self.timeout.min(time / self.servers.len() as u32);
+    }
+
+    /// Tries each server in turn, so `command` must be safe to repeat.
+    /// The error is an [`Unavailable`] if none of them answered.
+    pub(crate) async fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
+        self.call_blocking(|| (command.clone(), Duration::ZERO))
+            .await
+    }
+
+    /// As `call`. For each try, `request` gives the command and how long the server may hold it.
+    pub(crate) async fn call_blocking<T: FromRedisValue>(
+        &mut self,
+        request: impl Fn() -> (Cmd, Duration),
+    ) -> Result<T> {
+        let mut reasons = Vec::new();
+        for _ in 0..self.servers.len() {
+            let outcome = self.try_current(&request).await;
+            let address = self.servers[self.current].get_connection_info().addr();
+            match outcome {
+                Ok(reply) => {
+                    return redis::from_redis_value(reply)
+                        .with_context(|| format!("{address} gave an unexpected reply"));
+                }
+                Err(Failure::Refused(reason)) => return Err(anyhow!("{address}: {reason}")),
+                Err(Failure::Passing(reason)) => reasons.push(format!("{address}: {reason}")),
+            }
+            self.current = (self.current + 1) % self.servers.len();
+        }
+        Err(Unavailable(reasons).into())
+    }
+
+    async fn try_current(
+        &mut self,
+        request: impl Fn() -> (Cmd, Duration),
+    ) -> Result<Value, Failure> {
+        // Taken out, so that a call which fails or is cancelled closes its connection.
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => self.dial().await?,
+        };
+        self.was_reached = true;
+        let (command, held) = request();
+        let reply = tokio::select! {
+            biased;
+            reply = within(held + self.timeout, command.query_async(&mut open)) => reply?,
+            Err(failure) = self.probe(), if !held.is_zero() => return Err(failure),
+        };
+        self.open = Some(open);
+        Ok(reply)
+    }
+
+    async fn dial(&self) -> Result<MultiplexedConnection, Failure> {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        let server = &self.servers[self.current];
+        let dialling = server.get_multiplexed_async_connection_with_config(&config);
+        within(self.timeout, dialling).await
+    }
+
+    /// Fails once the server stops answering. A blocked connection cannot tell that by itself.
+    async fn probe(&self) -> Result<(), Failure> {
+        sleep(PROBE_INTERVAL).await;
+        let mut second = self.dial().await?;
+        loop {
+            within(self.timeout, redis::cmd("PING").exec_async(&mut second)).await?;
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T, RedisError>>,
+) -> Result<T, Failure> {
+    let reply = timeout(limit, request).await;
+    Ok(reply.map_err(|_| Failure::Passing("timed out".into()))??)
+}
+
+impl From<RedisError> for Failure {
+    fn from(error: RedisError) -> Self {
+        let detail = error.detail().unwrap_or_default();
+        let is_full = detail.contains("max number of clients");
+        match (error.kind(), error.code()) {
+            (_, Some(code @ ("LOADING" | "CLUSTERDOWN"))) => {
+                Self::Passing(format!("{code} {detail}"))
+            }
+            _ if is_full => Self::Passing(detail.into()),
+            (ErrorKind::AuthenticationFailed, _) => {
+                Self::Refused("the password was not accepted".into())
+            }
+            (_, Some("NOAUTH")) => {
+                Self::Refused("a password is needed: give --password-file or --password".into())
+            }
+            (_, Some(code)) => Self::Refused(format!("{code} {detail}")),
+            _ => Self::Passing(error.to_string()),
+        }
+    }
+}

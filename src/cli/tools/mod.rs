@@ -1,0 +1,103 @@
+//! The client tools: subcommands that talk to a running server.
+
+pub(crate) mod connection;
+mod inspect;
+pub(crate) mod output;
+mod ping;
+mod record;
+mod run;
+pub(crate) mod target;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use connection::Unavailable;
+
+/// `EX_UNAVAILABLE` of sysexits.h.
+const NO_SERVER: u8 = 69;
+
+#[derive(Subcommand)]
+pub(crate) enum Tool {
+    /// Run a command while holding a lease
+    #[command(after_help = "\
+Examples:
+  leasehold run deploy -- ./deploy.sh
+  leasehold run encoders --limit 4 --wait 10m -- ffmpeg -i in.mov out.mp4
+  leasehold run nightly-report --wait 0 --hold-at-least 10m -- ./report.sh
+
+The command finds its fencing token in LEASEHOLD_TOKEN.
+
+Exit status:
+  the command's own, or 128 + N if signal N ended it
+  69   no server answered
+  75   the lock was busy
+  76   the lease was lost
+  125  any other failure, such as a wrong password
+  126  the command could not be started
+  127  the command was not found")]
+    Run(run::Run),
+
+    /// List locks
+    #[command(after_help = "\
+Examples:
+  leasehold ls
+  leasehold ls 'jobs:*' --json")]
+    Ls(inspect::List),
+
+    /// Show a lock's holders, its queue, and its leases that expired or were broken
+    #[command(after_help = "\
+Examples:
+  leasehold show deploy
+  leasehold show deploy --json --url rediss://locks.example.com")]
+    Show(inspect::Show),
+
+    /// End somebody's lease
+    #[command(after_help = "\
+Example:
+  leasehold break deploy 1798200000000042 --reason 'its host is gone'
+
+This does not stop the holder. Exits 1 if no lease on the name has that token.")]
+    Break(inspect::Break),
+
+    /// Check that a server is serving
+    #[command(after_help = "\
+Examples:
+  leasehold ping
+  leasehold ping --wait 90s && ./start-workers.sh
+
+Exits 69 if no server is serving.")]
+    Ping(ping::Ping),
+}
+
+/// Call this before the process has started any thread: `run` forks and masks signals.
+pub(crate) fn execute(tool: Tool) -> ExitCode {
+    match tool {
+        Tool::Run(run) => complete(run.execute(), run::FAILED),
+        Tool::Ls(list) => complete(list.execute(), 1),
+        Tool::Show(show) => complete(show.execute(), 1),
+        Tool::Break(lease) => complete(lease.execute(), 1),
+        Tool::Ping(ping) => complete(ping.execute(), 1),
+    }
+}
+
+/// Runs a tool and reports its error. The status is then `failed`, unless no server answered.
+pub(crate) fn complete(
+    tool: impl Future<Output = anyhow::Result<ExitCode>>,
+    failed: u8,
+) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(tool);
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        output::warn(format_args!("{error:#}"));
+        let unavailable = error.is::<Unavailable>();
+        ExitCode::from(if unavailable { NO_SERVER } else { failed })
+    })
+}

@@ -1,0 +1,208 @@
+//! The command's process group: starting it, signalling it, and following it as a shell would.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SigSet, killpg};
+use nix::unistd::{Pid, getpid, tcsetpgrp};
+
+use super::guard::{Guard, Order};
+use super::lease::Grant;
+use super::schedule::Moment;
+use super::signals;
+use super::terminal::Terminal;
+use crate::cli::tools::output::warn;
+
+pub(super) struct Job {
+    /// Also the id of the command's own process.
+    group: Pid,
+    guard: Guard,
+    terminal: Option<Terminal>,
+    status: Option<ExitStatus>,
+    is_gone: bool,
+    /// The signals that reached the command through `run`, not straight from the keyboard.
+    forwarded: SigSet,
+}
+
+pub(super) struct Ending {
+    /// As a shell would report it. `None` if the command could not be killed.
+    pub(super) status: Option<u8>,
+    pub(super) left_survivors: bool,
+    /// Ctrl-C ended the command while it had the terminal.
+    pub(super) by_keyboard: bool,
+}
+
+impl Job {
+    pub(super) fn start(
+        words: &[OsString],
+        grant: &Grant,
+        guard: Guard,
+        mask: SigSet,
+    ) -> io::Result<Self> {
+        // Orphans become our children, so none lingers in the group as a zombie.
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let mut terminal = Terminal::open();
+        let device = terminal.as_mut().and_then(Terminal::offer);
+        let device = device.map(File::try_clone).transpose()?;
+        let (its_guard, at) = (guard.try_clone()?, grant.schedule.kill);
+        let prepare = move || {
+            // The child enlists itself, so there is no instant at which it runs unguarded.
+            let group = getpid();
+            its_guard.send(Order::Kill { group, at })?;
+            if at.has_passed() {
+                return Err(Errno::ETIMEDOUT.into());
+            }
+            // In case the guard is killed along with `run`.
+            #[cfg(target_os = "linux")]
+            nix::sys::prctl::set_pdeathsig(SIGKILL)?;
+            if let Some(device) = &device {
+                tcsetpgrp(device, group)?;
+            }
+            Ok(mask.thread_set_mask()?)
+        };
+
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).process_group(0);
+        command.env("LEASEHOLD_TOKEN", grant.token.to_string());
+        // SAFETY: `prepare` makes only async-signal-safe calls.
+        let child = unsafe { command.pre_exec(prepare) }.spawn();
+        let child = child.inspect_err(|_| {
+            let _ = guard.send(Order::StandDown);
+            terminal.as_ref().map(Terminal::reclaim);
+        })?;
+        Ok(Self {
+            group: Pid::from_raw(child.id() as i32),
+            guard,
+            terminal,
+            status: None,
+            is_gone: false,
+            forwarded: SigSet::empty(),
+        })
+    }
+
+    pub(super) fn allow_until(&self, at: Moment) {
+        // Without its guard, `run` still keeps the deadline itself.
+        let group = self.group;
+        let _ = self.guard.send(Order::Kill { group, at });
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        // Once the group is gone, its id may be somebody else's.
+        if !self.is_gone {
+            let _ = killpg(self.group, signal);
+        }
+    }
+
+    pub(super) fn terminate(&self) {
+        self.signal(SIGTERM);
+        // A stopped process could not act on it.
+        self.signal(SIGCONT);
+    }
+
+    /// Acts on a signal that `run` received.
+    pub(super) fn handle(&mut self, signal: Signal) {
+        match signal {
+            SIGCHLD => {
+                if let Some(cause) = self.reap() {
+                    self.follow_stop(cause);
+                }
+            }
+            SIGCONT => {
+                self.forwarded.remove(SIGTSTP);
+                self.lend_terminal();
+                self.signal(SIGCONT);
+            }
+            _ => {
+                self.forwarded.add(signal);
+                self.signal(signal);
+            }
+        }
+    }
+
+    pub(super) fn has_exited(&self) -> bool {
+        self.status.is_some()
+    }
+
+    /// Whether every process of the group has ended.
+    pub(super) fn is_gone(&mut self) -> bool {
+        self.reap();
+        if !self.is_gone && self.has_exited() && killpg(self.group, None) == Err(Errno::ESRCH) {
+            self.is_gone = true;
+            let _ = self.guard.send(Order::StandDown);
+        }
+        self.is_gone
+    }
+
+    pub(super) fn finish(self) -> Ending {
+        let signal = self.status.and_then(|status| status.signal());
+        let code = self.status.and_then(|status| status.code());
+        let terminal = self.terminal.filter(Terminal::reclaim);
+        if let (Some(terminal), Some(_)) = (&terminal, signal) {
+            terminal.restore_modes();
+        }
+        let interrupted = signal == Some(SIGINT as i32) && !self.forwarded.contains(SIGINT);
+        Ending {
+            status: signal.map(signals::status_for).or(code.map(|c| c as u8)),
+            left_survivors: !self.is_gone,
+            by_keyboard: interrupted && terminal.is_some(),
+        }
+    }
+
+    /// Collects every child that has ended. Gives the signal that stopped the command, if one did.
+    fn reap(&mut self) -> Option<Signal> {
+        let mut stop = None;
+        loop {
+            let mut raw = 0;
+            // nix's wrapper would lose the status of a child that a real-time signal ended.
+            // SAFETY: `raw` is valid for the call.
+            let child = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG | libc::WUNTRACED) };
+            if child <= 0 {
+                return stop.filter(|_| !self.has_exited());
+            }
+            if child == self.group.as_raw() {
+                let status = ExitStatus::from_raw(raw);
+                match status.stopped_signal() {
+                    Some(cause) => stop = Signal::try_from(cause).ok(),
+                    None => self.status = Some(status),
+                }
+            }
+        }
+    }
+
+    /// The shell sees only `run`, so for Ctrl-Z to give the prompt back, `run` must stop too.
+    fn follow_stop(&mut self, cause: Signal) {
+        let needs_terminal = matches!(cause, SIGTTIN | SIGTTOU);
+        let mut had_terminal = false;
+        if let Some(terminal) = &mut self.terminal {
+            had_terminal = terminal.is_with(self.group);
+            if needs_terminal {
+                terminal.note_demand();
+                if had_terminal || self.lend_terminal() {
+                    return self.signal(SIGCONT);
+                }
+            }
+        }
+        let with_own_group = had_terminal || (needs_terminal && self.terminal.is_some());
+        // Any other stop, a debugger's perhaps, is undone without us. The lease is kept meanwhile.
+        if with_own_group || self.forwarded.contains(SIGTSTP) {
+            warn("suspended: the command will be killed unless it is resumed within its lease");
+            signals::suspend(with_own_group);
+            if !needs_terminal {
+                // The stop may have been skipped. Resume by way of the loop that reads the clock.
+                let _ = nix::sys::signal::kill(getpid(), SIGCONT);
+            }
+        }
+    }
+
+    fn lend_terminal(&mut self) -> bool {
+        let device = self.terminal.as_mut().and_then(Terminal::offer);
+        device.is_some_and(|device| tcsetpgrp(device, self.group).is_ok())
+    }
+}

@@ -1,0 +1,211 @@
+//! `run`'s side of the lease protocol. Every request here is safe to repeat.
+
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use anyhow::Result;
+use redis::{Cmd, cmd};
+use tokio::time::sleep;
+
+use super::Run;
+use super::schedule::{Moment, Schedule};
+use crate::cli::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
+use crate::cli::tools::output::warn;
+use crate::cli::tools::target::FOREVER;
+
+/// How long to keep trying when there is no other reason to wait. It covers an election.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// LOCK.RENEW never shortens a lease, but an exclusive one is a plain key.
+const SHORTEN: &str = "\
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end";
+
+pub(super) struct Grant {
+    pub(super) token: u64,
+    pub(super) schedule: Schedule,
+    hold_until: Moment,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Loss {
+    #[error("the server no longer has it")]
+    Gone,
+    #[error("it was not renewed in time")]
+    Overdue,
+}
+
+pub(super) struct Lease<'a> {
+    flags: &'a Run,
+    owner: String,
+    connection: Connection,
+}
+
+impl<'a> Lease<'a> {
+    pub(super) fn new(flags: &'a Run) -> Result<Self> {
+        // The random part makes the owner unique. The rest tells an operator where to look.
+        let system = nix::sys::utsname::uname()?;
+        let (host, pid) = (system.nodename().display(), std::process::id());
+        let owner = format!("{host}:{pid}:{:016x}", rand::random::<u64>());
+        let mut connection = flags.target.connection()?;
+        connection.fit_round_into(Schedule::renewal_window(flags.ttl));
+        Ok(Self {
+            flags,
+            owner,
+            connection,
+        })
+    }
+
+    /// Waits for the lease, through outages. `None` means that it stayed busy.
+    pub(super) async fn acquire(&mut self) -> Result<Option<Grant>> {
+        let give_up = Moment::now() + self.flags.wait.unwrap_or(FOREVER);
+        let mut outage = None;
+        loop {
+            let asked = Moment::now();
+            let error = match self.try_acquire(give_up).await {
+                Ok(None) if !give_up.has_passed() => {
+                    sleep(RETRY_PAUSE).await;
+                    continue;
+                }
+                Ok(grant) => return Ok(grant),
+                Err(error) => error,
+            };
+            let was_reached = self.connection.was_reached();
+            let is_passing = error.is::<Unavailable>();
+            // A request that stood in the queue for a while shows that the last outage had ended.
+            if was_reached && (asked + 2 * PATIENCE).has_passed() {
+                outage = None;
+            }
+            let began = *outage.get_or_insert_with(|| {
+                if was_reached && is_passing {
+                    warn(format_args!("{error:#}; trying again"));
+                }
+                if was_reached { Moment::now() } else { asked }
+            });
+            let may_wait = was_reached && !give_up.has_passed();
+            if !is_passing || (!may_wait && (began + PATIENCE).has_passed()) {
+                if was_reached {
+                    // A request whose reply was lost may have been granted.
+                    self.abandon().await;
+                }
+                return Err(error);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn try_acquire(&mut self, give_up: Moment) -> Result<Option<Grant>> {
+        let mut acquire = self.command("LOCK.ACQUIRE");
+        acquire.arg(millis(self.flags.ttl));
+        acquire.arg(self.flags.shared.then_some("SHARED"));
+        acquire.arg(self.flags.limit.map(|limit| ("LIMIT", limit)));
+        let request = || {
+            let (mut acquire, wait) = (acquire.clone(), give_up.left());
+            acquire.arg(("WAIT", millis(wait)));
+            (acquire, wait)
+        };
+        let granted: Option<u64> = self.connection.call_blocking(request).await?;
+        let Some(token) = granted else {
+            return Ok(None);
+        };
+
+        // The lease began at some unknown time during the wait. A renewal gives a known start,
+        // and puts the hold on the server, where it outlasts this process.
+        let hold = self.flags.hold_at_least.unwrap_or_default();
+        let hold_until = Moment::now() + hold;
+        while let Some(schedule) = self.renew(token, self.flags.ttl.max(hold)).await? {
+            // Only a pause of this process makes a reply so old.
+            if !schedule.terminate.has_passed() {
+                return Ok(Some(Grant {
+                    token,
+                    schedule,
+                    hold_until,
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Renews when that is due, and keeps trying until it is too late.
+    pub(super) async fn keep(&mut self, token: u64, schedule: Schedule) -> Result<Schedule, Loss> {
+        schedule.renew.arrive().await;
+        let mut has_failed = false;
+        while !schedule.terminate.has_passed() {
+            match self.renew(token, self.flags.ttl).await {
+                Ok(renewed) => return renewed.ok_or(Loss::Gone),
+                Err(error) if !has_failed => warn(format_args!("cannot renew yet: {error:#}")),
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+            has_failed = true;
+        }
+        Err(Loss::Overdue)
+    }
+
+    async fn renew(&mut self, token: u64, ttl: Duration) -> Result<Option<Schedule>> {
+        let mut renew = self.command("LOCK.RENEW");
+        let sent = Moment::now();
+        let held: Option<u64> = self.connection.call(renew.arg(millis(ttl))).await?;
+        Ok((held == Some(token)).then(|| Schedule::new(sent, self.flags.ttl)))
+    }
+
+    /// Releases a lease that seemed to outlast its command, and tells if it did not.
+    pub(super) async fn finish(&mut self, grant: &Grant) -> Result<(), Loss> {
+        let give_up = grant.schedule.kill.min(Moment::now() + PATIENCE);
+        // A repeated LOCK.RELEASE answers 0 too, so only a check can show that it was broken.
+        let check = self.command("LOCK.CHECK");
+        let mut was_held = false;
+        loop {
+            let outcome = if was_held {
+                self.release(grant).await
+            } else {
+                match self.connection.call::<Option<(u64, i64)>>(&check).await {
+                    Ok(None) if !grant.schedule.kill.has_passed() => return Err(Loss::Gone),
+                    Ok(_) => {
+                        was_held = true;
+                        continue;
+                    }
+                    Err(error) => Err(error),
+                }
+            };
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(_) if !give_up.has_passed() => sleep(RETRY_PAUSE).await,
+                Err(error) => {
+                    warn(format_args!("the lease is left to lapse: {error:#}"));
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Ends the lease, now or when its hold is over.
+    pub(super) async fn release(&mut self, grant: &Grant) -> Result<()> {
+        let hold = grant.hold_until.left();
+        if hold.is_zero() {
+            self.connection.call(&self.command("LOCK.RELEASE")).await
+        } else if self.flags.shared || self.flags.limit.is_some() {
+            Ok(())
+        } else {
+            let name = self.flags.name.as_bytes();
+            let mut shorten = cmd("EVAL");
+            shorten.arg((SHORTEN, 1, name, &self.owner, millis(hold)));
+            self.connection.call(&shorten).await
+        }
+    }
+
+    /// Tries once to give back a lease under which nothing has run. Failing that, it lapses.
+    pub(super) async fn abandon(&mut self) {
+        let release = self.command("LOCK.RELEASE");
+        let _ = self.connection.call::<()>(&release).await;
+    }
+
+    fn command(&self, verb: &str) -> Cmd {
+        let mut command = cmd(verb);
+        command.arg(self.flags.name.as_bytes()).arg(&self.owner);
+        command
+    }
+}
+
+/// Rounds up, so that the server never counts less than we do.
+fn millis(time: Duration) -> u128 {
+    time.as_nanos().div_ceil(1_000_000)
+}

@@ -1,1 +1,41 @@
-//! The log, snapshots and recovery.
+//! The data directory: a log of numbered records, snapshots, and small files replaced atomically.
+//!
+//! Everything stored here is opaque bytes, so a lone server and a member of a group share it.
+//! docs/storage.md gives the byte layout.
+
+mod background;
+mod directory;
+mod disk;
+mod error;
+#[cfg(test)]
+mod fake_disk;
+mod frame;
+mod log;
+mod scan;
+mod segment;
+mod snapshot;
+mod syncer;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use background::Background;
+#[cfg(test)]
+pub(crate) use background::Steps;
+pub(crate) use directory::Directory;
+pub(crate) use error::StorageError;
+#[cfg(test)]
+pub(crate) use fake_disk::{FakeDisk, Fault, Loss};
+pub(crate) use log::Log;
+pub(crate) use scan::{Scan, Tail};
+pub(crate) use segment::SegmentSizes;
+pub(crate) use snapshot::{SnapshotReader, SnapshotWriter};
+
+/// The position of a record in the log. The first is 1, and 0 stands for "none".
+pub(crate) type Index = u64;
+
+type Result<T> = std::result::Result<T, StorageError>;
+
+/// No thread leaves the journal's shared state half changed, and a panic ends the process.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect("a journal thread panicked")
+}

@@ -1,1 +1,0 @@
-//! The commit interface over the journal.

@@ -1,0 +1,211 @@
+//! Files by name. Each starts with the format's header, and gets its name only once it is synced.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::disk::{Disk, DiskFile, SystemDisk};
+use super::frame::{self, FILE_HEADER, FrameReader};
+use super::{Result, StorageError};
+
+const MEMBER_PREFIX: &str = "member-";
+const DRAFT_SUFFIX: &str = ".draft";
+
+/// A locked data directory. Clones share the lock.
+#[derive(Clone)]
+pub(crate) struct Directory {
+    disk: Arc<dyn Disk>,
+    prefix: &'static str,
+}
+
+/// An open file, whose errors name it.
+#[derive(Clone)]
+pub(super) struct File {
+    handle: Arc<dyn DiskFile>,
+    path: Arc<Path>,
+}
+
+impl Directory {
+    /// Creates the directory if need be, and locks it against a second server.
+    pub(crate) fn lock(path: &Path) -> Result<Self> {
+        Ok(Self::on(Arc::new(SystemDisk::lock(path)?)))
+    }
+
+    pub(super) fn on(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, prefix: "" }
+    }
+
+    /// The files of a member of a group. They have names of their own, so a lone server's files
+    /// can stay beside them until they have seeded the group.
+    pub(crate) fn for_member(&self) -> Self {
+        Self {
+            prefix: MEMBER_PREFIX,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn has_member_files(&self) -> Result<bool> {
+        Ok(!self.for_member().names()?.is_empty())
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.disk.path()
+    }
+
+    pub(crate) fn boot_id(&self) -> Option<String> {
+        self.disk.boot_id()
+    }
+
+    /// What [`Self::replace`] last stored under this name.
+    pub(crate) fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        if !self.contains(name)? {
+            return Ok(None);
+        }
+        let mut frames = FrameReader::new(self.open(name)?)?;
+        Ok(Some(frames.expect(0)?.to_vec()))
+    }
+
+    /// Stores a small file, synced. A crash leaves the old contents or the new.
+    pub(crate) fn replace(&self, name: &str, contents: &[u8]) -> Result<()> {
+        self.store(name, 0, contents).map(drop)
+    }
+
+    /// Leaves a file whose name is its whole message. It needs no free block and is not synced.
+    pub(crate) fn flag(&self, name: &str) -> Result<()> {
+        let created = self.disk.create(&self.full_name(name));
+        self.named("create", name, created).map(drop)
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> Result<bool> {
+        Ok(self.names()?.iter().any(|found| found == name))
+    }
+
+    /// Not synced: the file may be back after a power cut.
+    pub(crate) fn remove(&self, name: &str) -> Result<()> {
+        self.named("remove", name, self.disk.remove(&self.full_name(name)))
+    }
+
+    /// Syncs which names exist.
+    pub(crate) fn sync(&self) -> Result<()> {
+        let synced = self.disk.sync();
+        synced.map_err(|cause| StorageError::io("sync", self.path(), &cause))
+    }
+
+    /// Every name in the directory that has this view's prefix, without it.
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
+        let names = self.disk.list();
+        let names = names.map_err(|cause| StorageError::io("list", self.path(), &cause))?;
+        let own = |name: &String| name.strip_prefix(self.prefix).map(str::to_owned);
+        Ok(names.iter().filter_map(own).collect())
+    }
+
+    /// The numbers of the files that [`numbered`] names, in order.
+    pub(super) fn numbers(&self, kind: &str) -> Result<Vec<u64>> {
+        let number = |name: &String| {
+            let number = name.rsplit_once('-')?.1.parse().ok()?;
+            (*name == numbered(kind, number)).then_some(number)
+        };
+        let mut numbers: Vec<u64> = self.names()?.iter().filter_map(number).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub(super) fn open(&self, name: &str) -> Result<File> {
+        let handle = self.named("open", name, self.disk.open(&self.full_name(name)))?;
+        let path = self.path_of(name).into();
+        let file = File { handle, path };
+        frame::check_file_header(&file)?;
+        Ok(file)
+    }
+
+    /// Starts a file, which [`Self::publish`] puts under `name`.
+    pub(super) fn draft(&self, name: &str) -> Result<File> {
+        let name = format!("{name}{DRAFT_SUFFIX}");
+        let handle = self.named("create", &name, self.disk.create(&self.full_name(&name)))?;
+        let path = self.path_of(&name).into();
+        let file = File { handle, path };
+        file.write(0, &frame::file_header())?;
+        Ok(file)
+    }
+
+    pub(super) fn publish(&self, draft: File, name: &str) -> Result<File> {
+        draft.sync()?;
+        let to = self.full_name(name);
+        let renamed = self.disk.rename(&format!("{to}{DRAFT_SUFFIX}"), &to);
+        self.named("create", name, renamed)?;
+        self.sync()?;
+        let path = self.path_of(name).into();
+        Ok(File { path, ..draft })
+    }
+
+    /// Publishes a file of one frame.
+    pub(super) fn store(&self, name: &str, number: u64, contents: &[u8]) -> Result<File> {
+        let draft = self.draft(name)?;
+        let mut bytes = Vec::new();
+        frame::encode(number, &[contents], &mut bytes);
+        draft.write(FILE_HEADER, &bytes)?;
+        self.publish(draft, name)
+    }
+
+    /// Removes what a crash left half written.
+    pub(super) fn remove_drafts(&self) -> Result<()> {
+        let names = self.names()?;
+        let mut drafts = names.iter().filter(|name| name.ends_with(DRAFT_SUFFIX));
+        drafts.try_for_each(|name| self.remove(name))
+    }
+
+    pub(super) fn path_of(&self, name: &str) -> PathBuf {
+        self.path().join(self.full_name(name))
+    }
+
+    fn full_name(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    fn named<T>(&self, action: &'static str, name: &str, result: io::Result<T>) -> Result<T> {
+        result.map_err(|cause| StorageError::io(action, &self.path_of(name), &cause))
+    }
+}
+
+/// A name that sorts by its number.
+pub(super) fn numbered(kind: &str, number: u64) -> String {
+    format!("{kind}-{number:020}")
+}
+
+impl File {
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn size(&self) -> Result<u64> {
+        self.named("read", self.handle.size())
+    }
+
+    pub(super) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.named("read", self.handle.read(offset, buffer))
+    }
+
+    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.named("write", self.handle.write(offset, bytes))
+    }
+
+    pub(super) fn truncate(&self, size: u64) -> Result<()> {
+        self.named("truncate", self.handle.truncate(size))
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.named("sync", self.handle.sync())
+    }
+
+    pub(super) fn damaged(&self, offset: u64, problem: impl ToString) -> StorageError {
+        StorageError::Damaged {
+            path: self.path().into(),
+            offset,
+            problem: problem.to_string(),
+        }
+    }
+
+    fn named<T>(&self, action: &'static str, result: io::Result<T>) -> Result<T> {
+        result.map_err(|cause| StorageError::io(action, &self.path, &cause))
+    }
+}

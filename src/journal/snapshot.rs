@@ -1,0 +1,111 @@
+//! Snapshot files: metadata, then chunks, then an empty frame. Each is named for a log index.
+
+use super::directory::{Directory, File, numbered};
+use super::frame::{self, FILE_HEADER, FrameReader};
+use super::{Index, Result, StorageError};
+
+const KIND: &str = "snapshot";
+
+/// A sync of the log may have to wait for one of a snapshot, so each is kept short.
+const BYTES_PER_SYNC: u64 = 4 * 1024 * 1024;
+
+/// Its calls block. One that is dropped unfinished leaves a draft, until the next start.
+pub(crate) struct SnapshotWriter {
+    dir: Directory,
+    index: Index,
+    draft: File,
+    next_number: u64,
+    size: u64,
+    synced_size: u64,
+    buffer: Vec<u8>,
+}
+
+impl SnapshotWriter {
+    /// Starts the snapshot that stands for the log up to `index`.
+    pub(crate) fn create(dir: &Directory, index: Index, metadata: &[u8]) -> Result<Self> {
+        let mut writer = Self {
+            dir: dir.clone(),
+            index,
+            draft: dir.draft(&numbered(KIND, index))?,
+            next_number: index,
+            size: FILE_HEADER,
+            synced_size: 0,
+            buffer: Vec::new(),
+        };
+        writer.write_frame(metadata)?;
+        Ok(writer)
+    }
+
+    pub(crate) fn append(&mut self, chunk: &[u8]) -> Result<()> {
+        if !chunk.is_empty() {
+            self.write_frame(chunk)?;
+        }
+        if self.size >= self.synced_size + BYTES_PER_SYNC {
+            self.draft.sync()?;
+            self.synced_size = self.size;
+        }
+        Ok(())
+    }
+
+    /// Syncs it, gives it its name and removes those with lower indexes. Returns its size.
+    pub(crate) fn finish(mut self) -> Result<u64> {
+        self.write_frame(&[])?;
+        self.dir.publish(self.draft, &numbered(KIND, self.index))?;
+        for older in self.dir.numbers(KIND)? {
+            if older < self.index {
+                self.dir.remove(&numbered(KIND, older))?;
+            }
+        }
+        Ok(self.size)
+    }
+
+    fn write_frame(&mut self, contents: &[u8]) -> Result<()> {
+        self.buffer.clear();
+        frame::encode(self.next_number, &[contents], &mut self.buffer);
+        self.draft.write(self.size, &self.buffer)?;
+        self.next_number += 1;
+        self.size += self.buffer.len() as u64;
+        Ok(())
+    }
+}
+
+/// It can go on reading a snapshot that a newer one has replaced.
+pub(crate) struct SnapshotReader {
+    pub index: Index,
+    pub metadata: Vec<u8>,
+    frames: FrameReader,
+    /// The number and the offset of the frame read last.
+    latest: (u64, u64),
+}
+
+impl SnapshotReader {
+    /// The snapshot with the highest index.
+    pub(crate) fn newest(dir: &Directory) -> Result<Option<Self>> {
+        let Some(index) = dir.numbers(KIND)?.pop() else {
+            return Ok(None);
+        };
+        let mut frames = FrameReader::new(dir.open(&numbered(KIND, index))?)?;
+        Ok(Some(Self {
+            index,
+            metadata: frames.expect(index)?.to_vec(),
+            frames,
+            latest: (index, FILE_HEADER),
+        }))
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.frames.size
+    }
+
+    /// `None` once, at the end.
+    pub(crate) fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
+        self.latest = (self.latest.0 + 1, self.frames.offset);
+        let chunk = self.frames.expect(self.latest.0)?;
+        Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+
+    /// The error for metadata or a chunk, just read, that makes no sense.
+    pub(crate) fn damaged(&self, problem: impl ToString) -> StorageError {
+        self.frames.file.damaged(self.latest.1, problem)
+    }
+}

@@ -1,6 +1,7 @@
 //! From a script's text to its bytecode.
 
 use std::rc::Rc;
+use std::thread;
 
 use mlua::chunk::Compiler;
 
@@ -11,6 +12,8 @@ use crate::resp::{Reply, quotable};
 
 /// Compiling cannot be interrupted, so only size bounds its time.
 pub(super) const SCRIPT_BYTES: usize = 128 << 10;
+/// Luau's compiler recurses up to 1,000 levels, which can be more than the caller's stack holds.
+const COMPILER_STACK_BYTES: usize = 32 << 20;
 
 /// A compiled script. It belongs to no VM, and stays usable after it has left the cache.
 #[derive(Clone, Debug)]
@@ -58,12 +61,20 @@ pub(super) fn check_size(body: &[u8]) -> Result<(), Reply> {
 fn bytecode_of(source: &[u8]) -> Result<Vec<u8>, Reply> {
     // Luau obeys comments such as `--!optimize 2` only ahead of the first statement.
     let source = [b"do end ", source].concat();
-    let compiler = Compiler::new().set_mutable_globals(["KEYS", "ARGV"]);
-    compiler.compile(source).map_err(|error| {
-        let cause = match error {
+    // Folding constants can turn a small script into gigabytes, and a lock script gains nothing.
+    let compiler = Compiler::new().set_optimization_level(0);
+    let compile = move || {
+        compiler.compile(source).map_err(|error| match error {
             mlua::Error::SyntaxError { message, .. } => message,
             other => other.to_string(),
-        };
+        })
+    };
+    let worker = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+    let worker = worker
+        .spawn(compile)
+        .map_err(|error| Reply::error(format!("ERR cannot start the script compiler: {error}")))?;
+    let compiled = worker.join().expect("the compiler does not panic");
+    compiled.map_err(|cause| {
         let cause = one_line(cause.as_bytes());
         Reply::error(format!(
             "ERR Error compiling script (new function): user_script:{cause}"

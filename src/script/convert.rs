@@ -1,6 +1,6 @@
 //! From what a script returns or raises to its reply, by Redis's rules.
 
-use mlua::{Table, Value};
+use mlua::{Lua, LuaString, Table, Value};
 
 use super::Sha;
 use super::meter::{Limit, Meter};
@@ -27,9 +27,34 @@ impl From<Limit> for Failure {
     }
 }
 
-pub(super) fn to_reply(value: &Value, meter: &Meter) -> Result<Reply, Failure> {
+/// The fields that make a table something other than an array. Making them once is faster.
+pub(super) struct Tags {
+    err: LuaString,
+    ok: LuaString,
+    double: LuaString,
+    big_number: LuaString,
+    verbatim_string: LuaString,
+    map: LuaString,
+    set: LuaString,
+}
+
+impl Tags {
+    pub(super) fn new(lua: &Lua) -> mlua::Result<Self> {
+        Ok(Self {
+            err: lua.create_string("err")?,
+            ok: lua.create_string("ok")?,
+            double: lua.create_string("double")?,
+            big_number: lua.create_string("big_number")?,
+            verbatim_string: lua.create_string("verbatim_string")?,
+            map: lua.create_string("map")?,
+            set: lua.create_string("set")?,
+        })
+    }
+}
+
+pub(super) fn to_reply(value: &Value, tags: &Tags, meter: &Meter) -> Result<Reply, Failure> {
     let room = UNSENT_BYTES;
-    Converter { meter, room }.reply(value, 0)
+    Converter { tags, meter, room }.reply(value, 0)
 }
 
 /// An error that ended a script, followed by where it did.
@@ -59,6 +84,7 @@ fn truncate(number: f64) -> i64 {
 }
 
 struct Converter<'a> {
+    tags: &'a Tags,
     meter: &'a Meter,
     /// A small table can stand for a huge reply, by holding one value many times.
     room: usize,
@@ -71,7 +97,7 @@ impl Converter<'_> {
             Value::Integer(number) => Reply::Integer(truncate(*number as f64)),
             Value::Number(number) => Reply::Integer(truncate(*number)),
             Value::String(text) => Reply::bulk(text.as_bytes()),
-            Value::Table(table) => match scalar(table)? {
+            Value::Table(table) => match scalar(table, self.tags)? {
                 Some(reply) => reply,
                 None => return self.collection(table, depth + 1),
             },
@@ -87,14 +113,14 @@ impl Converter<'_> {
             return Err(Failure::Refused(why));
         }
         self.spend(size_of::<Reply>())?;
-        if let Value::Table(map) = table.raw_get("map")? {
+        if let Value::Table(map) = table.raw_get(&self.tags.map)? {
             let pairs = map.pairs().map(|pair| {
                 let (key, value) = pair?;
                 Ok((self.reply(&key, depth)?, self.reply(&value, depth)?))
             });
             return pairs.collect::<Result<_, _>>().map(Reply::Map);
         }
-        if let Value::Table(set) = table.raw_get("set")? {
+        if let Value::Table(set) = table.raw_get(&self.tags.set)? {
             let members = set.pairs::<Value, Value>();
             let members = members.map(|pair| self.reply(&pair?.0, depth));
             return members.collect::<Result<_, _>>().map(Reply::Set);
@@ -116,25 +142,25 @@ impl Converter<'_> {
 }
 
 /// The reply that a table such as `{ok = "OK"}` stands for.
-fn scalar(table: &Table) -> mlua::Result<Option<Reply>> {
-    if let Value::String(text) = table.raw_get("err")? {
+fn scalar(table: &Table, tags: &Tags) -> mlua::Result<Option<Reply>> {
+    if let Value::String(text) = table.raw_get(&tags.err)? {
         let text = text.as_bytes();
         let last = text.iter().rposition(|byte| !b"\r\n".contains(byte));
         let trimmed = &text[..last.map_or(0, |last| last + 1)];
         return Ok(Some(Reply::error(one_line(trimmed))));
     }
-    if let Value::String(text) = table.raw_get("ok")? {
+    if let Value::String(text) = table.raw_get(&tags.ok)? {
         return Ok(Some(Reply::Status(one_line(&text.as_bytes()).into())));
     }
-    match table.raw_get("double")? {
+    match table.raw_get(&tags.double)? {
         Value::Integer(number) => return Ok(Some(Reply::Double(number as f64))),
         Value::Number(number) => return Ok(Some(Reply::Double(number))),
         _ => {}
     }
-    if let Value::String(digits) = table.raw_get("big_number")? {
+    if let Value::String(digits) = table.raw_get(&tags.big_number)? {
         return Ok(Some(Reply::bulk(digits.as_bytes())));
     }
-    if let Value::Table(verbatim) = table.raw_get("verbatim_string")?
+    if let Value::Table(verbatim) = table.raw_get(&tags.verbatim_string)?
         && let Value::String(_) = verbatim.raw_get("format")?
         && let Value::String(text) = verbatim.raw_get("string")?
     {

@@ -21,6 +21,7 @@ static BYTECODE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 pub(super) struct Library {
+    pub start: RegistryKey,
     /// Turns what a script raised into `{message, line}`.
     pub on_error: RegistryKey,
     randomseed: Function,
@@ -32,11 +33,15 @@ impl Library {
     pub(super) fn install(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Self> {
         let needs_seed = Rc::new(Cell::new(true));
         let host = host_functions(lua, meter, &needs_seed)?;
+        let (start, call, pcall) = raw::install(lua)?;
+        host.set("call", call)?;
+        host.set("pcall", pcall)?;
         let chunk = lua.load(&*BYTECODE).set_mode(ChunkMode::Binary);
         let (on_error, randomseed) = chunk.set_name("=library").call(host)?;
         lua.globals().set_readonly(true);
         lua.globals().set_safeenv(true);
         Ok(Self {
+            start,
             on_error,
             randomseed,
             needs_seed,
@@ -56,9 +61,6 @@ impl Library {
 /// None takes a variable number of arguments: mlua panics when it holds too many values at once.
 fn host_functions(lua: &Lua, meter: &Rc<Meter>, seeded: &Rc<Cell<bool>>) -> mlua::Result<Table> {
     let host = lua.create_table()?;
-    let (call, pcall) = raw::install(lua)?;
-    host.set("call", call)?;
-    host.set("pcall", pcall)?;
     host.set("null", Value::NULL)?;
 
     let seeded = Rc::clone(seeded);

@@ -57,25 +57,27 @@ impl Meter {
         }
     }
 
-    /// Begins a run, unless earlier scripts have used up the budget.
-    pub(super) fn start(&self, budget: &mut Budget) -> Result<(), Reply> {
-        let now = self.clock.monotonic();
-        let deadline = *budget
-            .deadline
-            .get_or_insert(now.saturating_add(self.timeout));
-        if budget.work >= WORK_BEFORE_FIRST_LOOK && now >= deadline {
+    /// Refuses a script when earlier ones have used up the budget. That never cuts one in half.
+    pub(super) fn admit(&self, budget: &Budget) -> Result<(), Reply> {
+        let passed = |deadline| self.clock.monotonic() >= deadline;
+        if budget.work >= WORK_BEFORE_FIRST_LOOK && budget.deadline.is_some_and(passed) {
             return Err(Reply::error(format!(
                 "ERR script not run: this transaction's scripts exceeded the time limit of {:?}",
                 self.timeout
             )));
         }
-        self.deadline.set(deadline);
+        Ok(())
+    }
+
+    pub(super) fn start(&self, budget: &mut Budget) {
+        let from_now = || self.clock.monotonic().saturating_add(self.timeout);
+        self.deadline
+            .set(*budget.deadline.get_or_insert_with(from_now));
         self.work.set(0);
         self.next_look.set(WORK_BEFORE_FIRST_LOOK);
         self.largest.set(0);
         self.allocated_since_collection.set(0);
         self.exceeded.set(None);
-        Ok(())
     }
 
     pub(super) fn finish(&self, budget: &mut Budget) {
@@ -104,7 +106,6 @@ impl Meter {
     }
 
     pub(super) fn note_allocation(&self, bytes: usize) {
-        self.note_value(bytes);
         self.allocated_since_collection.update(|sum| sum + bytes);
     }
 

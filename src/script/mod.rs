@@ -79,6 +79,9 @@ impl Scripts {
         budget: &mut Budget,
         call: &mut dyn FnMut(&[&[u8]]) -> Reply,
     ) -> Reply {
+        if let Err(refusal) = self.meter.admit(budget) {
+            return refusal;
+        }
         script
             .native()
             .and_then(|native| native.run(script.sha(), keys, args, call))
@@ -93,9 +96,7 @@ impl Scripts {
         budget: &mut Budget,
         call: &mut Call,
     ) -> Reply {
-        if let Err(refusal) = self.meter.start(budget) {
-            return refusal;
-        }
+        self.meter.start(budget);
         let mut vm = self.vm.take().unwrap_or_else(|| Vm::new(&self.meter));
         let reply = vm.run(script, keys, args, call);
         if vm.is_reusable() {

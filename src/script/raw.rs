@@ -21,10 +21,17 @@ use crate::resp::{Reply, format_double};
 /// Text length times pattern length: what a search can cost between two interrupts.
 const SEARCH_STEPS: usize = 1 << 28;
 
+/// Once a script has a value this large, even code with no call or loop in it can be slow.
+const LARGE_VALUE_BYTES: usize = 64 << 10;
+const INSTRUCTIONS_PER_STEP: u32 = 16;
+
 /// What the hooks, which are made once, borrow for one run.
 struct Run<'a> {
     meter: &'a Meter,
+    keys: &'a [&'a [u8]],
+    args: &'a [&'a [u8]],
     call: RefCell<&'a mut Call<'a>>,
+    instructions: Cell<u32>,
 }
 
 thread_local! {
@@ -45,51 +52,60 @@ fn with_run<T>(action: impl FnOnce(&Run) -> T) -> Option<T> {
     unsafe { RUN.get().cast::<Run>().as_ref() }.map(action)
 }
 
-/// Runs a script. Gives whether it succeeded, and its result or what `on_error` made of its error.
+/// Runs a script through the `start` that `install` gave.
+/// Gives whether it succeeded, and its result or what `on_error` made of its error.
 pub(super) fn enter(
     lua: &Lua,
-    [script, on_error]: [&RegistryKey; 2],
+    [on_error, start, script]: [&RegistryKey; 3],
     [keys, args]: [&[&[u8]]; 2],
     meter: &Meter,
     call: &mut Call,
-) -> mlua::Result<(Value, bool)> {
+) -> (bool, Value) {
     let call = RefCell::new(call as &mut Call);
-    let run = Run { meter, call };
+    let run = Run {
+        meter,
+        keys,
+        args,
+        call,
+        instructions: Cell::new(0),
+    };
     let _loan = Loan(RUN.replace(ptr::from_ref(&run).cast()));
-    // SAFETY: `exec_raw` protects the call, and leaves room for these few values.
-    unsafe {
-        lua.exec_raw((), |state| {
-            for (name, items) in [(c"KEYS", keys), (c"ARGV", args)] {
-                push_array(state, items.iter(), |item| push_bytes(state, meter, item));
-                set_global(state, name);
-            }
-            ffi::lua_rawgeti_(state, ffi::LUA_REGISTRYINDEX, on_error.id());
-            ffi::lua_rawgeti_(state, ffi::LUA_REGISTRYINDEX, script.id());
-            let status = ffi::lua_pcall(state, 0, 1, -2);
-            ffi::lua_remove(state, -2);
-            ffi::lua_pushboolean(state, c_int::from(status == ffi::LUA_OK));
-        })
-    }
+    // SAFETY: the idle stack has room for three values, and only the protected call can raise.
+    lua.exec_raw_lua(|lua| unsafe {
+        let state = lua.state();
+        for function in [on_error, start, script] {
+            ffi::lua_rawgeti_(state, ffi::LUA_REGISTRYINDEX, function.id());
+        }
+        let status = ffi::lua_pcall(state, 1, 1, -3);
+        let result = lua.pop_value();
+        ffi::lua_pop(state, 1);
+        (status == ffi::LUA_OK, result)
+    })
 }
 
-/// Loading a script binds the globals that exist, so the last run's must be gone by then.
-pub(super) fn forget_arguments(lua: &Lua) -> mlua::Result<()> {
-    // SAFETY: as in `enter`.
-    unsafe {
-        lua.exec_raw((), |state| {
-            for name in [c"KEYS", c"ARGV"] {
-                ffi::lua_pushnil(state);
-                set_global(state, name);
-            }
-        })
-    }
+/// Sets KEYS and ARGV, and calls its one argument.
+unsafe extern "C-unwind" fn start(state: *mut lua_State) -> c_int {
+    with_run(|run| unsafe {
+        (*ffi::lua_callbacks(state)).debugstep = None;
+        for (name, items) in [(c"KEYS", run.keys), (c"ARGV", run.args)] {
+            push_array(state, items.iter(), |item| {
+                push_bytes(state, run.meter, item)
+            });
+            set_global(state, name);
+        }
+        ffi::lua_call(state, 0, 1);
+    });
+    1
 }
 
-/// Sets the meter's hooks and bounds the string searches. Gives `redis.call` and `redis.pcall`.
-pub(super) fn install(lua: &Lua) -> mlua::Result<(Function, Function)> {
-    // SAFETY: as in `enter`. mlua uses neither hook unless it is asked to set an interrupt.
+/// Sets the meter's hooks and bounds the string searches.
+/// Gives `start`, `redis.call` and `redis.pcall`.
+pub(super) fn install(lua: &Lua) -> mlua::Result<(RegistryKey, Function, Function)> {
+    // SAFETY: `exec_raw` protects the call and leaves room for a few values. mlua sets neither hook
+    // unless asked to.
     unsafe {
         lua.exec_raw((), |state| {
+            ffi::lua_singlestep(state, 1);
             let hooks = ffi::lua_callbacks(state);
             (*hooks).interrupt = Some(on_interrupt);
             (*hooks).onallocate = Some(on_allocate);
@@ -100,6 +116,7 @@ pub(super) fn install(lua: &Lua) -> mlua::Result<(Function, Function)> {
                 ffi::lua_setfield(state, -2, name);
             }
             ffi::lua_pop(state, 1);
+            ffi::lua_pushcfunction(state, start);
             ffi::lua_pushcfunction(state, redis_call::<true>);
             ffi::lua_pushcfunction(state, redis_call::<false>);
         })
@@ -113,20 +130,44 @@ unsafe extern "C-unwind" fn on_interrupt(state: *mut lua_State, collector_phase:
         return;
     }
     with_run(|run| unsafe {
-        if run.meter.step().is_err() {
-            // The value does not matter: the meter knows the cause, and fails each later step too.
-            ffi::lua_rawcheckstack(state, 1);
-            ffi::lua_pushnil(state);
-            ffi::lua_error(state);
-        }
+        step(state, run.meter);
         if run.meter.take_due_collection() {
             ffi::lua_gc(state, ffi::LUA_GCCOLLECT, 0);
         }
     });
 }
 
-extern "C-unwind" fn on_allocate(
-    _: *mut lua_State,
+/// It must not collect: Luau narrows the frame for this hook, and the collector shrinks stacks.
+unsafe extern "C-unwind" fn on_instruction(state: *mut lua_State, _: *mut ffi::lua_Debug) {
+    with_run(|run| {
+        run.instructions
+            .update(|count| (count + 1) % INSTRUCTIONS_PER_STEP);
+        if run.instructions.get() == 0 {
+            unsafe { step(state, run.meter) }
+        }
+    });
+}
+
+unsafe fn step(state: *mut lua_State, meter: &Meter) {
+    if meter.step().is_err() {
+        // The value does not matter: the meter knows the cause, and fails each later step too.
+        unsafe {
+            ffi::lua_rawcheckstack(state, 1);
+            ffi::lua_pushnil(state);
+            ffi::lua_error(state);
+        }
+    }
+}
+
+unsafe fn note_value(state: *mut lua_State, meter: &Meter, bytes: usize) {
+    meter.note_value(bytes);
+    if bytes >= LARGE_VALUE_BYTES {
+        unsafe { (*ffi::lua_callbacks(state)).debugstep = Some(on_instruction) }
+    }
+}
+
+unsafe extern "C-unwind" fn on_allocate(
+    state: *mut lua_State,
     _block: *mut c_void,
     _old_size: usize,
     size: usize,
@@ -134,7 +175,10 @@ extern "C-unwind" fn on_allocate(
     _type: c_int,
     _tag: c_int,
 ) {
-    with_run(|run| run.meter.note_allocation(size));
+    with_run(|run| {
+        run.meter.note_allocation(size);
+        unsafe { note_value(state, run.meter, size) }
+    });
 }
 
 /// Stands in for the library function in its upvalue, in the same frame so that errors read alike.
@@ -255,9 +299,11 @@ unsafe fn push_array<T>(state: *mut lua_State, items: impl Iterator<Item = T>, p
 }
 
 unsafe fn push_bytes(state: *mut lua_State, meter: &Meter, bytes: &[u8]) {
-    // Luau allocates nothing for a string that it already holds, so `on_allocate` may not see it.
-    meter.note_value(bytes.len());
-    unsafe { ffi::lua_pushlstring_(state, bytes.as_ptr().cast(), bytes.len()) }
+    unsafe {
+        // Luau allocates nothing for a string that it already holds, so `on_allocate` may miss it.
+        note_value(state, meter, bytes.len());
+        ffi::lua_pushlstring_(state, bytes.as_ptr().cast(), bytes.len());
+    }
 }
 
 /// Pops a value into the globals, which scripts themselves cannot change.

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use ahash::AHashMap;
 use mlua::chunk::ChunkMode;
+use mlua::state::{GcIncParams, GcMode};
 use mlua::{Lua, LuaOptions, RegistryKey, StdLib, Value};
 
-use super::convert::{self, DEPTH, Failure, located};
+use super::convert::{self, DEPTH, Failure, Tags, located};
 use super::library::Library;
 use super::meter::{Limit, Meter};
 use super::{Call, Script, Sha, raw};
@@ -18,6 +19,7 @@ const KEPT_BYTES: usize = 8 << 20;
 
 pub(super) struct Vm {
     library: Library,
+    tags: Tags,
     loaded: AHashMap<Sha, RegistryKey>,
     meter: Rc<Meter>,
     largest_kept_heap: usize,
@@ -39,13 +41,17 @@ impl Vm {
             | StdLib::TABLE;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
         let library = Library::install(&lua, meter)?;
+        let tags = Tags::new(&lua)?;
         // mlua panics if it cannot grow its stack of handles, as at the memory limit.
         // So grow it now, to more than the deepest conversion holds.
         drop(Vec::from_iter((0..8 * DEPTH).map(|_| lua.globals())));
+        // The heap is so small that Luau's default would collect every few hundred runs.
+        lua.gc_set_mode(GcMode::Incremental(GcIncParams::default().goal(400)));
         let largest_kept_heap = lua.used_memory() + KEPT_BYTES.min(meter.memory_limit() / 4);
         lua.set_memory_limit(largest_kept_heap.saturating_add(meter.memory_limit()))?;
         Ok(Self {
             library,
+            tags,
             loaded: AHashMap::new(),
             meter: Rc::clone(meter),
             largest_kept_heap,
@@ -54,7 +60,7 @@ impl Vm {
         })
     }
 
-    /// Dropping a VM is the sure way to give memory back: loaded code can pin a run's values.
+    /// Dropping a VM is the sure way to give memory back, and unloads old scripts too.
     pub(super) fn is_reusable(&self) -> bool {
         !self.broken && self.lua.used_memory() <= self.largest_kept_heap
     }
@@ -95,10 +101,10 @@ impl Vm {
         self.library.reset()?;
         // Its constants are values too.
         meter.note_value(script.bytecode().len());
-        let functions = [function, &self.library.on_error];
-        match raw::enter(lua, functions, arguments, meter, call)? {
-            (result, true) => convert::to_reply(&result, meter),
-            (Value::Table(error), false) => {
+        let functions = [&self.library.on_error, &self.library.start, function];
+        match raw::enter(lua, functions, arguments, meter, call) {
+            (true, result) => convert::to_reply(&result, &self.tags, meter),
+            (false, Value::Table(error)) => {
                 let message: mlua::LuaString = error.raw_get(1)?;
                 Ok(located(
                     &message.as_bytes(),
@@ -107,13 +113,12 @@ impl Vm {
                 ))
             }
             // The error handler failed too, which only a lack of heap or stack makes it do.
-            (_, false) => Err(Failure::Exceeded(Limit::Memory)),
+            (false, _) => Err(Failure::Exceeded(Limit::Memory)),
         }
     }
 }
 
 fn load(lua: &Lua, script: &Script) -> mlua::Result<RegistryKey> {
-    raw::forget_arguments(lua)?;
     let chunk = lua.load(script.bytecode()).set_mode(ChunkMode::Binary);
     lua.create_registry_value(chunk.set_name("=user_script").into_function()?)
 }

@@ -1,6 +1,10 @@
 //! Scripts against a fake `redis.call` and a fake clock. Expected texts are Redis 8.8's.
 
 mod answers;
+mod cache;
+mod limits;
+mod native;
+mod sandbox;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -21,7 +21,7 @@ pub(crate) const TRANSACTION_BYTES: usize = 64 * MIB;
 pub(crate) const REGISTRATION_BYTES: usize = 16 * MIB;
 pub(crate) const REGISTRATION_OVERHEAD: usize = 128;
 /// Distinct patterns subscribed to on the server. Every PUBLISH tries each.
-pub(crate) const SUBSCRIBED_PATTERNS: usize = 10_000;
+pub(crate) const SUBSCRIBED_PATTERNS: usize = 4096;
 pub(crate) const PATTERN_BYTES: usize = KIB;
 /// A connection's name, and its library's name and version.
 pub(crate) const CLIENT_NAME_BYTES: usize = KIB;

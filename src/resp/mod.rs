@@ -1,9 +1,12 @@
 //! The Redis protocol: requests from bytes, replies to bytes.
 
 mod encode;
+mod inline;
 mod number;
+mod reader;
 mod reply;
 
 pub(crate) use encode::{Protocol, encode};
 pub(crate) use number::{format_double, parse_double, parse_integer};
 pub(crate) use reply::{Reply, quotable};
+pub(crate) use reader::{Fault, Reader, Requests, Words};

@@ -2,12 +2,15 @@
 
 /// Only the canonical spelling counts: no sign but `-`, no spaces, no leading zeros.
 pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
-    match text {
-        [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => {
-            str::from_utf8(text).ok()?.parse().ok()
-        }
-        _ => None,
-    }
+    let (sign, digits) = match text {
+        [b'0'] | [b'1'..=b'9', ..] => (1, text),
+        [b'-', b'1'..=b'9', ..] => (-1, &text[1..]),
+        _ => return None,
+    };
+    digits.iter().try_fold(0_i64, |number, digit| {
+        let digit = i64::from(char::from(*digit).to_digit(10)?);
+        number.checked_mul(10)?.checked_add(sign * digit)
+    })
 }
 
 /// Infinity must be spelled out: a number too large for a double is refused, as is NaN.

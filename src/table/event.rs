@@ -8,7 +8,6 @@ use super::{Db, Token};
 pub(crate) enum Event {
     /// For WATCH, tracking and blocked pops.
     Changed(Db, Box<[u8]>),
-    Flushed(Db),
     /// A keyspace notification, such as `set` or `expired`.
     Keyspace(Db, Box<[u8]>, &'static str),
     /// A lease notice, such as `released` or `wanted`.
@@ -59,10 +58,6 @@ impl Events {
         if self.interest.changes && !self.pending.last().is_some_and(repeats) {
             self.pending.push(Event::Changed(db, key.into()));
         }
-    }
-
-    pub(super) fn flushed(&mut self, db: Db) {
-        self.pending.push(Event::Flushed(db));
     }
 
     pub(super) fn keyspace(&mut self, db: Db, key: &[u8], class: Class, name: &'static str) {

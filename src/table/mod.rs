@@ -97,6 +97,7 @@ impl Table {
             db,
             now,
             origin,
+            found_a_key: false,
         }
     }
 

@@ -15,6 +15,8 @@ pub(crate) struct View<'a> {
     pub db: Db,
     pub now: Now,
     pub origin: OriginId,
+    /// Whether any lookup has found a live key.
+    pub found_a_key: bool,
 }
 
 impl View<'_> {
@@ -26,6 +28,7 @@ impl View<'_> {
     pub(super) fn find(&mut self, key: &[u8]) -> Option<Id> {
         let id = self.keyspace().find(key)?;
         if self.keyspace().get(id).due > self.now.time() {
+            self.found_a_key = true;
             return Some(id);
         }
         self.expire(id);
@@ -149,7 +152,6 @@ impl View<'_> {
                 }
             }
         }
-        events.flushed(db);
         if keyspace.counts().0 > 0 {
             self.table.write_lasting(&Effect::Flush(db));
             self.table.queues.flushed(db);

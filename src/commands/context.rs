@@ -1,0 +1,203 @@
+//! What a handler works with: the keys, its client, and the rest of the server.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::{OUT_OF_MEMORY, WRONG_TYPE, fixed};
+use super::{ClientId, InfoField, KeyspaceEvents, Session, Stop};
+use crate::clock::Clock;
+use crate::limits;
+use crate::password::Password;
+use crate::script::{Budget, Scripts};
+use crate::table::{Db, Entry, Kind, Table, Value, View};
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub password: Option<Password>,
+    pub strict_del: bool,
+    pub max_memory: usize,
+    pub max_clients: usize,
+    pub script_timeout: Duration,
+    pub script_memory: usize,
+    pub keyspace_events: KeyspaceEvents,
+    pub port: u16,
+}
+
+/// What all clients share, besides the table.
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub(super) scripts: Scripts,
+    /// Some clients clear their script caches when it changes.
+    pub(super) run_id: [u8; 20],
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings, clock: Arc<dyn Clock>) -> Self {
+        Self {
+            scripts: Scripts::new(settings.script_timeout, settings.script_memory, clock),
+            run_id: rand::random(),
+            settings,
+        }
+    }
+}
+
+/// Something that a client has asked to hear about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Topic {
+    Channel(Box<[u8]>),
+    Pattern(Box<[u8]>),
+    Watch(Db, Box<[u8]>),
+}
+
+impl Topic {
+    pub(super) fn name(&self) -> &[u8] {
+        let (Self::Channel(name) | Self::Pattern(name) | Self::Watch(_, name)) = self;
+        name
+    }
+}
+
+/// The engine, as far as handlers need it: everything that involves other clients.
+pub(crate) trait Host {
+    /// The error for commands that touch leases, while the server cannot serve them.
+    fn refusal(&self) -> Option<Cow<'static, str>>;
+
+    /// Passes the table's events on to the clients that listen for them.
+    fn observe(&mut self, table: &mut Table);
+
+    /// Called just before these databases are flushed.
+    fn flushing(&mut self, keys: &mut View, databases: Range<Db>);
+
+    fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), Stop>;
+
+    fn leave(&mut self, client: ClientId, topic: &Topic);
+
+    /// Whether a key that the client watches has changed. Asking resets it.
+    fn take_broken_watch(&mut self, client: ClientId) -> bool;
+
+    /// The client has read the key, and is to be told of its next change.
+    fn track(&mut self, client: ClientId, key: &[u8]);
+
+    /// Returns how many subscriptions it reached.
+    fn publish(&mut self, channel: &[u8], message: &[u8]) -> usize;
+
+    fn subscriber_count(&self, channel: &[u8]) -> usize;
+
+    fn channels(&self) -> Vec<&[u8]>;
+
+    fn pattern_count(&self) -> usize;
+
+    fn keyspace_events(&mut self) -> &mut KeyspaceEvents;
+
+    /// Every client but the one that is running.
+    fn other_sessions(&self) -> Vec<&Session>;
+
+    fn kill(&mut self, client: ClientId);
+
+    fn info(&self) -> Vec<InfoField>;
+
+    fn request_snapshot(&mut self) -> bool;
+}
+
+/// One request's surroundings. Time stands still for as long as it lasts.
+pub(crate) struct Context<'a> {
+    pub(super) keys: View<'a>,
+    pub(super) session: &'a mut Session,
+    pub(super) host: &'a mut dyn Host,
+    pub(super) shared: &'a Shared,
+    /// Inside a script or a transaction, where nothing blocks.
+    pub(super) nested: bool,
+    /// An earlier write command of this script or transaction has succeeded.
+    pub(super) wrote: bool,
+    pub(super) script_budget: Budget,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(
+        keys: View<'a>,
+        session: &'a mut Session,
+        host: &'a mut dyn Host,
+        shared: &'a Shared,
+    ) -> Self {
+        Self {
+            keys,
+            session,
+            host,
+            shared,
+            nested: false,
+            wrote: false,
+            script_budget: Budget::default(),
+        }
+    }
+
+    /// The string at a key, or WRONGTYPE.
+    pub(super) fn string(&mut self, key: &[u8]) -> Result<Option<&[u8]>, Stop> {
+        let entry = self.keys.get(key);
+        entry.map(|entry| entry.string().ok_or(WRONG_TYPE)).transpose()
+    }
+
+    /// The collection at a key, if `pick` accepts its type, or WRONGTYPE.
+    pub(super) fn collection<T>(
+        &mut self,
+        key: &[u8],
+        pick: impl FnOnce(&Value) -> Option<&T>,
+    ) -> Result<Option<&T>, Stop> {
+        let entry = self.keys.get(key);
+        entry.map(|entry| entry.value().and_then(pick).ok_or(WRONG_TYPE)).transpose()
+    }
+
+    /// A key of any Redis type. Only LOCK commands and DEL may change a key of type `lease`.
+    pub(super) fn redis_key(&mut self, key: &[u8]) -> Result<Option<&Entry>, Stop> {
+        match self.keys.get(key) {
+            Some(entry) if entry.kind() == Kind::Leases => Err(WRONG_TYPE),
+            entry => Ok(entry),
+        }
+    }
+
+    /// Whether new data may be stored.
+    ///
+    /// Some libraries write a marker or a signal as they release. So a script or a transaction that
+    /// has found a key and begun to write may go on into the headroom.
+    pub(super) fn has_room(&self) -> bool {
+        self.keys.table.used_memory() < self.shared.settings.max_memory
+            || (self.wrote && self.keys.found_a_key && self.has_headroom())
+    }
+
+    pub(super) fn has_headroom(&self) -> bool {
+        let limit = self.shared.settings.max_memory;
+        self.keys.table.used_memory() < limit.saturating_add((limit / 8).max(1 << 20))
+    }
+
+    /// Call it before any write that may take more memory.
+    pub(super) fn make_room(&self, grows: bool) -> Result<(), Stop> {
+        if grows && !self.has_room() { Err(OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
+    pub(super) fn join(&mut self, topic: Topic) -> Result<(), Stop> {
+        let session = &mut *self.session;
+        if session.topics.contains(&topic) {
+            return Ok(());
+        }
+        let bytes = session.topic_bytes + limits::REGISTRATION_OVERHEAD + topic.name().len();
+        if bytes > limits::REGISTRATION_BYTES {
+            return Err(fixed("ERR this client has too many subscriptions and watched keys"));
+        }
+        self.host.join(session.id, &topic)?;
+        session.topic_bytes = bytes;
+        session.channels += usize::from(matches!(topic, Topic::Channel(_)));
+        session.patterns += usize::from(matches!(topic, Topic::Pattern(_)));
+        session.topics.insert(topic);
+        Ok(())
+    }
+
+    pub(super) fn leave(&mut self, topic: &Topic) {
+        let session = &mut *self.session;
+        if session.topics.remove(topic) {
+            self.host.leave(session.id, topic);
+            session.topic_bytes -= limits::REGISTRATION_OVERHEAD + topic.name().len();
+            session.channels -= usize::from(matches!(topic, Topic::Channel(_)));
+            session.patterns -= usize::from(matches!(topic, Topic::Pattern(_)));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! From a request's words to its handler, whether a client, a transaction or a script sent it.
+
+use std::fmt::Write;
+
+use super::error::{err, fixed, wrong_arity};
+use super::list::{self, Command, Flags};
+use super::{Args, Context, Outcome, Stop, transactions};
+use crate::resp::{Reply, quotable};
+
+/// Runs one request from a client.
+pub(crate) fn execute(ctx: &mut Context, words: Args) -> Outcome {
+    ctx.session.last_active = ctx.keys.now.time();
+    let command = admit(ctx, words).map_err(|stop| transactions::refuse(ctx, words, stop))?;
+    ctx.session.last_command = command.name;
+    if ctx.session.transaction.is_some() && !command.flags.contains(Flags::NEVER_QUEUED) {
+        return transactions::enqueue(ctx, command, words);
+    }
+    let outcome = run(ctx, command, words);
+    if let Some(tracking) = &mut ctx.session.tracking
+        && ctx.session.transaction.is_none()
+        && command.name != "client|caching"
+    {
+        tracking.reversed = false;
+    }
+    outcome
+}
+
+fn admit(ctx: &Context, words: Args) -> Result<&'static Command, Stop> {
+    let command = resolve(words)?;
+    if !command.accepts(words.len()) {
+        return Err(wrong_arity(command.name));
+    }
+    if !ctx.session.authenticated && !command.flags.contains(Flags::NO_AUTH) {
+        return Err(fixed("NOAUTH Authentication required."));
+    }
+    if ctx.session.is_only_subscribing() && !command.flags.contains(Flags::WHILE_SUBSCRIBED) {
+        return Err(err(format_args!(
+            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
+             are allowed in this context",
+            command.name
+        )));
+    }
+    match ctx.host.refusal() {
+        Some(refusal) if !command.flags.contains(Flags::LOADING) => Err(Stop::Error(refusal)),
+        _ => Ok(command),
+    }
+}
+
+fn resolve(words: Args) -> Result<&'static Command, Stop> {
+    let named = list::find(words[0]).ok_or_else(|| unknown_command(words))?;
+    match words.get(1) {
+        Some(word) if !named.subcommands.is_empty() => named.subcommand(word).ok_or_else(|| {
+            let (word, container) = (quotable(word), quotable(words[0]).to_uppercase());
+            err(format_args!("unknown subcommand '{word}'. Try {container} HELP."))
+        }),
+        _ => named.command.ok_or_else(|| wrong_arity(&quotable(words[0]).to_lowercase())),
+    }
+}
+
+fn unknown_command(words: Args) -> Stop {
+    const QUOTED_BYTES: usize = 128;
+    let mut arguments = String::new();
+    for word in &words[1..] {
+        let Some(room @ 1..) = QUOTED_BYTES.checked_sub(arguments.len()) else {
+            break;
+        };
+        let _ = write!(arguments, "'{}' ", quotable(&word[..word.len().min(room)]));
+    }
+    let name = quotable(words[0]);
+    if arguments.is_empty() {
+        return err(format_args!("unknown command '{name}'"));
+    }
+    err(format_args!("unknown command '{name}', with args beginning with: {arguments}"))
+}
+
+/// Runs a command that has been admitted.
+pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> Outcome {
+    let name_words = if command.name.as_bytes().contains(&b'|') { 2 } else { 1 };
+    let outcome = (command.run)(ctx, &words[name_words..]);
+    ctx.wrote |= command.flags.contains(Flags::WRITE) && outcome.is_ok();
+    ctx.host.observe(ctx.keys.table);
+    if let Some(tracking) = ctx.session.tracking
+        && command.flags.contains(Flags::READONLY)
+        && tracking.opt_in == tracking.reversed
+    {
+        command.keys_in(words).for_each(|key| ctx.host.track(ctx.session.id, key));
+        ctx.host.observe(ctx.keys.table);
+    }
+    outcome
+}
+
+/// `redis.call`.
+pub(super) fn call_from_script(ctx: &mut Context, words: Args, read_only: bool) -> Reply {
+    let Ok(command) = resolve(words) else {
+        return Reply::error("ERR Unknown Redis command called from script");
+    };
+    if !command.accepts(words.len()) {
+        return Reply::error("ERR Wrong number of args calling Redis command from script");
+    }
+    if command.flags.contains(Flags::NOSCRIPT) {
+        return Reply::error("ERR This Redis command is not allowed from script");
+    }
+    if read_only && (command.flags.contains(Flags::WRITE) || command.name == "publish") {
+        return Reply::error("ERR Write commands are not allowed from read-only scripts.");
+    }
+    run(ctx, command, words).unwrap_or_else(Stop::into_reply)
+}

@@ -1,0 +1,154 @@
+//! Commands on keys of any type, compare-and-delete among them.
+
+use super::arguments::{Keyword, Options};
+use super::error::{SYNTAX, fixed, wrong_arity};
+use super::list::{Command, READ, WRITE, command};
+use super::{Args, Context, Outcome, Stop};
+use crate::glob::Glob;
+use crate::resp::Reply;
+use crate::table::{Class, Entry};
+
+/// The most entries that one SCAN or LOCK.LIST looks at, whatever its COUNT.
+const SCAN_ENTRIES: usize = 10_000;
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("del", -2, WRITE, del).keys(1, -1, 1).help(
+        "key... [IFEQ value]",
+        "Deletes keys. `DEL key IFEQ value` deletes one key only if it holds that value.",
+    ),
+    command("delex", -2, WRITE, delex)
+        .help("key [IFEQ value | IFNE value]", "Compare-and-delete, as Redis 8.4 spells it."),
+    command("delifeq", 3, WRITE, |ctx, args| delete_if(ctx, args[0], |value| value == args[1]))
+        .help("key value", "Compare-and-delete, as Valkey 9 spells it."),
+    command("unlink", -2, WRITE, unlink)
+        .keys(1, -1, 1)
+        .help("key...", "Deletes keys, also under `--strict-del`."),
+    command("exists", -2, READ, exists).keys(1, -1, 1).help("key...", "Counts the keys that exist."),
+    command("type", 2, READ, key_type).help("key", "Returns a key's type."),
+    command("rename", 3, WRITE, rename)
+        .keys(1, 2, 1)
+        .help("key newkey", "Renames a key. It keeps its TTL and draws a new token."),
+    command("keys", 2, READ, keys).no_keys().help("pattern", "Lists every key that matches."),
+    command("scan", -2, READ, scan)
+        .no_keys()
+        .help("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Lists keys a few at a time."),
+];
+
+fn del(ctx: &mut Context, args: Args) -> Outcome {
+    let strict = ctx.shared.settings.strict_del && !ctx.nested;
+    match args {
+        [key, option, owner] if option.eq_ignore_ascii_case(b"ifeq") => {
+            delete_if(ctx, key, |value| value == *owner)
+        }
+        [key, owner] if strict => delete_if(ctx, key, |value| value == *owner),
+        _ if strict => Err(fixed(
+            "ERR this server runs with --strict-del: use DEL key value to release a lock that \
+             you hold, or UNLINK key to delete any key",
+        )),
+        _ => unlink(ctx, args),
+    }
+}
+
+fn delex(ctx: &mut Context, args: Args) -> Outcome {
+    let [key, option, other] = args else {
+        return if args.len() == 1 { unlink(ctx, args) } else { Err(wrong_arity("delex")) };
+    };
+    match ctx.redis_key(key)?.map(Entry::string) {
+        None => return Ok(Reply::Integer(0)),
+        Some(None) => return Err(fixed("ERR Key should be of string type if conditions are specified")),
+        Some(Some(_)) => {}
+    }
+    match &*Keyword::of(option) {
+        b"ifeq" => delete_if(ctx, key, |value| value == *other),
+        b"ifne" => delete_if(ctx, key, |value| value != *other),
+        _ => Err(fixed("ERR Invalid condition. Use IFEQ or IFNE")),
+    }
+}
+
+fn delete_if(ctx: &mut Context, key: &[u8], test: impl FnOnce(&[u8]) -> bool) -> Outcome {
+    Ok(Reply::count(ctx.string(key)?.is_some_and(test) && ctx.keys.delete(key)))
+}
+
+fn unlink(ctx: &mut Context, keys: Args) -> Outcome {
+    Ok(Reply::count(keys.iter().filter(|key| ctx.keys.delete(key)).count()))
+}
+
+fn exists(ctx: &mut Context, keys: Args) -> Outcome {
+    Ok(Reply::count(keys.iter().filter(|key| ctx.keys.get(key).is_some()).count()))
+}
+
+fn key_type(ctx: &mut Context, args: Args) -> Outcome {
+    Ok(Reply::status(ctx.keys.get(args[0]).map_or("none", |entry| entry.kind().name())))
+}
+
+fn rename(ctx: &mut Context, args: Args) -> Outcome {
+    let (from, to) = (args[0], args[1]);
+    ctx.redis_key(from)?.ok_or(fixed("ERR no such key"))?;
+    ctx.redis_key(to)?;
+    if from != to {
+        ctx.make_room(to.len() > from.len())?;
+        ctx.keys.rename(from, to);
+        ctx.keys.announce(from, Class::GENERIC, "rename_from");
+        ctx.keys.announce(to, Class::GENERIC, "rename_to");
+    }
+    Ok(Reply::OK)
+}
+
+fn keys(ctx: &mut Context, args: Args) -> Outcome {
+    let pattern = Glob::new(args[0])?;
+    let names = ctx.keys.scan(0).filter_map(|(_, entry)| Some(entry?.key()));
+    Ok(Reply::bulks(names.filter(|name| pattern.matches(name))))
+}
+
+fn scan(ctx: &mut Context, args: Args) -> Outcome {
+    let (cursor, names) = scan_names(ctx, args)?;
+    Ok(Reply::Array(vec![cursor, Reply::Array(names.into_iter().map(Reply::Bulk).collect())]))
+}
+
+/// The options of the commands that list things.
+pub(super) struct Filter {
+    pattern: Option<Glob>,
+    pub count: usize,
+    kind: Option<Keyword>,
+}
+
+impl Filter {
+    pub(super) fn parse(args: Args, count: usize, takes_type: bool) -> Result<Self, Stop> {
+        let mut filter = Self { pattern: None, count, kind: None };
+        let mut options = Options(args);
+        while let Some(keyword) = options.keyword() {
+            match &*keyword {
+                b"match" => filter.pattern = Some(Glob::new(options.value()?)?),
+                b"count" => {
+                    let count = usize::try_from(options.integer()?).ok();
+                    filter.count = count.filter(|count| *count > 0).ok_or(SYNTAX)?;
+                }
+                b"type" if takes_type => filter.kind = Some(Keyword::of(options.value()?)),
+                _ => return Err(SYNTAX),
+            }
+        }
+        Ok(filter)
+    }
+
+    pub(super) fn matches(&self, name: &[u8]) -> bool {
+        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
+    }
+}
+
+/// One step of a scan: the next cursor, and the names that pass the options.
+pub(super) fn scan_names(ctx: &Context, args: Args) -> Result<(Reply, Vec<Vec<u8>>), Stop> {
+    let cursor = str::from_utf8(args[0]).ok().and_then(|text| text.parse().ok());
+    let mut cursor: usize = cursor.ok_or(fixed("ERR invalid cursor"))?;
+    let filter = Filter::parse(&args[1..], 10, true)?;
+    let wanted = |entry: &&Entry| {
+        let kind = entry.kind().name().as_bytes();
+        filter.kind.as_deref().is_none_or(|wanted| wanted == kind) && filter.matches(entry.key())
+    };
+    let (mut entries, mut names) = (ctx.keys.scan(cursor), Vec::new());
+    for (next, entry) in entries.by_ref().take(filter.count.min(SCAN_ENTRIES)) {
+        names.extend(entry.filter(wanted).map(|entry| entry.key().to_vec()));
+        cursor = next;
+    }
+    let cursor = entries.next().map_or(0, |_| cursor);
+    Ok((Reply::bulk(cursor.to_string()), names))
+}

@@ -1,0 +1,158 @@
+//! The one list of commands. Dispatch, scripts, COMMAND and docs/commands.md all read it.
+
+use std::sync::LazyLock;
+
+use ahash::HashMap;
+use bitflags::bitflags;
+
+use super::{
+    Args, Context, Outcome, client, config, connection, expiry, hashes, info, introspection, keys,
+    lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges, sorted_sets, strings,
+    transactions,
+};
+
+/// Groups as COMMAND DOCS names them, each with its heading and its commands.
+pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
+    ("lock", "Native leases", &[lock::COMMANDS, lock_reports::COMMANDS]),
+    ("string", "Strings", &[strings::COMMANDS]),
+    ("generic", "Keys", &[keys::COMMANDS, expiry::COMMANDS]),
+    ("hash", "Hashes", &[hashes::COMMANDS]),
+    ("list", "Lists", &[lists::COMMANDS]),
+    ("set", "Sets", &[sets::COMMANDS]),
+    ("sorted-set", "Sorted sets", &[sorted_sets::COMMANDS, sorted_ranges::COMMANDS]),
+    ("transactions", "Transactions", &[transactions::COMMANDS]),
+    ("scripting", "Scripts", &[scripting::COMMANDS]),
+    ("pubsub", "Pub/sub", &[pubsub::COMMANDS]),
+    ("connection", "Connection", &[connection::COMMANDS, client::COMMANDS]),
+    (
+        "server",
+        "Server",
+        &[server::COMMANDS, info::COMMANDS, config::COMMANDS, introspection::COMMANDS],
+    ),
+];
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(super) struct Flags: u16 {
+        const WRITE = 1;
+        /// Reads its keys, which tracking then follows.
+        const READONLY = 1 << 1;
+        const NOSCRIPT = 1 << 2;
+        /// Works while the server is not serving leases.
+        const LOADING = 1 << 3;
+        const NO_AUTH = 1 << 4;
+        const BLOCKING = 1 << 5;
+        const PUBSUB = 1 << 6;
+        /// Works on a RESP2 connection that has subscriptions.
+        const WHILE_SUBSCRIBED = 1 << 7;
+        /// Runs at once after MULTI.
+        const NEVER_QUEUED = 1 << 8;
+    }
+}
+
+pub(super) const NONE: Flags = Flags::empty();
+pub(super) const READ: Flags = Flags::READONLY;
+pub(super) const WRITE: Flags = Flags::WRITE;
+/// For commands about the connection or the server rather than about keys.
+pub(super) const ADMIN: Flags = Flags::NOSCRIPT.union(Flags::LOADING);
+
+pub(super) type Handler = fn(&mut Context, Args) -> Outcome;
+
+pub(super) struct Command {
+    /// In lower case. A subcommand is `container|subcommand`.
+    pub name: &'static str,
+    /// As on Redis: it counts the name, and a negative number means at least that many.
+    pub arity: i32,
+    pub flags: Flags,
+    /// The first key's position, the last one's (negative from the end), and the step.
+    pub keys: (i32, i32, i32),
+    /// The arguments, in the notation of [`super::syntax`].
+    pub syntax: &'static str,
+    pub summary: &'static str,
+    pub run: Handler,
+}
+
+/// A command that reads or writes has one key, its first argument, unless [`Command::keys`] is used.
+pub(super) const fn command(name: &'static str, arity: i32, flags: Flags, run: Handler) -> Command {
+    let has_key = flags.intersects(READ.union(WRITE));
+    Command {
+        name,
+        arity,
+        flags,
+        keys: if has_key { (1, 1, 1) } else { (0, 0, 0) },
+        syntax: "",
+        summary: "",
+        run,
+    }
+}
+
+impl Command {
+    pub(super) const fn keys(mut self, first: i32, last: i32, step: i32) -> Self {
+        self.keys = (first, last, step);
+        self
+    }
+
+    pub(super) const fn no_keys(self) -> Self {
+        self.keys(0, 0, 0)
+    }
+
+    pub(super) const fn help(mut self, syntax: &'static str, summary: &'static str) -> Self {
+        (self.syntax, self.summary) = (syntax, summary);
+        self
+    }
+
+    pub(super) fn accepts(&self, words: usize) -> bool {
+        let least = self.arity.unsigned_abs() as usize;
+        words == least || (self.arity < 0 && words > least)
+    }
+
+    /// The keys among a request's words.
+    pub(super) fn keys_in<'a>(&self, words: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let (first, last, step) = self.keys;
+        let last = if last < 0 { words.len() as i32 + last } else { last };
+        let keys = words.get(first as usize..=last as usize).filter(|_| first > 0);
+        keys.unwrap_or_default().iter().step_by(step.max(1) as usize).copied()
+    }
+
+    pub(super) fn container(&self) -> Option<&'static str> {
+        self.name.split_once('|').map(|(container, _)| container)
+    }
+}
+
+/// Every command with its group.
+pub(super) fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
+    GROUPS.iter().flat_map(|(group, _, files)| {
+        files.iter().copied().flatten().map(|command| (*group, command))
+    })
+}
+
+/// What a first word names.
+#[derive(Default)]
+pub(super) struct Named {
+    /// Absent for a container, such as CLIENT, that does nothing alone.
+    pub command: Option<&'static Command>,
+    pub subcommands: Vec<&'static Command>,
+}
+
+impl Named {
+    pub(super) fn subcommand(&self, word: &[u8]) -> Option<&'static Command> {
+        let is_named = |name: &str| name.as_bytes().eq_ignore_ascii_case(word);
+        let mut subcommands = self.subcommands.iter().copied();
+        subcommands.find(|command| command.name.split('|').nth(1).is_some_and(is_named))
+    }
+}
+
+static INDEX: LazyLock<HashMap<&'static [u8], Named>> = LazyLock::new(|| {
+    let mut index = HashMap::<_, Named>::default();
+    for (_, command) in all() {
+        match command.container() {
+            Some(name) => index.entry(name.as_bytes()).or_default().subcommands.push(command),
+            None => index.entry(command.name.as_bytes()).or_default().command = Some(command),
+        }
+    }
+    index
+});
+
+pub(super) fn find(word: &[u8]) -> Option<&'static Named> {
+    INDEX.get(&*super::arguments::Keyword::of(word))
+}

@@ -1,0 +1,46 @@
+//! The commands: one list, and a file for each family.
+
+mod arguments;
+mod client;
+mod config;
+mod connection;
+mod context;
+mod dispatch;
+mod error;
+mod expiry;
+mod hashes;
+mod info;
+mod introspection;
+mod keys;
+mod list;
+mod lists;
+mod lock;
+mod lock_reports;
+mod pubsub;
+#[cfg(test)]
+mod reference;
+mod scripting;
+mod server;
+mod session;
+mod sets;
+mod sorted_ranges;
+mod sorted_sets;
+mod strings;
+mod syntax;
+mod transactions;
+
+pub(crate) use config::KeyspaceEvents;
+pub(crate) use context::{Context, Host, Settings, Shared, Topic};
+pub(crate) use dispatch::execute;
+pub(crate) use error::{Stop, Wait, Wish};
+pub(crate) use info::InfoField;
+pub(crate) use lists::pop_for_waiter;
+pub(crate) use session::{ClientId, Peer, Session};
+
+use crate::resp::Reply;
+
+/// A command's arguments, without its name.
+type Args<'a> = &'a [&'a [u8]];
+
+/// A reply, an error, or a wish to block.
+type Outcome = Result<Reply, Stop>;

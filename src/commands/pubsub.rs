@@ -1,0 +1,86 @@
+//! Publishing and subscribing.
+
+use super::error::err;
+use super::list::{ADMIN, Command, Flags, command};
+use super::{Args, Context, Outcome, Topic, introspection};
+use crate::glob::Glob;
+use crate::resp::Reply;
+
+const SUBSCRIBES: Flags = ADMIN.union(Flags::PUBSUB).union(Flags::WHILE_SUBSCRIBED);
+const ASKS: Flags = Flags::PUBSUB.union(Flags::LOADING);
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("subscribe", -2, SUBSCRIBES, |ctx, args| subscribe(ctx, args, Topic::Channel, "subscribe"))
+        .help("channel...", "Listens on channels."),
+    command("psubscribe", -2, SUBSCRIBES, |ctx, args| {
+        subscribe(ctx, args, Topic::Pattern, "psubscribe")
+    })
+    .help("pattern...", "Listens on every channel that matches."),
+    command("unsubscribe", -1, SUBSCRIBES, |ctx, args| {
+        unsubscribe(ctx, args, Topic::Channel, "unsubscribe")
+    })
+    .help("[channel]...", "Stops listening on some channels, or on all."),
+    command("punsubscribe", -1, SUBSCRIBES, |ctx, args| {
+        unsubscribe(ctx, args, Topic::Pattern, "punsubscribe")
+    })
+    .help("[pattern]...", "Stops listening on some patterns, or on all."),
+    command("publish", 3, ASKS, |ctx, args| Ok(Reply::count(ctx.host.publish(args[0], args[1]))))
+        .help("channel message", "Sends a message, and returns how many subscriptions it reached."),
+    command("pubsub|channels", -2, ASKS, channels)
+        .help("[pattern]", "Lists the channels that have subscribers."),
+    command("pubsub|numsub", -2, ASKS, numsub).help("[channel]...", "Counts subscribers."),
+    command("pubsub|numpat", 2, ASKS, |ctx, _| Ok(Reply::count(ctx.host.pattern_count())))
+        .help("", "Counts the patterns that have subscribers."),
+    command("pubsub|help", 2, ASKS, |_, _| introspection::help("pubsub"))
+        .help("", "Lists the subcommands."),
+];
+
+type MakeTopic = fn(Box<[u8]>) -> Topic;
+
+fn confirmation(ctx: &Context, word: &str, name: Option<&[u8]>) -> Reply {
+    let count = Reply::count(ctx.session.subscriptions());
+    Reply::Push(vec![Reply::bulk(word), Reply::bulk_or_null(name), count])
+}
+
+fn subscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> Outcome {
+    let replies = names.iter().map(|name| match ctx.join(topic(Box::from(*name))) {
+        Ok(()) => confirmation(ctx, word, Some(name)),
+        Err(stop) => stop.into_reply(),
+    });
+    Ok(Reply::Several(replies.collect()))
+}
+
+fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> Outcome {
+    let mut topics: Vec<Topic> = names.iter().map(|name| topic(Box::from(*name))).collect();
+    if names.is_empty() {
+        let kind = std::mem::discriminant(&topic(Box::default()));
+        let joined = ctx.session.topics.iter();
+        topics.extend(joined.filter(|topic| std::mem::discriminant(*topic) == kind).cloned());
+    }
+    if topics.is_empty() {
+        return Ok(confirmation(ctx, word, None));
+    }
+    let replies = topics.iter().map(|topic| {
+        ctx.leave(topic);
+        confirmation(ctx, word, Some(topic.name()))
+    });
+    Ok(Reply::Several(replies.collect()))
+}
+
+fn channels(ctx: &mut Context, args: Args) -> Outcome {
+    let pattern = match args {
+        [] => Glob::new(b"*")?,
+        [pattern] => Glob::new(pattern)?,
+        _ => {
+            return Err(err(
+                "unknown subcommand or wrong number of arguments for 'CHANNELS'. Try PUBSUB HELP.",
+            ));
+        }
+    };
+    Ok(Reply::bulks(ctx.host.channels().into_iter().filter(|name| pattern.matches(name))))
+}
+
+fn numsub(ctx: &mut Context, channels: Args) -> Outcome {
+    let count = |name: &&[u8]| [Reply::bulk(name), Reply::count(ctx.host.subscriber_count(name))];
+    Ok(Reply::Array(channels.iter().flat_map(count).collect()))
+}

@@ -1,0 +1,95 @@
+//! EVAL and its kin.
+
+use super::arguments::integer;
+use super::error::{OUT_OF_MEMORY, fixed};
+use super::list::{ADMIN, Command, Flags, command};
+use super::server::is_flush_mode;
+use super::{Args, Context, Outcome, Stop, dispatch, introspection};
+use crate::resp::Reply;
+use crate::script::{Script, Sha};
+
+const RUNS: Flags = Flags::NOSCRIPT;
+const BY_BODY: &str = "script numkeys [key]... [arg]...";
+const BY_SHA: &str = "sha1 numkeys [key]... [arg]...";
+/// A library may have to load its script before it can release, so small ones may use the headroom.
+const SMALL_SCRIPT_BYTES: usize = 16 * 1024;
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("eval", -3, RUNS, |ctx, args| eval(ctx, args, compile, false))
+        .help(BY_BODY, "Runs a Lua script at one instant."),
+    command("evalsha", -3, RUNS, |ctx, args| eval(ctx, args, look_up, false))
+        .help(BY_SHA, "Runs a script that the server has seen."),
+    command("eval_ro", -3, RUNS, |ctx, args| eval(ctx, args, compile, true))
+        .help(BY_BODY, "As EVAL, for a script that may not write."),
+    command("evalsha_ro", -3, RUNS, |ctx, args| eval(ctx, args, look_up, true))
+        .help(BY_SHA, "As EVALSHA, for a script that may not write."),
+    command("script|load", 3, RUNS, load).help("script", "Stores a script and returns its SHA-1."),
+    command("script|exists", -3, RUNS, exists)
+        .help("sha1...", "Says whether EVALSHA knows each script."),
+    command("script|flush", -2, RUNS, flush).help("[ASYNC | SYNC]", "Forgets every script."),
+    command("script|help", 2, ADMIN, |_, _| introspection::help("script"))
+        .help("", "Lists the subcommands."),
+];
+
+type Finder = fn(&Context, &[u8]) -> Result<Script, Stop>;
+
+fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Outcome {
+    let key_count = usize::try_from(integer(args[1])?);
+    let key_count = key_count.map_err(|_| fixed("ERR Number of keys can't be negative"))?;
+    let too_many = fixed("ERR Number of keys can't be greater than number of args");
+    let (keys, values) = args[2..].split_at_checked(key_count).ok_or(too_many)?;
+    let script = find(ctx, args[0])?;
+
+    // SELECT in a script lasts only as long as the script.
+    let (db, nested) = (ctx.keys.db, std::mem::replace(&mut ctx.nested, true));
+    let (scripts, mut budget) = (&ctx.shared.scripts, std::mem::take(&mut ctx.script_budget));
+    let mut call = |words: &[&[u8]]| dispatch::call_from_script(ctx, words, read_only);
+    let reply = scripts.run(&script, keys, values, &mut budget, &mut call);
+    (ctx.keys.db, ctx.session.db, ctx.nested, ctx.script_budget) = (db, db, nested, budget);
+    Ok(reply)
+}
+
+fn compile(ctx: &Context, body: &[u8]) -> Result<Script, Stop> {
+    ctx.shared.scripts.compile(body).map_err(|reply| match reply {
+        Reply::Error(text) => Stop::Error(text),
+        other => unreachable!("compiling fails with an error, not {other:?}"),
+    })
+}
+
+fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, Stop> {
+    const NO_SCRIPT: Stop = fixed("NOSCRIPT No matching script. Please use EVAL.");
+    let sha = Sha::parse(sha).ok_or(NO_SCRIPT)?;
+    match ctx.shared.scripts.cached(sha) {
+        Some(script) => Ok(script),
+        None => compile(ctx, ctx.keys.table.script(&sha.to_string()).ok_or(NO_SCRIPT)?),
+    }
+}
+
+fn load(ctx: &mut Context, args: Args) -> Outcome {
+    let body = args[0];
+    let sha = compile(ctx, body)?.sha().to_string();
+    if ctx.keys.table.script(&sha).is_none() {
+        if !(ctx.has_room() || (body.len() <= SMALL_SCRIPT_BYTES && ctx.has_headroom())) {
+            return Err(OUT_OF_MEMORY);
+        }
+        ctx.keys.table.load_script(&sha, body);
+    }
+    Ok(Reply::bulk(sha))
+}
+
+fn exists(ctx: &mut Context, shas: Args) -> Outcome {
+    let is_known = |sha: Sha| {
+        ctx.shared.scripts.cached(sha).is_some() || ctx.keys.table.script(&sha.to_string()).is_some()
+    };
+    let known = shas.iter().map(|sha| Reply::count(Sha::parse(sha).is_some_and(is_known)));
+    Ok(Reply::Array(known.collect()))
+}
+
+fn flush(ctx: &mut Context, args: Args) -> Outcome {
+    if !is_flush_mode(args) {
+        return Err(fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
+    }
+    ctx.shared.scripts.flush();
+    ctx.keys.table.flush_scripts();
+    Ok(Reply::OK)
+}

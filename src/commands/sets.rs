@@ -1,0 +1,78 @@
+//! Sets, which read/write locks use for their readers.
+
+use super::list::{Command, READ, WRITE, command};
+use super::{Args, Context, Outcome, Stop};
+use crate::resp::Reply;
+use crate::table::{Change, Class, Kind, Members, Value};
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("sadd", -3, WRITE, sadd).help("key member...", "Adds members."),
+    command("srem", -3, WRITE, srem).help("key member...", "Removes members."),
+    command("sismember", 3, READ, |ctx, args| Ok(Reply::count(has(ctx, args[0], args[1])?)))
+        .help("key member", "Says whether a member is in a set."),
+    command("scard", 2, READ, scard).help("key", "Counts the members."),
+    command("smembers", 2, READ, smembers).help("key", "Lists the members."),
+];
+
+fn set<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Members<()>>, Stop> {
+    ctx.collection(key, |value| match value {
+        Value::Set(members) => Some(members),
+        _ => None,
+    })
+}
+
+fn has(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<bool, Stop> {
+    Ok(set(ctx, key)?.is_some_and(|set| set.get(member).is_some()))
+}
+
+fn sadd(ctx: &mut Context, args: Args) -> Outcome {
+    let (key, mut added) = (args[0], 0);
+    for member in &args[1..] {
+        if !has(ctx, key, member)? {
+            ctx.make_room(added == 0)?;
+            ctx.keys.edit(key, Kind::Set, Change::AddMember(member));
+            added += 1;
+        }
+    }
+    if added > 0 {
+        ctx.keys.announce(key, Class::SET, "sadd");
+    }
+    Ok(Reply::Integer(added))
+}
+
+fn srem(ctx: &mut Context, args: Args) -> Outcome {
+    let has = |ctx: &mut Context, member: &[u8]| has(ctx, args[0], member);
+    remove_members(ctx, args, has, Kind::Set, Class::SET, "srem")
+}
+
+/// `key member...` for hashes, sets and sorted sets alike.
+pub(super) fn remove_members(
+    ctx: &mut Context,
+    args: Args,
+    has: impl Fn(&mut Context, &[u8]) -> Result<bool, Stop>,
+    kind: Kind,
+    class: Class,
+    event: &'static str,
+) -> Outcome {
+    let (key, mut removed) = (args[0], 0);
+    for member in &args[1..] {
+        if has(ctx, member)? {
+            ctx.keys.edit(key, kind, Change::Remove(member));
+            removed += 1;
+        }
+    }
+    if removed > 0 {
+        ctx.keys.announce(key, class, event);
+        ctx.keys.delete_if_empty(key);
+    }
+    Ok(Reply::Integer(removed))
+}
+
+fn scard(ctx: &mut Context, args: Args) -> Outcome {
+    Ok(Reply::count(set(ctx, args[0])?.map_or(0, Members::len)))
+}
+
+fn smembers(ctx: &mut Context, args: Args) -> Outcome {
+    let members = set(ctx, args[0])?.into_iter().flat_map(Members::iter);
+    Ok(Reply::Set(members.map(|(member, ())| Reply::bulk(member)).collect()))
+}

@@ -1,0 +1,226 @@
+//! Sorted sets, member by member. Semaphores keep their holders in one, scored by deadline.
+
+use super::arguments::{Keyword, Options, double, integer};
+use super::error::{SYNTAX, WRONG_TYPE, fixed, wrong_arity};
+use super::list::{Command, READ, WRITE, command};
+use super::{Args, Context, Outcome, Stop};
+use crate::resp::{Reply, parse_double};
+use crate::table::{Change, Class, Entry, Kind, Sorted, Value};
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("zadd", -4, WRITE, zadd).help(
+        "key [NX | XX] [GT | LT] [CH] [INCR] <score member>...",
+        "Adds members, or changes their scores.",
+    ),
+    command("zincrby", 4, WRITE, |ctx, args| zadd(ctx, &[args[0], b"incr", args[1], args[2]]))
+        .help("key increment member", "Adds to a member's score."),
+    command("zrem", -3, WRITE, zrem).help("key member...", "Removes members."),
+    command("zscore", 3, READ, zscore).help("key member", "Returns a member's score."),
+    command("zrank", -3, READ, zrank)
+        .help("key member [WITHSCORE]", "Returns a member's position, from the lowest score."),
+    command("zcard", 2, READ, zcard).help("key", "Counts the members."),
+    command("zinterstore", -4, WRITE, zinterstore).help(
+        "destination numkeys key... [WEIGHTS weight...] [AGGREGATE <SUM | MIN | MAX | COUNT>]",
+        "Stores the members that are in every one of several sets.",
+    ),
+];
+
+pub(super) fn sorted<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Sorted>, Stop> {
+    ctx.collection(key, |value| match value {
+        Value::Sorted(members) => Some(members),
+        _ => None,
+    })
+}
+
+fn score(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<Option<f64>, Stop> {
+    Ok(sorted(ctx, key)?.and_then(|set| set.score(member)))
+}
+
+fn zadd(ctx: &mut Context, args: Args) -> Outcome {
+    let (key, mut rest) = (args[0], &args[1..]);
+    let [mut nx, mut xx, mut gt, mut lt, mut counts_changes, mut increments] = [false; 6];
+    while let Some(word) = rest.first() {
+        match &*Keyword::of(word) {
+            b"nx" => nx = true,
+            b"xx" => xx = true,
+            b"gt" => gt = true,
+            b"lt" => lt = true,
+            b"ch" => counts_changes = true,
+            b"incr" => increments = true,
+            _ => break,
+        }
+        rest = &rest[1..];
+    }
+    let (pairs @ [_, ..], []) = rest.as_chunks() else {
+        return Err(SYNTAX);
+    };
+    if nx && xx {
+        return Err(fixed("ERR XX and NX options at the same time are not compatible"));
+    }
+    if (nx && (gt || lt)) || (gt && lt) {
+        return Err(fixed("ERR GT, LT, and/or NX options at the same time are not compatible"));
+    }
+    if increments && pairs.len() > 1 {
+        return Err(fixed("ERR INCR option supports a single increment-element pair"));
+    }
+    let scores = pairs.iter().map(|[score, _]| double(score)).collect::<Result<Vec<_>, _>>()?;
+    let set = sorted(ctx, key)?;
+    let is_new = |[_, member]: &[&[u8]; 2]| set.and_then(|set| set.score(member)).is_none();
+    let grows = !xx && pairs.iter().any(is_new);
+    ctx.make_room(grows)?;
+
+    let (mut added, mut changed, mut last_score) = (0, 0, None);
+    for ([_, member], given) in pairs.iter().zip(scores) {
+        let old = score(ctx, key, member)?;
+        if if old.is_some() { nx } else { xx } {
+            continue;
+        }
+        let new = old.filter(|_| increments).map_or(given, |old| old + given);
+        if new.is_nan() {
+            return Err(fixed("ERR resulting score is not a number (NaN)"));
+        }
+        if old.is_some_and(|old| (gt && new <= old) || (lt && new >= old)) {
+            continue;
+        }
+        last_score = Some(new);
+        if old != Some(new) {
+            ctx.keys.edit(key, Kind::Sorted, Change::SetScore(member, new));
+            added += i64::from(old.is_none());
+            changed += 1;
+        }
+    }
+    if changed > 0 {
+        ctx.keys.announce(key, Class::SORTED, if increments { "zincr" } else { "zadd" });
+    }
+    if increments {
+        return Ok(last_score.map_or(Reply::Null, Reply::Double));
+    }
+    Ok(Reply::Integer(if counts_changes { changed } else { added }))
+}
+
+fn zrem(ctx: &mut Context, args: Args) -> Outcome {
+    let has = |ctx: &mut Context, member: &[u8]| Ok(score(ctx, args[0], member)?.is_some());
+    super::sets::remove_members(ctx, args, has, Kind::Sorted, Class::SORTED, "zrem")
+}
+
+fn zscore(ctx: &mut Context, args: Args) -> Outcome {
+    Ok(score(ctx, args[0], args[1])?.map_or(Reply::Null, Reply::Double))
+}
+
+fn zrank(ctx: &mut Context, args: Args) -> Outcome {
+    let with_score = match &args[2..] {
+        [] => false,
+        [option] if option.eq_ignore_ascii_case(b"withscore") => true,
+        [_] => return Err(SYNTAX),
+        _ => return Err(wrong_arity("zrank")),
+    };
+    let found = sorted(ctx, args[0])?.and_then(|set| set.rank(args[1]).zip(set.score(args[1])));
+    Ok(match (found, with_score) {
+        (None, false) => Reply::Null,
+        (None, true) => Reply::NullArray,
+        (Some((rank, _)), false) => Reply::count(rank),
+        (Some((rank, score)), true) => Reply::Array(vec![Reply::count(rank), Reply::Double(score)]),
+    })
+}
+
+fn zcard(ctx: &mut Context, args: Args) -> Outcome {
+    Ok(Reply::count(sorted(ctx, args[0])?.map_or(0, Sorted::len)))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Aggregate {
+    Sum,
+    Min,
+    Max,
+    Count,
+}
+
+fn zinterstore(ctx: &mut Context, args: Args) -> Outcome {
+    let destination = args[0];
+    let count = usize::try_from(integer(args[1])?).ok().filter(|count| *count > 0);
+    let count = count.ok_or(fixed("ERR at least 1 input key is needed for 'zinterstore' command"))?;
+    let (sources, options) = args[2..].split_at_checked(count).ok_or(SYNTAX)?;
+    for source in sources {
+        if !matches!(ctx.keys.get(source).map(Entry::kind), None | Some(Kind::Set | Kind::Sorted)) {
+            return Err(WRONG_TYPE);
+        }
+    }
+    let (mut weights, mut aggregate) = (vec![1.0; count], Aggregate::Sum);
+    let mut options = Options(options);
+    while let Some(keyword) = options.keyword() {
+        match &*keyword {
+            b"weights" if options.0.len() >= count => {
+                for weight in &mut weights {
+                    let given = parse_double(options.value()?);
+                    *weight = given.ok_or(fixed("ERR weight value is not a float"))?;
+                }
+            }
+            b"aggregate" => {
+                aggregate = match options.keyword().as_deref() {
+                    Some(b"sum") => Aggregate::Sum,
+                    Some(b"min") => Aggregate::Min,
+                    Some(b"max") => Aggregate::Max,
+                    Some(b"count") => Aggregate::Count,
+                    _ => return Err(SYNTAX),
+                };
+            }
+            _ => return Err(SYNTAX),
+        }
+    }
+    let old_size = ctx.redis_key(destination)?.and_then(Entry::value).map_or(0, size);
+    let inputs = sources.iter().map(|source| ctx.keys.peek(source)?.value());
+    let inputs: Option<Vec<&Value>> = inputs.collect();
+    let members = inputs.map_or_else(Vec::new, |sets| intersect(&sets, &weights, aggregate));
+    ctx.make_room(members.len() > old_size)?;
+
+    if members.is_empty() {
+        ctx.keys.delete(destination);
+        return Ok(Reply::Integer(0));
+    }
+    ctx.keys.delete_unannounced(destination);
+    for (member, score) in &members {
+        ctx.keys.edit(destination, Kind::Sorted, Change::SetScore(member, *score));
+    }
+    ctx.keys.announce(destination, Class::SORTED, "zinterstore");
+    Ok(Reply::count(members.len()))
+}
+
+fn size(value: &Value) -> usize {
+    match value {
+        Value::Set(members) => members.len(),
+        Value::Sorted(members) => members.len(),
+        _ => 0,
+    }
+}
+
+/// A member of a plain set has the score 1.
+fn intersect(sets: &[&Value], weights: &[f64], aggregate: Aggregate) -> Vec<(Vec<u8>, f64)> {
+    let mut inputs: Vec<(&Value, f64)> = sets.iter().copied().zip(weights.to_vec()).collect();
+    inputs.sort_by_key(|(set, _)| size(set));
+    let candidates: Vec<&[u8]> = match inputs[0].0 {
+        Value::Set(members) => members.iter().map(|(member, ())| member).collect(),
+        Value::Sorted(members) => members.iter_from(0).map(|(member, _)| member).collect(),
+        _ => Vec::new(),
+    };
+    let zero_for_nan = |score: f64| if score.is_nan() { 0.0 } else { score };
+    let total = |member: &[u8]| {
+        let mut scores = inputs.iter().map(|(set, weight)| {
+            let score = match set {
+                Value::Set(members) => members.get(member).map(|()| 1.0),
+                Value::Sorted(members) => members.score(member),
+                _ => None,
+            };
+            score.map(|score| if aggregate == Aggregate::Count { *weight } else { score * weight })
+        });
+        let first = zero_for_nan(scores.next()??);
+        scores.try_fold(first, |total, score| {
+            Some(match aggregate {
+                Aggregate::Sum | Aggregate::Count => zero_for_nan(total + score?),
+                Aggregate::Min => total.min(score?),
+                Aggregate::Max => total.max(score?),
+            })
+        })
+    };
+    let members = candidates.into_iter();
+    members.filter_map(|member| Some((member.to_vec(), total(member)?))).collect()
+}

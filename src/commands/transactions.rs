@@ -1,0 +1,129 @@
+//! MULTI, EXEC and WATCH.
+
+use super::error::fixed;
+use super::list::{ADMIN, Command, Flags, command};
+use super::session::Transaction;
+use super::{Args, Context, Outcome, Stop, Topic, dispatch};
+use crate::limits;
+use crate::resp::{Reply, Words};
+
+const CONTROL: Flags = ADMIN.union(Flags::NEVER_QUEUED);
+/// What a queued word takes besides its bytes.
+const WORD_OVERHEAD: usize = 48;
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("multi", 1, CONTROL, multi).help("", "Starts a transaction."),
+    command("exec", 1, CONTROL.difference(Flags::LOADING), exec)
+        .help("", "Runs the queued commands at one instant, unless a watched key has changed."),
+    command("discard", 1, CONTROL, discard).help("", "Drops a transaction."),
+    command("watch", -2, CONTROL.difference(Flags::LOADING), watch)
+        .keys(1, -1, 1)
+        .help("key...", "Makes the next EXEC fail if a key changes or expires first."),
+    command("unwatch", 1, ADMIN, unwatch).help("", "Forgets all watched keys."),
+];
+
+fn multi(ctx: &mut Context, _: Args) -> Outcome {
+    if ctx.session.transaction.is_some() {
+        return Err(fixed("ERR MULTI calls can not be nested"));
+    }
+    ctx.session.transaction = Some(Transaction::default());
+    Ok(Reply::OK)
+}
+
+pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> Outcome {
+    let transaction = ctx.session.transaction.as_mut().expect("MULTI came first");
+    transaction.bytes += words.iter().map(|word| WORD_OVERHEAD + word.len()).sum::<usize>();
+    if transaction.bytes > limits::TRANSACTION_BYTES {
+        return Err(refuse(ctx, words, fixed("ERR a transaction may queue at most 64 MiB")));
+    }
+    if !transaction.failed {
+        transaction.queued.push((command, words.iter().map(|word| Box::from(*word)).collect()));
+    }
+    Ok(Reply::status("QUEUED"))
+}
+
+/// A request was not admitted, which dooms any open transaction. Returns the error to give.
+pub(super) fn refuse(ctx: &mut Context, words: Args, stop: Stop) -> Stop {
+    if let Stop::Error(reason) = &stop
+        && words[0].eq_ignore_ascii_case(b"exec")
+    {
+        abandon(ctx);
+        let reason = reason.strip_prefix("ERR ").unwrap_or(reason);
+        return Stop::Error(format!("EXECABORT Transaction discarded because of: {reason}").into());
+    }
+    if let Some(transaction) = &mut ctx.session.transaction {
+        (transaction.failed, transaction.queued) = (true, Vec::new());
+    }
+    stop
+}
+
+fn exec(ctx: &mut Context, _: Args) -> Outcome {
+    let transaction = ctx.session.transaction.take();
+    let transaction = transaction.ok_or(fixed("ERR EXEC without MULTI"))?;
+    let broken = end_watches(ctx);
+    if transaction.failed {
+        return Err(fixed("EXECABORT Transaction discarded because of previous errors."));
+    }
+    if broken {
+        return Ok(Reply::NullArray);
+    }
+    ctx.nested = true;
+    let (mut replies, mut weight) = (Vec::new(), 0);
+    for (command, words) in &transaction.queued {
+        let words: Words = words.iter().map(|word| &**word).collect();
+        let reply = dispatch::run(ctx, command, &words).unwrap_or_else(Stop::into_reply);
+        weight += reply.weight();
+        if weight <= limits::UNSENT_BYTES {
+            replies.push(reply);
+        }
+    }
+    if weight > limits::UNSENT_BYTES {
+        return Err(fixed("ERR the transaction ran, but its reply would be larger than 64 MiB"));
+    }
+    Ok(Reply::Array(replies))
+}
+
+fn discard(ctx: &mut Context, _: Args) -> Outcome {
+    if ctx.session.transaction.is_none() {
+        return Err(fixed("ERR DISCARD without MULTI"));
+    }
+    abandon(ctx);
+    Ok(Reply::OK)
+}
+
+pub(super) fn abandon(ctx: &mut Context) {
+    ctx.session.transaction = None;
+    end_watches(ctx);
+}
+
+fn watch(ctx: &mut Context, keys: Args) -> Outcome {
+    if ctx.session.transaction.is_some() {
+        return Err(fixed("ERR WATCH inside MULTI is not allowed"));
+    }
+    for key in keys {
+        // A key that has already ended must not count as changing later.
+        ctx.keys.get(key);
+        ctx.host.observe(ctx.keys.table);
+        ctx.join(Topic::Watch(ctx.keys.db, Box::from(*key)))?;
+    }
+    Ok(Reply::OK)
+}
+
+fn unwatch(ctx: &mut Context, _: Args) -> Outcome {
+    end_watches(ctx);
+    Ok(Reply::OK)
+}
+
+/// Returns whether a watched key has changed, or has ended without the timer noticing yet.
+fn end_watches(ctx: &mut Context) -> bool {
+    let first = Topic::Watch(0, Box::default());
+    let watches: Vec<Topic> = ctx.session.topics.range(first..).cloned().collect();
+    for watch in &watches {
+        if let Topic::Watch(db, key) = watch {
+            ctx.keys.table.view(*db, ctx.keys.now, ctx.keys.origin).get(key);
+            ctx.host.observe(ctx.keys.table);
+        }
+        ctx.leave(watch);
+    }
+    ctx.host.take_broken_watch(ctx.session.id)
+}

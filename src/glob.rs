@@ -45,7 +45,11 @@ impl Glob {
                 *mask |= u64::from(accepted) << (elements % 64);
             }
         }
-        Ok(Self { accepts, starred, elements })
+        Ok(Self {
+            accepts,
+            starred,
+            elements,
+        })
     }
 
     pub(crate) fn matches(&self, text: &[u8]) -> bool {
@@ -53,7 +57,8 @@ impl Glob {
         state[0] = 1;
         for byte in text {
             let (mut carry, mut alive) = (0, 0);
-            for ((word, accepts), starred) in state.iter_mut().zip(&self.accepts).zip(&self.starred) {
+            for ((word, accepts), starred) in state.iter_mut().zip(&self.accepts).zip(&self.starred)
+            {
                 let advanced = (*word << 1 | carry) & accepts[*byte as usize];
                 carry = *word >> 63;
                 *word = advanced | *word & starred;
@@ -91,7 +96,9 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, text: &str) -> bool {
-        Glob::new(pattern.as_bytes()).unwrap().matches(text.as_bytes())
+        Glob::new(pattern.as_bytes())
+            .unwrap()
+            .matches(text.as_bytes())
     }
 
     #[test]

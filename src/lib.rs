@@ -1,10 +1,22 @@
-//! Leasehold.
+//! Leasehold is a lock server that speaks the Redis protocol and never ends a lease early.
+//!
+//! Most people run the `leasehold` binary. This library starts the same server inside a test:
+//! see [`Server`] and [`ManualClock`].
 #![allow(dead_code, unused_imports)]
 
+mod cli;
 mod clock;
+mod commands;
 mod engine;
+mod glob;
+mod http;
 mod journal;
 mod limits;
+mod net;
+mod password;
 mod resp;
 mod script;
 mod table;
+
+pub use cli::{Server, main};
+pub use clock::ManualClock;

@@ -20,6 +20,8 @@ pub(crate) const TRANSACTION_BYTES: usize = 64 * MIB;
 /// One client's watched keys, or its subscriptions, counting `REGISTRATION_OVERHEAD` for each.
 pub(crate) const REGISTRATION_BYTES: usize = 16 * MIB;
 pub(crate) const REGISTRATION_OVERHEAD: usize = 128;
+/// Tracked keys of all clients, counted the same way.
+pub(crate) const TRACKED_BYTES: usize = 128 * MIB;
 /// Distinct patterns subscribed to on the server. Every PUBLISH tries each.
 pub(crate) const SUBSCRIBED_PATTERNS: usize = 4096;
 pub(crate) const PATTERN_BYTES: usize = KIB;

@@ -13,6 +13,9 @@ impl Password {
     }
 
     pub(crate) fn matches(&self, attempt: &[u8]) -> bool {
-        digest(&SHA256, attempt).as_ref().ct_eq(self.0.as_ref()).into()
+        digest(&SHA256, attempt)
+            .as_ref()
+            .ct_eq(self.0.as_ref())
+            .into()
     }
 }

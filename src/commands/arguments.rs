@@ -18,7 +18,10 @@ impl Keyword {
         let word = if word.len() <= bytes.len() { word } else { &[] };
         bytes[..word.len()].copy_from_slice(word);
         bytes.make_ascii_lowercase();
-        Self { bytes, length: word.len() }
+        Self {
+            bytes,
+            length: word.len(),
+        }
     }
 }
 
@@ -64,7 +67,13 @@ pub(super) fn pop_count(word: Option<&&[u8]>) -> Result<Option<usize>, Stop> {
 
 /// Positions from `start` to `stop`, both included, where negative ones count from the end.
 pub(super) fn positions(start: i64, stop: i64, length: usize) -> Range<usize> {
-    let from_start = |index: i64| if index < 0 { index + length as i64 } else { index };
+    let from_start = |index: i64| {
+        if index < 0 {
+            index + length as i64
+        } else {
+            index
+        }
+    };
     let end = from_start(stop).saturating_add(1).clamp(0, length as i64);
     from_start(start).clamp(0, end) as usize..end as usize
 }

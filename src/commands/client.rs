@@ -11,13 +11,19 @@ use crate::resp::{Reply, parse_integer, quotable};
 use crate::table::Origin;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("client|id", 2, ADMIN, |ctx, _| Ok(Reply::count(ctx.session.id)))
-        .help("", "Returns the connection's id."),
-    command("client|setname", 3, ADMIN, setname)
-        .help("name", "Names the connection. LOCK.INFO shows the name beside its leases."),
+    command("client|id", 2, ADMIN, |ctx, _| {
+        Ok(Reply::count(ctx.session.id))
+    })
+    .help("", "Returns the connection's id."),
+    command("client|setname", 3, ADMIN, setname).help(
+        "name",
+        "Names the connection. LOCK.INFO shows the name beside its leases.",
+    ),
     command("client|getname", 2, ADMIN, getname).help("", "Returns the connection's name."),
-    command("client|setinfo", 4, ADMIN, setinfo)
-        .help("<LIB-NAME name | LIB-VER version>", "Records the client's library."),
+    command("client|setinfo", 4, ADMIN, setinfo).help(
+        "<LIB-NAME name | LIB-VER version>",
+        "Records the client's library.",
+    ),
     command("client|info", 2, ADMIN, info).help("", "Describes this connection."),
     command("client|list", -2, ADMIN, list)
         .help("[TYPE type | ID id...]", "Describes every connection."),
@@ -29,19 +35,32 @@ pub(super) const COMMANDS: &[Command] = &[
         "<ON | OFF> [REDIRECT id] [OPTIN] [OPTOUT] [NOLOOP]",
         "Asks to be told when a key that was read changes or expires.",
     ),
-    command("client|caching", 3, ADMIN, caching)
-        .help("<YES | NO>", "Opts the next command in to tracking, or out of it."),
-    command("client|help", 2, ADMIN, |_, _| introspection::help("client"))
-        .help("", "Lists the subcommands."),
+    command("client|caching", 3, ADMIN, caching).help(
+        "<YES | NO>",
+        "Opts the next command in to tracking, or out of it.",
+    ),
+    command("client|help", 2, ADMIN, |_, _| {
+        introspection::help("client")
+    })
+    .help("", "Lists the subcommands."),
 ];
 
 /// Names go into CLIENT LIST's lines, so they are printable and have no spaces.
 fn checked<'a>(text: &'a [u8], what: &str) -> Result<&'a str, Stop> {
     if text.len() > limits::CLIENT_NAME_BYTES {
-        return Err(err(format_args!("{what} may have at most {} bytes", limits::CLIENT_NAME_BYTES)));
+        return Err(err(format_args!(
+            "{what} may have at most {} bytes",
+            limits::CLIENT_NAME_BYTES
+        )));
     }
-    let text = str::from_utf8(text).ok().filter(|_| text.iter().all(u8::is_ascii_graphic));
-    text.ok_or_else(|| err(format_args!("{what} cannot contain spaces, newlines or special characters.")))
+    let text = str::from_utf8(text)
+        .ok()
+        .filter(|_| text.iter().all(u8::is_ascii_graphic));
+    text.ok_or_else(|| {
+        err(format_args!(
+            "{what} cannot contain spaces, newlines or special characters."
+        ))
+    })
 }
 
 pub(super) fn checked_name(name: &[u8]) -> Result<&str, Stop> {
@@ -51,7 +70,10 @@ pub(super) fn checked_name(name: &[u8]) -> Result<&str, Stop> {
 pub(super) fn set_name(ctx: &mut Context, name: &str) {
     let session = &mut *ctx.session;
     session.name = name.into();
-    let origin = Origin { address: session.peer.address.clone(), name: session.name.clone() };
+    let origin = Origin {
+        address: session.peer.address.clone(),
+        name: session.name.clone(),
+    };
     ctx.keys.table.release_origin(session.origin);
     session.origin = ctx.keys.table.add_origin(origin);
     ctx.keys.origin = session.origin;
@@ -63,7 +85,9 @@ fn setname(ctx: &mut Context, args: Args) -> Outcome {
 }
 
 fn getname(ctx: &mut Context, _: Args) -> Outcome {
-    Ok(Reply::bulk_or_null(Some(&*ctx.session.name).filter(|name| !name.is_empty())))
+    Ok(Reply::bulk_or_null(
+        Some(&*ctx.session.name).filter(|name| !name.is_empty()),
+    ))
 }
 
 fn setinfo(ctx: &mut Context, args: Args) -> Outcome {
@@ -84,7 +108,11 @@ fn describe(session: &Session, now: Time) -> String {
         (session.blocked, 'b'),
         (session.tracking.is_some(), 't'),
     ];
-    let flags: String = flags.iter().filter(|(on, _)| *on).map(|(_, flag)| flag).collect();
+    let flags: String = flags
+        .iter()
+        .filter(|(on, _)| *on)
+        .map(|(_, flag)| flag)
+        .collect();
     let fields = [
         ("id", session.id.to_string()),
         ("addr", session.peer.address.to_string()),
@@ -96,14 +124,24 @@ fn describe(session: &Session, now: Time) -> String {
         ("db", session.db.to_string()),
         ("sub", session.channels.to_string()),
         ("psub", session.patterns.to_string()),
-        ("multi", session.transaction.as_ref().map_or(-1, |t| t.queued.len() as i64).to_string()),
+        (
+            "multi",
+            session
+                .transaction
+                .as_ref()
+                .map_or(-1, |t| t.queued.len() as i64)
+                .to_string(),
+        ),
         ("cmd", session.last_command.into()),
         ("user", "default".into()),
         ("resp", (session.protocol as u8).to_string()),
         ("lib-name", session.library_name.clone()),
         ("lib-ver", session.library_version.clone()),
     ];
-    fields.map(|(name, value)| format!("{name}={value}")).join(" ") + "\n"
+    fields
+        .map(|(name, value)| format!("{name}={value}"))
+        .join(" ")
+        + "\n"
 }
 
 fn info(ctx: &mut Context, _: Args) -> Outcome {
@@ -122,7 +160,12 @@ fn keep_type(sessions: &mut Vec<&Session>, word: &[u8]) -> Result<(), Stop> {
         b"normal" => sessions.retain(|session| session.subscriptions() == 0),
         b"pubsub" => sessions.retain(|session| session.subscriptions() > 0),
         b"master" | b"replica" | b"slave" => sessions.clear(),
-        _ => return Err(err(format_args!("Unknown client type '{}'", quotable(word)))),
+        _ => {
+            return Err(err(format_args!(
+                "Unknown client type '{}'",
+                quotable(word)
+            )));
+        }
     }
     Ok(())
 }
@@ -140,13 +183,22 @@ fn list(ctx: &mut Context, args: Args) -> Outcome {
         _ => return Err(SYNTAX),
     }
     let now = ctx.keys.now.time();
-    Ok(Reply::Text(sessions.iter().map(|session| describe(session, now)).collect()))
+    Ok(Reply::Text(
+        sessions
+            .iter()
+            .map(|session| describe(session, now))
+            .collect(),
+    ))
 }
 
 fn kill(ctx: &mut Context, args: Args) -> Outcome {
     if let [address] = args {
         let killed = kill(ctx, &[b"addr", address, b"skipme", b"no"])?;
-        return if killed == Reply::Integer(0) { Err(err("No such client")) } else { Ok(Reply::OK) };
+        return if killed == Reply::Integer(0) {
+            Err(err("No such client"))
+        } else {
+            Ok(Reply::OK)
+        };
     }
     let (mut sessions, mut skips_me, mut options) = (all_sessions(ctx), true, Options(args));
     while let Some(keyword) = options.keyword() {
@@ -209,6 +261,7 @@ fn tracking(ctx: &mut Context, args: Args) -> Outcome {
         b"off" => None,
         _ => return Err(SYNTAX),
     };
+    ctx.host.set_tracking(ctx.session.id, ctx.session.tracking);
     Ok(Reply::OK)
 }
 

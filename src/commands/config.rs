@@ -13,12 +13,18 @@ use crate::table::{Class, DATABASES};
 const EVENTS: &str = "notify-keyspace-events";
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("config|get", -3, ADMIN, get)
-        .help("parameter...", "Returns the settings that Redis clients ask about."),
-    command("config|set", -4, ADMIN, set)
-        .help("parameter value", "Changes `notify-keyspace-events` until the next start."),
-    command("config|help", 2, ADMIN, |_, _| introspection::help("config"))
-        .help("", "Lists the subcommands."),
+    command("config|get", -3, ADMIN, get).help(
+        "parameter...",
+        "Returns the settings that Redis clients ask about.",
+    ),
+    command("config|set", -4, ADMIN, set).help(
+        "parameter value",
+        "Changes `notify-keyspace-events` until the next start.",
+    ),
+    command("config|help", 2, ADMIN, |_, _| {
+        introspection::help("config")
+    })
+    .help("", "Lists the subcommands."),
 ];
 
 /// The value of `notify-keyspace-events`: a set of its letters.
@@ -65,8 +71,16 @@ impl FromStr for KeyspaceEvents {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let bits = |letter| if letter == 'A' { Some(Self::ALL) } else { Self::bit(letter) };
-        let letters = text.chars().try_fold(0, |letters, letter| Some(letters | bits(letter)?));
+        let bits = |letter| {
+            if letter == 'A' {
+                Some(Self::ALL)
+            } else {
+                Self::bit(letter)
+            }
+        };
+        let letters = text
+            .chars()
+            .try_fold(0, |letters, letter| Some(letters | bits(letter)?));
         let letters = letters.ok_or("Invalid event class character. Use 'Ag$lshzxeKEtdn'.")?;
         Ok(Self { letters })
     }
@@ -78,7 +92,10 @@ impl fmt::Display for KeyspaceEvents {
             Self::ALL => ("A", Self::ALL.count_ones() as usize),
             _ => ("", 0),
         };
-        let letters = Self::LETTERS.chars().skip(skipped).filter(|letter| self.has(*letter));
+        let letters = Self::LETTERS
+            .chars()
+            .skip(skipped)
+            .filter(|letter| self.has(*letter));
         write!(formatter, "{prefix}{}", letters.collect::<String>())
     }
 }
@@ -108,7 +125,11 @@ fn get(ctx: &mut Context, patterns: Args) -> Outcome {
             }
         }
     }
-    Ok(Reply::fields(found.into_iter().map(|(name, value)| (*name, Reply::bulk(value)))))
+    Ok(Reply::fields(
+        found
+            .into_iter()
+            .map(|(name, value)| (*name, Reply::bulk(value))),
+    ))
 }
 
 fn set(ctx: &mut Context, args: Args) -> Outcome {
@@ -124,7 +145,9 @@ fn set(ctx: &mut Context, args: Args) -> Outcome {
             )));
         }
         events = String::from_utf8_lossy(value).parse().map_err(|reason| {
-            err(format_args!("CONFIG SET failed (possibly related to argument '{EVENTS}') - {reason}"))
+            err(format_args!(
+                "CONFIG SET failed (possibly related to argument '{EVENTS}') - {reason}"
+            ))
         })?;
     }
     *ctx.host.keyspace_events() = events;

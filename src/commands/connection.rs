@@ -10,19 +10,25 @@ use crate::resp::{Protocol, Reply, parse_integer, quotable};
 use crate::table::{DATABASES, Db};
 
 const GREETS: Flags = ADMIN.union(Flags::NO_AUTH);
-const ENDS: Flags = GREETS.union(Flags::WHILE_SUBSCRIBED).union(Flags::NEVER_QUEUED);
+const ENDS: Flags = GREETS
+    .union(Flags::WHILE_SUBSCRIBED)
+    .union(Flags::NEVER_QUEUED);
 
 pub(super) const COMMANDS: &[Command] = &[
     command("hello", -1, GREETS, hello).help(
         "[protover [AUTH username password] [SETNAME name]]",
         "Chooses RESP2 or RESP3, and describes the server.",
     ),
-    command("auth", -2, GREETS, auth)
-        .help("[username] password", "Authenticates. The only user is `default`."),
+    command("auth", -2, GREETS, auth).help(
+        "[username] password",
+        "Authenticates. The only user is `default`.",
+    ),
     command("ping", -1, Flags::WHILE_SUBSCRIBED, ping)
         .help("[message]", "Answers PONG when the server is serving."),
-    command("echo", 2, Flags::LOADING, |_, args| Ok(Reply::bulk(args[0])))
-        .help("message", "Returns its argument."),
+    command("echo", 2, Flags::LOADING, |_, args| {
+        Ok(Reply::bulk(args[0]))
+    })
+    .help("message", "Returns its argument."),
     command("select", 2, Flags::LOADING, select).help("index", "Chooses a database, from 0 to 15."),
     command("reset", 1, ENDS, reset).help("", "Makes the connection as new. Leases stay."),
     command("quit", -1, ENDS, quit).help("", "Closes the connection. Leases stay."),
@@ -42,13 +48,19 @@ fn hello(ctx: &mut Context, args: Args) -> Outcome {
             (b"auth", [user, password, rest @ ..]) => {
                 (credentials, options) = (Some((user, password)), rest);
             }
-            (b"setname", [given, rest @ ..]) => (name, options) = (Some(checked_name(given)?), rest),
+            (b"setname", [given, rest @ ..]) => {
+                (name, options) = (Some(checked_name(given)?), rest)
+            }
             // What stands here may be a misplaced password, so only known words are quoted.
             (known @ (b"auth" | b"setname"), _) => {
                 let option = quotable(&option[..known.len()]);
                 return Err(err(format_args!("Syntax error in HELLO option '{option}'")));
             }
-            _ => return Err(err("Syntax error in HELLO option: expected AUTH or SETNAME")),
+            _ => {
+                return Err(err(
+                    "Syntax error in HELLO option: expected AUTH or SETNAME",
+                ));
+            }
         }
     }
     if let Some((user, password)) = credentials {
@@ -92,7 +104,9 @@ fn auth(ctx: &mut Context, args: Args) -> Outcome {
 fn log_in(ctx: &mut Context, user: &[u8], attempt: &[u8]) -> Result<(), Stop> {
     let password = ctx.shared.settings.password.as_ref();
     if password.is_some_and(|password| !password.matches(attempt)) || user != b"default" {
-        return Err(fixed("WRONGPASS invalid username-password pair or user is disabled."));
+        return Err(fixed(
+            "WRONGPASS invalid username-password pair or user is disabled.",
+        ));
     }
     ctx.session.authenticated = true;
     Ok(())
@@ -112,7 +126,9 @@ fn select(ctx: &mut Context, args: Args) -> Outcome {
     let index = integer(args[0])?;
     if i32::try_from(index).is_err() {
         let (least, most) = (i32::MIN, i32::MAX);
-        return Err(err(format_args!("value is out of range, value must between {least} and {most}")));
+        return Err(err(format_args!(
+            "value is out of range, value must between {least} and {most}"
+        )));
     }
     if !(0..DATABASES as i64).contains(&index) {
         return Err(err("DB index is out of range"));
@@ -127,6 +143,7 @@ fn reset(ctx: &mut Context, _: Args) -> Outcome {
         ctx.leave(&topic);
     }
     set_name(ctx, "");
+    ctx.host.set_tracking(ctx.session.id, None);
     let session = &mut *ctx.session;
     (session.db, session.protocol, session.tracking) = (0, Protocol::Resp2, None);
     session.authenticated = ctx.shared.settings.password.is_none();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{OUT_OF_MEMORY, WRONG_TYPE, fixed};
-use super::{ClientId, InfoField, KeyspaceEvents, Session, Stop};
+use super::{ClientId, InfoField, KeyspaceEvents, Session, Stop, Tracking};
 use crate::clock::Clock;
 use crate::limits;
 use crate::password::Password;
@@ -76,6 +76,8 @@ pub(crate) trait Host {
     /// Whether a key that the client watches has changed. Asking resets it.
     fn take_broken_watch(&mut self, client: ClientId) -> bool;
 
+    fn set_tracking(&mut self, client: ClientId, tracking: Option<Tracking>);
+
     /// The client has read the key, and is to be told of its next change.
     fn track(&mut self, client: ClientId, key: &[u8]);
 
@@ -134,7 +136,9 @@ impl<'a> Context<'a> {
     /// The string at a key, or WRONGTYPE.
     pub(super) fn string(&mut self, key: &[u8]) -> Result<Option<&[u8]>, Stop> {
         let entry = self.keys.get(key);
-        entry.map(|entry| entry.string().ok_or(WRONG_TYPE)).transpose()
+        entry
+            .map(|entry| entry.string().ok_or(WRONG_TYPE))
+            .transpose()
     }
 
     /// The collection at a key, if `pick` accepts its type, or WRONGTYPE.
@@ -144,7 +148,9 @@ impl<'a> Context<'a> {
         pick: impl FnOnce(&Value) -> Option<&T>,
     ) -> Result<Option<&T>, Stop> {
         let entry = self.keys.get(key);
-        entry.map(|entry| entry.value().and_then(pick).ok_or(WRONG_TYPE)).transpose()
+        entry
+            .map(|entry| entry.value().and_then(pick).ok_or(WRONG_TYPE))
+            .transpose()
     }
 
     /// A key of any Redis type. Only LOCK commands and DEL may change a key of type `lease`.
@@ -171,7 +177,11 @@ impl<'a> Context<'a> {
 
     /// Call it before any write that may take more memory.
     pub(super) fn make_room(&self, grows: bool) -> Result<(), Stop> {
-        if grows && !self.has_room() { Err(OUT_OF_MEMORY) } else { Ok(()) }
+        if grows && !self.has_room() {
+            Err(OUT_OF_MEMORY)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn join(&mut self, topic: Topic) -> Result<(), Stop> {
@@ -181,7 +191,9 @@ impl<'a> Context<'a> {
         }
         let bytes = session.topic_bytes + limits::REGISTRATION_OVERHEAD + topic.name().len();
         if bytes > limits::REGISTRATION_BYTES {
-            return Err(fixed("ERR this client has too many subscriptions and watched keys"));
+            return Err(fixed(
+                "ERR this client has too many subscriptions and watched keys",
+            ));
         }
         self.host.join(session.id, &topic)?;
         session.topic_bytes = bytes;

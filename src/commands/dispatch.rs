@@ -51,9 +51,13 @@ fn resolve(words: Args) -> Result<&'static Command, Stop> {
     match words.get(1) {
         Some(word) if !named.subcommands.is_empty() => named.subcommand(word).ok_or_else(|| {
             let (word, container) = (quotable(word), quotable(words[0]).to_uppercase());
-            err(format_args!("unknown subcommand '{word}'. Try {container} HELP."))
+            err(format_args!(
+                "unknown subcommand '{word}'. Try {container} HELP."
+            ))
         }),
-        _ => named.command.ok_or_else(|| wrong_arity(&quotable(words[0]).to_lowercase())),
+        _ => named
+            .command
+            .ok_or_else(|| wrong_arity(&quotable(words[0]).to_lowercase())),
     }
 }
 
@@ -70,12 +74,18 @@ fn unknown_command(words: Args) -> Stop {
     if arguments.is_empty() {
         return err(format_args!("unknown command '{name}'"));
     }
-    err(format_args!("unknown command '{name}', with args beginning with: {arguments}"))
+    err(format_args!(
+        "unknown command '{name}', with args beginning with: {arguments}"
+    ))
 }
 
 /// Runs a command that has been admitted.
 pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> Outcome {
-    let name_words = if command.name.as_bytes().contains(&b'|') { 2 } else { 1 };
+    let name_words = if command.name.as_bytes().contains(&b'|') {
+        2
+    } else {
+        1
+    };
     let outcome = (command.run)(ctx, &words[name_words..]);
     ctx.wrote |= command.flags.contains(Flags::WRITE) && outcome.is_ok();
     ctx.host.observe(ctx.keys.table);
@@ -83,7 +93,9 @@ pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> Outcome 
         && command.flags.contains(Flags::READONLY)
         && tracking.opt_in == tracking.reversed
     {
-        command.keys_in(words).for_each(|key| ctx.host.track(ctx.session.id, key));
+        command
+            .keys_in(words)
+            .for_each(|key| ctx.host.track(ctx.session.id, key));
         ctx.host.observe(ctx.keys.table);
     }
     outcome

@@ -47,7 +47,9 @@ pub(super) const OUT_OF_MEMORY: Stop =
 pub(super) const HUGE_REPLY: Stop = fixed("ERR the reply would be larger than 64 MiB");
 
 pub(super) fn wrong_arity(name: &str) -> Stop {
-    err(format_args!("wrong number of arguments for '{name}' command"))
+    err(format_args!(
+        "wrong number of arguments for '{name}' command"
+    ))
 }
 
 impl Stop {

@@ -9,23 +9,51 @@ use crate::resp::{Reply, quotable};
 use crate::table::{Class, Entry};
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("expire", -3, WRITE, |ctx, args| expire(ctx, args, Unit::Seconds, "expire"))
-        .help("key seconds [NX | XX | GT | LT]", "Sets a TTL."),
-    command("pexpire", -3, WRITE, |ctx, args| expire(ctx, args, Unit::Millis, "pexpire"))
-        .help("key milliseconds [NX | XX | GT | LT]", "Sets a TTL in milliseconds."),
-    command("expireat", -3, WRITE, |ctx, args| expire(ctx, args, Unit::UnixSeconds, "expireat"))
-        .help("key unix-seconds [NX | XX | GT | LT]", "Sets a TTL that runs to a Unix time."),
-    command("pexpireat", -3, WRITE, |ctx, args| expire(ctx, args, Unit::UnixMillis, "pexpireat"))
-        .help("key unix-milliseconds [NX | XX | GT | LT]", "As EXPIREAT, in milliseconds."),
+    command("expire", -3, WRITE, |ctx, args| {
+        expire(ctx, args, Unit::Seconds, "expire")
+    })
+    .help("key seconds [NX | XX | GT | LT]", "Sets a TTL."),
+    command("pexpire", -3, WRITE, |ctx, args| {
+        expire(ctx, args, Unit::Millis, "pexpire")
+    })
+    .help(
+        "key milliseconds [NX | XX | GT | LT]",
+        "Sets a TTL in milliseconds.",
+    ),
+    command("expireat", -3, WRITE, |ctx, args| {
+        expire(ctx, args, Unit::UnixSeconds, "expireat")
+    })
+    .help(
+        "key unix-seconds [NX | XX | GT | LT]",
+        "Sets a TTL that runs to a Unix time.",
+    ),
+    command("pexpireat", -3, WRITE, |ctx, args| {
+        expire(ctx, args, Unit::UnixMillis, "pexpireat")
+    })
+    .help(
+        "key unix-milliseconds [NX | XX | GT | LT]",
+        "As EXPIREAT, in milliseconds.",
+    ),
     command("persist", 2, WRITE, persist).help("key", "Removes a TTL."),
-    command("ttl", 2, READ, |ctx, args| time_left(ctx, args, Unit::Seconds))
-        .help("key", "Returns the seconds left: -1 with no TTL, -2 with no key."),
-    command("pttl", 2, READ, |ctx, args| time_left(ctx, args, Unit::Millis))
-        .help("key", "As TTL, in milliseconds."),
-    command("expiretime", 2, READ, |ctx, args| time_left(ctx, args, Unit::UnixSeconds))
-        .help("key", "Returns the Unix time at which a key ends."),
-    command("pexpiretime", 2, READ, |ctx, args| time_left(ctx, args, Unit::UnixMillis))
-        .help("key", "As EXPIRETIME, in milliseconds."),
+    command("ttl", 2, READ, |ctx, args| {
+        time_left(ctx, args, Unit::Seconds)
+    })
+    .help(
+        "key",
+        "Returns the seconds left: -1 with no TTL, -2 with no key.",
+    ),
+    command("pttl", 2, READ, |ctx, args| {
+        time_left(ctx, args, Unit::Millis)
+    })
+    .help("key", "As TTL, in milliseconds."),
+    command("expiretime", 2, READ, |ctx, args| {
+        time_left(ctx, args, Unit::UnixSeconds)
+    })
+    .help("key", "Returns the Unix time at which a key ends."),
+    command("pexpiretime", 2, READ, |ctx, args| {
+        time_left(ctx, args, Unit::UnixMillis)
+    })
+    .help("key", "As EXPIRETIME, in milliseconds."),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,11 +79,15 @@ impl Unit {
     /// `None` is a time that has already come.
     fn deadline(self, ctx: &Context, amount: i64, command: &str) -> Result<Option<Time>, Stop> {
         let now = ctx.keys.now;
-        let millis = amount.checked_mul(self.millis()).ok_or_else(|| invalid_time(command))?;
+        let millis = amount
+            .checked_mul(self.millis())
+            .ok_or_else(|| invalid_time(command))?;
         if let Self::UnixSeconds | Self::UnixMillis = self {
             return Ok(now.at_unix(millis));
         }
-        millis.checked_add(now.unix_millis()).ok_or_else(|| invalid_time(command))?;
+        millis
+            .checked_add(now.unix_millis())
+            .ok_or_else(|| invalid_time(command))?;
         Ok((millis > 0).then(|| now.after(millis as u64)))
     }
 
@@ -84,10 +116,14 @@ fn expire(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> Outcome {
         }
     }
     if nx && (xx || gt || lt) {
-        return Err(fixed("ERR NX and XX, GT or LT options at the same time are not compatible"));
+        return Err(fixed(
+            "ERR NX and XX, GT or LT options at the same time are not compatible",
+        ));
     }
     if gt && lt {
-        return Err(fixed("ERR GT and LT options at the same time are not compatible"));
+        return Err(fixed(
+            "ERR GT and LT options at the same time are not compatible",
+        ));
     }
     let new = unit.deadline(ctx, integer(args[1])?, name)?;
     let allowed = ctx.redis_key(args[0])?.map(Entry::ends).is_some_and(|old| {
@@ -115,7 +151,9 @@ pub(super) fn apply_deadline(ctx: &mut Context, key: &[u8], deadline: Option<Tim
 }
 
 pub(super) fn persist(ctx: &mut Context, args: Args) -> Outcome {
-    let had_ttl = ctx.redis_key(args[0])?.is_some_and(|entry| entry.ends() != Time::NEVER);
+    let had_ttl = ctx
+        .redis_key(args[0])?
+        .is_some_and(|entry| entry.ends() != Time::NEVER);
     if had_ttl {
         ctx.keys.set_deadline(args[0], Time::NEVER);
         ctx.keys.announce(args[0], Class::GENERIC, "persist");

@@ -9,22 +9,32 @@ use crate::resp::{Reply, parse_integer};
 use crate::table::{Change, Class, Kind, Members, Value};
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("hset", -4, WRITE, |ctx, args| set(ctx, args, "hset"))
-        .help("key <field value>...", "Sets fields, and returns how many are new."),
-    command("hmset", -4, WRITE, |ctx, args| set(ctx, args, "hmset").map(|_| Reply::OK))
-        .help("key <field value>...", "Sets fields."),
+    command("hset", -4, WRITE, |ctx, args| set(ctx, args, "hset")).help(
+        "key <field value>...",
+        "Sets fields, and returns how many are new.",
+    ),
+    command("hmset", -4, WRITE, |ctx, args| {
+        set(ctx, args, "hmset").map(|_| Reply::OK)
+    })
+    .help("key <field value>...", "Sets fields."),
     command("hsetnx", 4, WRITE, hsetnx).help("key field value", "Sets a field that is absent."),
     command("hincrby", 4, WRITE, hincrby).help("key field increment", "Adds to an integer field."),
     command("hdel", -3, WRITE, hdel).help("key field...", "Deletes fields."),
-    command("hget", 3, READ, |ctx, args| Ok(Reply::bulk_or_null(field(ctx, args[0], args[1])?)))
-        .help("key field", "Returns a field."),
+    command("hget", 3, READ, |ctx, args| {
+        Ok(Reply::bulk_or_null(field(ctx, args[0], args[1])?))
+    })
+    .help("key field", "Returns a field."),
     command("hmget", -3, READ, hmget).help("key field...", "Returns several fields."),
     command("hexists", 3, READ, hexists).help("key field", "Says whether a field exists."),
     command("hlen", 2, READ, hlen).help("key", "Counts the fields."),
-    command("hkeys", 2, READ, |ctx, args| Ok(Reply::bulks(all(ctx, args[0])?.map(|(f, _)| f))))
-        .help("key", "Lists the fields."),
-    command("hvals", 2, READ, |ctx, args| Ok(Reply::bulks(all(ctx, args[0])?.map(|(_, v)| v))))
-        .help("key", "Lists the values."),
+    command("hkeys", 2, READ, |ctx, args| {
+        Ok(Reply::bulks(all(ctx, args[0])?.map(|(f, _)| f)))
+    })
+    .help("key", "Lists the fields."),
+    command("hvals", 2, READ, |ctx, args| {
+        Ok(Reply::bulks(all(ctx, args[0])?.map(|(_, v)| v)))
+    })
+    .help("key", "Lists the values."),
     command("hgetall", 2, READ, hgetall).help("key", "Returns every field with its value."),
 ];
 
@@ -38,7 +48,9 @@ fn hash<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Hash>, Stop> 
 }
 
 fn field<'a>(ctx: &'a mut Context, key: &[u8], field: &[u8]) -> Result<Option<&'a [u8]>, Stop> {
-    Ok(hash(ctx, key)?.and_then(|hash| hash.get(field)).map(|value| &**value))
+    Ok(hash(ctx, key)?
+        .and_then(|hash| hash.get(field))
+        .map(|value| &**value))
 }
 
 fn all<'a>(
@@ -56,14 +68,18 @@ fn set(ctx: &mut Context, args: Args, name: &str) -> Outcome {
     let hash = hash(ctx, key)?;
     let before = hash.map_or(0, Members::len);
     let grows = pairs.iter().any(|[field, value]| {
-        hash.and_then(|hash| hash.get(field)).is_none_or(|old| value.len() > old.len())
+        hash.and_then(|hash| hash.get(field))
+            .is_none_or(|old| value.len() > old.len())
     });
     ctx.make_room(grows)?;
     for [field, value] in pairs {
-        ctx.keys.edit(key, Kind::Hash, Change::SetField { field, value });
+        ctx.keys
+            .edit(key, Kind::Hash, Change::SetField { field, value });
     }
     ctx.keys.announce(key, Class::HASH, "hset");
-    Ok(Reply::count(self::hash(ctx, key)?.map_or(0, Members::len) - before))
+    Ok(Reply::count(
+        self::hash(ctx, key)?.map_or(0, Members::len) - before,
+    ))
 }
 
 fn hsetnx(ctx: &mut Context, args: Args) -> Outcome {
@@ -81,7 +97,8 @@ fn hincrby(ctx: &mut Context, args: Args) -> Outcome {
     ctx.make_room(old.is_none())?;
     let mut digits = itoa::Buffer::new();
     let value = digits.format(new).as_bytes();
-    ctx.keys.edit(key, Kind::Hash, Change::SetField { field: name, value });
+    ctx.keys
+        .edit(key, Kind::Hash, Change::SetField { field: name, value });
     ctx.keys.announce(key, Class::HASH, "hincrby");
     Ok(Reply::Integer(new))
 }
@@ -93,8 +110,16 @@ fn hdel(ctx: &mut Context, args: Args) -> Outcome {
 
 fn hmget(ctx: &mut Context, args: Args) -> Outcome {
     let hash = hash(ctx, args[0])?;
-    let values = args[1..].iter().map(|name| hash.and_then(|hash| hash.get(name)));
-    if values.clone().flatten().map(|value| value.len()).sum::<usize>() > limits::UNSENT_BYTES {
+    let values = args[1..]
+        .iter()
+        .map(|name| hash.and_then(|hash| hash.get(name)));
+    if values
+        .clone()
+        .flatten()
+        .map(|value| value.len())
+        .sum::<usize>()
+        > limits::UNSENT_BYTES
+    {
         return Err(HUGE_REPLY);
     }
     Ok(Reply::Array(values.map(Reply::bulk_or_null).collect()))

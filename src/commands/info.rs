@@ -11,7 +11,14 @@ use crate::table::{DATABASES, Db};
 pub(super) const REDIS_VERSION: &str = "7.2.4";
 
 const SECTIONS: [&str; 9] = [
-    "Server", "Clients", "Memory", "Persistence", "Stats", "Leases", "Replication", "Cluster",
+    "Server",
+    "Clients",
+    "Memory",
+    "Persistence",
+    "Stats",
+    "Leases",
+    "Replication",
+    "Cluster",
     "Keyspace",
 ];
 
@@ -28,7 +35,11 @@ pub(crate) struct InfoField {
 impl InfoField {
     pub(crate) fn new(section: &'static str, name: &'static str, value: impl ToString) -> Self {
         let value = value.to_string();
-        Self { section, name, value }
+        Self {
+            section,
+            name,
+            value,
+        }
     }
 }
 
@@ -64,14 +75,22 @@ fn own_fields(ctx: &Context) -> Vec<InfoField> {
 }
 
 fn info(ctx: &mut Context, args: Args) -> Outcome {
-    let is_asked = |name: &str| args.iter().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+    let is_asked = |name: &str| {
+        args.iter()
+            .any(|word| word.eq_ignore_ascii_case(name.as_bytes()))
+    };
     let everything = args.is_empty() || ["all", "default", "everything"].into_iter().any(is_asked);
     let mut fields = own_fields(ctx);
     fields.extend(ctx.host.info());
-    let sections = SECTIONS.into_iter().filter(|section| everything || is_asked(section));
+    let sections = SECTIONS
+        .into_iter()
+        .filter(|section| everything || is_asked(section));
     let sections = sections.map(|section| {
         let mut text = format!("# {section}\r\n");
-        for field in fields.iter().filter(|field| field.section.eq_ignore_ascii_case(section)) {
+        for field in fields
+            .iter()
+            .filter(|field| field.section.eq_ignore_ascii_case(section))
+        {
             let _ = write!(text, "{}:{}\r\n", field.name, field.value);
         }
         for db in (0..DATABASES as Db).filter(|_| section == "Keyspace") {

@@ -8,8 +8,10 @@ use crate::resp::Reply;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("command", -1, Flags::LOADING, info).help("", "Describes every command."),
-    command("command|count", 2, Flags::LOADING, |_, _| Ok(Reply::count(top_level().len())))
-        .help("", "Counts the commands."),
+    command("command|count", 2, Flags::LOADING, |_, _| {
+        Ok(Reply::count(top_level().len()))
+    })
+    .help("", "Counts the commands."),
     command("command|info", -2, Flags::LOADING, info)
         .help("[name]...", "Gives the arity, flags and keys of commands."),
     command("command|docs", -2, Flags::LOADING, docs)
@@ -20,7 +22,9 @@ pub(super) const COMMANDS: &[Command] = &[
 
 /// Each first word, with its group.
 fn top_level() -> BTreeMap<&'static str, &'static str> {
-    list::all().map(|(group, command)| (command.container().unwrap_or(command.name), group)).collect()
+    list::all()
+        .map(|(group, command)| (command.container().unwrap_or(command.name), group))
+        .collect()
 }
 
 /// The names that were asked for, or all of them. Any number of repeats must not grow the reply.
@@ -29,11 +33,15 @@ fn asked(args: Args) -> Vec<String> {
         return top_level().into_keys().map(String::from).collect();
     }
     let names = args.iter().take(list::all().count());
-    names.map(|name| crate::resp::quotable(name).to_lowercase()).collect()
+    names
+        .map(|name| crate::resp::quotable(name).to_lowercase())
+        .collect()
 }
 
 fn command_named(name: &str) -> Option<&'static Command> {
-    list::all().map(|(_, command)| command).find(|command| command.name == name)
+    list::all()
+        .map(|(_, command)| command)
+        .find(|command| command.name == name)
 }
 
 fn subcommands(name: &str) -> &'static [&'static Command] {
@@ -41,7 +49,9 @@ fn subcommands(name: &str) -> &'static [&'static Command] {
 }
 
 fn info(_: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::Array(asked(args).iter().map(|name| describe(name)).collect()))
+    Ok(Reply::Array(
+        asked(args).iter().map(|name| describe(name)).collect(),
+    ))
 }
 
 fn describe(name: &str) -> Reply {
@@ -51,12 +61,23 @@ fn describe(name: &str) -> Reply {
         None => (-2, Flags::empty(), (0, 0, 0)),
     };
     let shown = flags - Flags::WHILE_SUBSCRIBED - Flags::NEVER_QUEUED;
-    let flags = shown.iter_names().map(|(flag, _)| Reply::Status(flag.to_lowercase().into()));
-    let mut fields = vec![Reply::bulk(name), Reply::count(arity), Reply::Set(flags.collect())];
+    let flags = shown
+        .iter_names()
+        .map(|(flag, _)| Reply::Status(flag.to_lowercase().into()));
+    let mut fields = vec![
+        Reply::bulk(name),
+        Reply::count(arity),
+        Reply::Set(flags.collect()),
+    ];
     fields.extend([first, last, step].map(Reply::count));
     // ACL categories, tips and key specifications.
     fields.extend(std::iter::repeat_n(Reply::Set(Vec::new()), 3));
-    fields.push(Reply::Array(subcommands(name).iter().map(|sub| describe(sub.name)).collect()));
+    fields.push(Reply::Array(
+        subcommands(name)
+            .iter()
+            .map(|sub| describe(sub.name))
+            .collect(),
+    ));
     Reply::Array(fields)
 }
 
@@ -73,12 +94,17 @@ fn document(name: &str, group: &str) -> Option<Reply> {
     let (command, subcommands) = (command_named(name), subcommands(name));
     let container = subcommands.first().map(|_| "A container for subcommands.");
     let summary = command.map(|command| command.summary).or(container)?;
-    let mut fields = vec![("summary", Reply::bulk(summary)), ("group", Reply::bulk(group))];
+    let mut fields = vec![
+        ("summary", Reply::bulk(summary)),
+        ("group", Reply::bulk(group)),
+    ];
     if let Some(command) = command.filter(|command| !command.syntax.is_empty()) {
         fields.push(("arguments", Reply::Array(syntax::arguments(command.syntax))));
     }
     if !subcommands.is_empty() {
-        let each = subcommands.iter().filter_map(|sub| Some((sub.name, document(sub.name, group)?)));
+        let each = subcommands
+            .iter()
+            .filter_map(|sub| Some((sub.name, document(sub.name, group)?)));
         fields.push(("subcommands", Reply::fields(each)));
     }
     Some(Reply::fields(fields))
@@ -91,6 +117,10 @@ pub(super) fn usage(command: &Command) -> String {
 }
 
 pub(super) fn help(container: &str) -> Outcome {
-    let lines = subcommands(container).iter().flat_map(|c| [usage(c), format!("    {}", c.summary)]);
-    Ok(Reply::Array(lines.map(|line| Reply::Status(line.into())).collect()))
+    let lines = subcommands(container)
+        .iter()
+        .flat_map(|c| [usage(c), format!("    {}", c.summary)]);
+    Ok(Reply::Array(
+        lines.map(|line| Reply::Status(line.into())).collect(),
+    ))
 }

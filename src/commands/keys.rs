@@ -16,22 +16,32 @@ pub(super) const COMMANDS: &[Command] = &[
         "key... [IFEQ value]",
         "Deletes keys. `DEL key IFEQ value` deletes one key only if it holds that value.",
     ),
-    command("delex", -2, WRITE, delex)
-        .help("key [IFEQ value | IFNE value]", "Compare-and-delete, as Redis 8.4 spells it."),
-    command("delifeq", 3, WRITE, |ctx, args| delete_if(ctx, args[0], |value| value == args[1]))
-        .help("key value", "Compare-and-delete, as Valkey 9 spells it."),
+    command("delex", -2, WRITE, delex).help(
+        "key [IFEQ value | IFNE value]",
+        "Compare-and-delete, as Redis 8.4 spells it.",
+    ),
+    command("delifeq", 3, WRITE, |ctx, args| {
+        delete_if(ctx, args[0], |value| value == args[1])
+    })
+    .help("key value", "Compare-and-delete, as Valkey 9 spells it."),
     command("unlink", -2, WRITE, unlink)
         .keys(1, -1, 1)
         .help("key...", "Deletes keys, also under `--strict-del`."),
-    command("exists", -2, READ, exists).keys(1, -1, 1).help("key...", "Counts the keys that exist."),
+    command("exists", -2, READ, exists)
+        .keys(1, -1, 1)
+        .help("key...", "Counts the keys that exist."),
     command("type", 2, READ, key_type).help("key", "Returns a key's type."),
-    command("rename", 3, WRITE, rename)
-        .keys(1, 2, 1)
-        .help("key newkey", "Renames a key. It keeps its TTL and draws a new token."),
-    command("keys", 2, READ, keys).no_keys().help("pattern", "Lists every key that matches."),
-    command("scan", -2, READ, scan)
+    command("rename", 3, WRITE, rename).keys(1, 2, 1).help(
+        "key newkey",
+        "Renames a key. It keeps its TTL and draws a new token.",
+    ),
+    command("keys", 2, READ, keys)
         .no_keys()
-        .help("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Lists keys a few at a time."),
+        .help("pattern", "Lists every key that matches."),
+    command("scan", -2, READ, scan).no_keys().help(
+        "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+        "Lists keys a few at a time.",
+    ),
 ];
 
 fn del(ctx: &mut Context, args: Args) -> Outcome {
@@ -51,11 +61,19 @@ fn del(ctx: &mut Context, args: Args) -> Outcome {
 
 fn delex(ctx: &mut Context, args: Args) -> Outcome {
     let [key, option, other] = args else {
-        return if args.len() == 1 { unlink(ctx, args) } else { Err(wrong_arity("delex")) };
+        return if args.len() == 1 {
+            unlink(ctx, args)
+        } else {
+            Err(wrong_arity("delex"))
+        };
     };
     match ctx.redis_key(key)?.map(Entry::string) {
         None => return Ok(Reply::Integer(0)),
-        Some(None) => return Err(fixed("ERR Key should be of string type if conditions are specified")),
+        Some(None) => {
+            return Err(fixed(
+                "ERR Key should be of string type if conditions are specified",
+            ));
+        }
         Some(Some(_)) => {}
     }
     match &*Keyword::of(option) {
@@ -66,19 +84,31 @@ fn delex(ctx: &mut Context, args: Args) -> Outcome {
 }
 
 fn delete_if(ctx: &mut Context, key: &[u8], test: impl FnOnce(&[u8]) -> bool) -> Outcome {
-    Ok(Reply::count(ctx.string(key)?.is_some_and(test) && ctx.keys.delete(key)))
+    Ok(Reply::count(
+        ctx.string(key)?.is_some_and(test) && ctx.keys.delete(key),
+    ))
 }
 
 fn unlink(ctx: &mut Context, keys: Args) -> Outcome {
-    Ok(Reply::count(keys.iter().filter(|key| ctx.keys.delete(key)).count()))
+    Ok(Reply::count(
+        keys.iter().filter(|key| ctx.keys.delete(key)).count(),
+    ))
 }
 
 fn exists(ctx: &mut Context, keys: Args) -> Outcome {
-    Ok(Reply::count(keys.iter().filter(|key| ctx.keys.get(key).is_some()).count()))
+    Ok(Reply::count(
+        keys.iter()
+            .filter(|key| ctx.keys.get(key).is_some())
+            .count(),
+    ))
 }
 
 fn key_type(ctx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::status(ctx.keys.get(args[0]).map_or("none", |entry| entry.kind().name())))
+    Ok(Reply::status(
+        ctx.keys
+            .get(args[0])
+            .map_or("none", |entry| entry.kind().name()),
+    ))
 }
 
 fn rename(ctx: &mut Context, args: Args) -> Outcome {
@@ -102,7 +132,10 @@ fn keys(ctx: &mut Context, args: Args) -> Outcome {
 
 fn scan(ctx: &mut Context, args: Args) -> Outcome {
     let (cursor, names) = scan_names(ctx, args)?;
-    Ok(Reply::Array(vec![cursor, Reply::Array(names.into_iter().map(Reply::Bulk).collect())]))
+    Ok(Reply::Array(vec![
+        cursor,
+        Reply::Array(names.into_iter().map(Reply::Bulk).collect()),
+    ]))
 }
 
 /// The options of the commands that list things.
@@ -114,7 +147,11 @@ pub(super) struct Filter {
 
 impl Filter {
     pub(super) fn parse(args: Args, count: usize, takes_type: bool) -> Result<Self, Stop> {
-        let mut filter = Self { pattern: None, count, kind: None };
+        let mut filter = Self {
+            pattern: None,
+            count,
+            kind: None,
+        };
         let mut options = Options(args);
         while let Some(keyword) = options.keyword() {
             match &*keyword {
@@ -131,13 +168,17 @@ impl Filter {
     }
 
     pub(super) fn matches(&self, name: &[u8]) -> bool {
-        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
+        self.pattern
+            .as_ref()
+            .is_none_or(|pattern| pattern.matches(name))
     }
 }
 
 /// One step of a scan: the next cursor, and the names that pass the options.
 pub(super) fn scan_names(ctx: &Context, args: Args) -> Result<(Reply, Vec<Vec<u8>>), Stop> {
-    let cursor = str::from_utf8(args[0]).ok().and_then(|text| text.parse().ok());
+    let cursor = str::from_utf8(args[0])
+        .ok()
+        .and_then(|text| text.parse().ok());
     let mut cursor: usize = cursor.ok_or(fixed("ERR invalid cursor"))?;
     let filter = Filter::parse(&args[1..], 10, true)?;
     let wanted = |entry: &&Entry| {

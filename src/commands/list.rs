@@ -7,27 +7,44 @@ use bitflags::bitflags;
 
 use super::{
     Args, Context, Outcome, client, config, connection, expiry, hashes, info, introspection, keys,
-    lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges, sorted_sets, strings,
-    transactions,
+    lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges, sorted_sets,
+    strings, transactions,
 };
 
 /// Groups as COMMAND DOCS names them, each with its heading and its commands.
 pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
-    ("lock", "Native leases", &[lock::COMMANDS, lock_reports::COMMANDS]),
+    (
+        "lock",
+        "Native leases",
+        &[lock::COMMANDS, lock_reports::COMMANDS],
+    ),
     ("string", "Strings", &[strings::COMMANDS]),
     ("generic", "Keys", &[keys::COMMANDS, expiry::COMMANDS]),
     ("hash", "Hashes", &[hashes::COMMANDS]),
     ("list", "Lists", &[lists::COMMANDS]),
     ("set", "Sets", &[sets::COMMANDS]),
-    ("sorted-set", "Sorted sets", &[sorted_sets::COMMANDS, sorted_ranges::COMMANDS]),
+    (
+        "sorted-set",
+        "Sorted sets",
+        &[sorted_sets::COMMANDS, sorted_ranges::COMMANDS],
+    ),
     ("transactions", "Transactions", &[transactions::COMMANDS]),
     ("scripting", "Scripts", &[scripting::COMMANDS]),
     ("pubsub", "Pub/sub", &[pubsub::COMMANDS]),
-    ("connection", "Connection", &[connection::COMMANDS, client::COMMANDS]),
+    (
+        "connection",
+        "Connection",
+        &[connection::COMMANDS, client::COMMANDS],
+    ),
     (
         "server",
         "Server",
-        &[server::COMMANDS, info::COMMANDS, config::COMMANDS, introspection::COMMANDS],
+        &[
+            server::COMMANDS,
+            info::COMMANDS,
+            config::COMMANDS,
+            introspection::COMMANDS,
+        ],
     ),
 ];
 
@@ -109,9 +126,18 @@ impl Command {
     /// The keys among a request's words.
     pub(super) fn keys_in<'a>(&self, words: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
         let (first, last, step) = self.keys;
-        let last = if last < 0 { words.len() as i32 + last } else { last };
-        let keys = words.get(first as usize..=last as usize).filter(|_| first > 0);
-        keys.unwrap_or_default().iter().step_by(step.max(1) as usize).copied()
+        let last = if last < 0 {
+            words.len() as i32 + last
+        } else {
+            last
+        };
+        let keys = words
+            .get(first as usize..=last as usize)
+            .filter(|_| first > 0);
+        keys.unwrap_or_default()
+            .iter()
+            .step_by(step.max(1) as usize)
+            .copied()
     }
 
     pub(super) fn container(&self) -> Option<&'static str> {
@@ -122,7 +148,11 @@ impl Command {
 /// Every command with its group.
 pub(super) fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
     GROUPS.iter().flat_map(|(group, _, files)| {
-        files.iter().copied().flatten().map(|command| (*group, command))
+        files
+            .iter()
+            .copied()
+            .flatten()
+            .map(|command| (*group, command))
     })
 }
 
@@ -146,7 +176,11 @@ static INDEX: LazyLock<HashMap<&'static [u8], Named>> = LazyLock::new(|| {
     let mut index = HashMap::<_, Named>::default();
     for (_, command) in all() {
         match command.container() {
-            Some(name) => index.entry(name.as_bytes()).or_default().subcommands.push(command),
+            Some(name) => index
+                .entry(name.as_bytes())
+                .or_default()
+                .subcommands
+                .push(command),
             None => index.entry(command.name.as_bytes()).or_default().command = Some(command),
         }
     }

@@ -13,24 +13,37 @@ use crate::table::{Change, Class, End, Kind, Value, View};
 const BLOCKS: Flags = WRITE.union(Flags::BLOCKING);
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("lpush", -3, WRITE, |ctx, args| push(ctx, args, End::Front, "lpush"))
-        .help("key element...", "Adds elements at the front."),
-    command("rpush", -3, WRITE, |ctx, args| push(ctx, args, End::Back, "rpush"))
-        .help("key element...", "Adds elements at the back."),
+    command("lpush", -3, WRITE, |ctx, args| {
+        push(ctx, args, End::Front, "lpush")
+    })
+    .help("key element...", "Adds elements at the front."),
+    command("rpush", -3, WRITE, |ctx, args| {
+        push(ctx, args, End::Back, "rpush")
+    })
+    .help("key element...", "Adds elements at the back."),
     command("lpop", -2, WRITE, |ctx, args| pop(ctx, args, End::Front))
         .help("key [count]", "Takes elements from the front."),
     command("rpop", -2, WRITE, |ctx, args| pop(ctx, args, End::Back))
         .help("key [count]", "Takes elements from the back."),
-    command("blpop", -3, BLOCKS, |ctx, args| blocking_pop(ctx, args, End::Front))
-        .keys(1, -2, 1)
-        .help("key... timeout", "As LPOP, waiting in order for an element. 0 waits for ever."),
-    command("brpop", -3, BLOCKS, |ctx, args| blocking_pop(ctx, args, End::Back))
-        .keys(1, -2, 1)
-        .help("key... timeout", "As BLPOP, from the back."),
+    command("blpop", -3, BLOCKS, |ctx, args| {
+        blocking_pop(ctx, args, End::Front)
+    })
+    .keys(1, -2, 1)
+    .help(
+        "key... timeout",
+        "As LPOP, waiting in order for an element. 0 waits for ever.",
+    ),
+    command("brpop", -3, BLOCKS, |ctx, args| {
+        blocking_pop(ctx, args, End::Back)
+    })
+    .keys(1, -2, 1)
+    .help("key... timeout", "As BLPOP, from the back."),
     command("lrem", 4, WRITE, lrem).help("key count element", "Removes equal elements."),
     command("ltrim", 4, WRITE, ltrim).help("key start stop", "Keeps only a range."),
-    command("llen", 2, READ, |ctx, args| Ok(Reply::count(length(ctx, args[0])?)))
-        .help("key", "Counts the elements."),
+    command("llen", 2, READ, |ctx, args| {
+        Ok(Reply::count(length(ctx, args[0])?))
+    })
+    .help("key", "Counts the elements."),
     command("lindex", 3, READ, lindex).help("key index", "Returns one element."),
     command("lrange", 4, READ, lrange).help("key start stop", "Returns a range of elements."),
 ];
@@ -90,7 +103,9 @@ fn pop(ctx: &mut Context, args: Args, end: End) -> Outcome {
     let taken = take(&mut ctx.keys, args[0], end, count.unwrap_or(1));
     Ok(match count {
         Some(_) => taken.map_or(Reply::NullArray, Reply::Array),
-        None => taken.and_then(|mut items| items.pop()).unwrap_or(Reply::Null),
+        None => taken
+            .and_then(|mut items| items.pop())
+            .unwrap_or(Reply::Null),
     })
 }
 
@@ -102,12 +117,16 @@ pub(crate) fn pop_for_waiter(keys: &mut View, key: &[u8], end: End) -> Option<Re
 
 fn blocking_pop(ctx: &mut Context, args: Args, end: End) -> Outcome {
     let (timeout, keys) = args.split_last().expect("the arity was checked");
-    let seconds = parse_double(timeout).ok_or(fixed("ERR timeout is not a float or out of range"))?;
+    let seconds =
+        parse_double(timeout).ok_or(fixed("ERR timeout is not a float or out of range"))?;
     let millis = (seconds * 1000.0).ceil();
     if millis < 0.0 {
         return Err(err("timeout is negative"));
     }
-    if (millis as i64).checked_add(ctx.keys.now.unix_millis()).is_none() {
+    if (millis as i64)
+        .checked_add(ctx.keys.now.unix_millis())
+        .is_none()
+    {
         return Err(err("timeout is out of range"));
     }
     for key in keys {
@@ -121,16 +140,28 @@ fn blocking_pop(ctx: &mut Context, args: Args, end: End) -> Outcome {
     }
     Err(Stop::Block(Box::new(Wish {
         wait: Wait::Pop(keys.iter().map(|key| Box::from(*key)).collect(), end),
-        until: if millis == 0.0 { Time::NEVER } else { ctx.keys.now.after(millis as u64) },
+        until: if millis == 0.0 {
+            Time::NEVER
+        } else {
+            ctx.keys.now.after(millis as u64)
+        },
     })))
 }
 
 fn lrem(ctx: &mut Context, args: Args) -> Outcome {
     let (key, limit, value) = (args[0], integer(args[1])?, args[2]);
     if limit == i64::MIN {
-        return Err(err(format_args!("value is out of range, value must between {} and {}", -i64::MAX, i64::MAX)));
+        return Err(err(format_args!(
+            "value is out of range, value must between {} and {}",
+            -i64::MAX,
+            i64::MAX
+        )));
     }
-    let most = if limit == 0 { usize::MAX } else { limit.unsigned_abs() as usize };
+    let most = if limit == 0 {
+        usize::MAX
+    } else {
+        limit.unsigned_abs() as usize
+    };
     let items = ctx.collection(key, as_list)?.into_iter().flatten();
     let equal = items.filter(|item| ***item == *value);
     let (from, count) = match limit {
@@ -138,7 +169,8 @@ fn lrem(ctx: &mut Context, args: Args) -> Outcome {
         _ => (End::Back, equal.rev().take(most).count()),
     };
     if count > 0 {
-        ctx.keys.edit(key, Kind::List, Change::RemoveEqual { from, count, value });
+        ctx.keys
+            .edit(key, Kind::List, Change::RemoveEqual { from, count, value });
         ctx.keys.announce(key, Class::LIST, "lrem");
         ctx.keys.delete_if_empty(key);
     }
@@ -150,8 +182,10 @@ fn ltrim(ctx: &mut Context, args: Args) -> Outcome {
     let length = length(ctx, key)?;
     if length > 0 {
         let kept = positions(start, stop, length);
-        ctx.keys.edit(key, Kind::List, Change::Trim(End::Back, length - kept.end));
-        ctx.keys.edit(key, Kind::List, Change::Trim(End::Front, kept.start));
+        ctx.keys
+            .edit(key, Kind::List, Change::Trim(End::Back, length - kept.end));
+        ctx.keys
+            .edit(key, Kind::List, Change::Trim(End::Front, kept.start));
         ctx.keys.announce(key, Class::LIST, "ltrim");
         ctx.keys.delete_if_empty(key);
     }
@@ -163,11 +197,15 @@ fn lindex(ctx: &mut Context, args: Args) -> Outcome {
         return Ok(Reply::Null);
     };
     let index = integer(args[1])?;
-    Ok(Reply::bulk_or_null(items.range(positions(index, index, items.len())).next()))
+    Ok(Reply::bulk_or_null(
+        items.range(positions(index, index, items.len())).next(),
+    ))
 }
 
 fn lrange(ctx: &mut Context, args: Args) -> Outcome {
     let (start, stop) = (integer(args[1])?, integer(args[2])?);
     let list = ctx.collection(args[0], as_list)?.into_iter();
-    Ok(Reply::bulks(list.flat_map(|items| items.range(positions(start, stop, items.len())))))
+    Ok(Reply::bulks(list.flat_map(|items| {
+        items.range(positions(start, stop, items.len()))
+    })))
 }

@@ -23,16 +23,26 @@ pub(super) const COMMANDS: &[Command] = &[
         "name owner ttl [UNITS units] [ALSO name]...",
         "Extends a lease. Returns its token, or null if it is no longer held.",
     ),
-    command("lock.release", -3, WRITE, release)
-        .help("name owner [ALSO name]...", "Ends an owner's leases, and returns how many."),
-    command("lock.check", 3, READ, check)
-        .help("name owner", "Returns the token and the milliseconds left, or null."),
-    command("lock.stock", -2, WRITE, stock)
-        .help("name [SET units | ADD units]", "Returns a stock and how much of it is available."),
-    command("lock.commit", 3, WRITE, commit)
-        .help("name owner", "Takes a lease's units off the stock and ends it."),
-    command("lock.break", -3, WRITE, break_lease)
-        .help("name token [REASON text]", "Ends the lease with that token, whoever holds it."),
+    command("lock.release", -3, WRITE, release).help(
+        "name owner [ALSO name]...",
+        "Ends an owner's leases, and returns how many.",
+    ),
+    command("lock.check", 3, READ, check).help(
+        "name owner",
+        "Returns the token and the milliseconds left, or null.",
+    ),
+    command("lock.stock", -2, WRITE, stock).help(
+        "name [SET units | ADD units]",
+        "Returns a stock and how much of it is available.",
+    ),
+    command("lock.commit", 3, WRITE, commit).help(
+        "name owner",
+        "Takes a lease's units off the stock and ends it.",
+    ),
+    command("lock.break", -3, WRITE, break_lease).help(
+        "name token [REASON text]",
+        "Ends the lease with that token, whoever holds it.",
+    ),
 ];
 
 type Names<'a> = SmallVec<[&'a [u8]; 1]>;
@@ -43,13 +53,20 @@ fn token_or_null(token: Option<Token>) -> Reply {
 
 fn bounded<'a>(text: &'a [u8], what: &str) -> Result<&'a [u8], Stop> {
     if text.len() > limits::LOCK_TEXT_BYTES {
-        return Err(err(format_args!("{what} may have at most {} bytes", limits::LOCK_TEXT_BYTES)));
+        return Err(err(format_args!(
+            "{what} may have at most {} bytes",
+            limits::LOCK_TEXT_BYTES
+        )));
     }
     Ok(text)
 }
 
 fn owner(word: &[u8]) -> Result<&[u8], Stop> {
-    if word.is_empty() { Err(err("the owner must not be empty")) } else { Ok(word) }
+    if word.is_empty() {
+        Err(err("the owner must not be empty"))
+    } else {
+        Ok(word)
+    }
 }
 
 fn ttl(ctx: &Context, word: &[u8], command: &str) -> Result<u64, Stop> {
@@ -58,7 +75,9 @@ fn ttl(ctx: &Context, word: &[u8], command: &str) -> Result<u64, Stop> {
 }
 
 fn positive(options: &mut Options, what: &str) -> Result<u64, Stop> {
-    let number = u64::try_from(options.integer()?).ok().filter(|number| *number > 0);
+    let number = u64::try_from(options.integer()?)
+        .ok()
+        .filter(|number| *number > 0);
     number.ok_or_else(|| err(format_args!("{what} must be at least 1")))
 }
 
@@ -68,7 +87,10 @@ fn also<'a>(names: &mut Names<'a>, name: &'a [u8]) -> Result<(), Stop> {
         names.push(name);
     }
     if names.len() > limits::LOCK_NAMES {
-        return Err(err(format_args!("a request may have at most {} names", limits::LOCK_NAMES)));
+        return Err(err(format_args!(
+            "a request may have at most {} names",
+            limits::LOCK_NAMES
+        )));
     }
     Ok(())
 }
@@ -91,24 +113,37 @@ fn acquire(ctx: &mut Context, args: Args) -> Outcome {
     let wait = u64::try_from(wait.unwrap_or(0)).map_err(|_| err("WAIT must not be negative"))?;
     let claim = match (limit, units) {
         (None, None) => Claim::Span { shared, range },
-        _ => Claim::Counted { units: units.unwrap_or(1), limit },
+        _ => Claim::Counted {
+            units: units.unwrap_or(1),
+            limit,
+        },
     };
     match claim {
         Claim::Span { range: Some(_), .. } if names.len() > 1 => {
             return Err(err("RANGE cannot be combined with ALSO"));
         }
-        Claim::Span { range: Some((start, end)), .. } if start >= end => {
+        Claim::Span {
+            range: Some((start, end)),
+            ..
+        } if start >= end => {
             return Err(err("the start of a RANGE must be below its end"));
         }
         Claim::Counted { .. } if shared || range.is_some() || names.len() > 1 => {
-            return Err(err("LIMIT and UNITS cannot be combined with SHARED, RANGE or ALSO"));
+            return Err(err(
+                "LIMIT and UNITS cannot be combined with SHARED, RANGE or ALSO",
+            ));
         }
-        Claim::Counted { units, limit: Some(limit) } if units > limit => {
+        Claim::Counted {
+            units,
+            limit: Some(limit),
+        } if units > limit => {
             return Err(err("UNITS is above LIMIT, so it could never be granted"));
         }
         _ => {}
     }
-    let names = names.into_iter().map(|name| bounded(name, "a name").map(Rc::from));
+    let names = names
+        .into_iter()
+        .map(|name| bounded(name, "a name").map(Rc::from));
     let request = Request {
         names: names.collect::<Result<_, _>>()?,
         owner: bounded(owner, "an owner")?.into(),
@@ -154,14 +189,22 @@ fn release(ctx: &mut Context, args: Args) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
-    Ok(Reply::count(names.iter().filter(|name| ctx.keys.release(name, owner)).count()))
+    Ok(Reply::count(
+        names
+            .iter()
+            .filter(|name| ctx.keys.release(name, owner))
+            .count(),
+    ))
 }
 
 fn check(ctx: &mut Context, args: Args) -> Outcome {
     let Some((token, deadline)) = ctx.keys.check(args[0], owner(args[1])?) else {
         return Ok(Reply::Null);
     };
-    let left = ctx.keys.left(deadline).map_or(Reply::Integer(-1), Reply::count);
+    let left = ctx
+        .keys
+        .left(deadline)
+        .map_or(Reply::Integer(-1), Reply::count);
     Ok(Reply::Array(vec![Reply::count(token.0), left]))
 }
 
@@ -181,9 +224,12 @@ fn stock(ctx: &mut Context, args: Args) -> Outcome {
         ctx.make_room(current.is_none())?;
         ctx.keys.set_stock(bounded(name, "a name")?, new)?;
     }
-    Ok(ctx.keys.stock(name).map_or(Reply::Null, |(stock, available)| {
-        Reply::Array(vec![Reply::count(stock), Reply::count(available)])
-    }))
+    Ok(ctx
+        .keys
+        .stock(name)
+        .map_or(Reply::Null, |(stock, available)| {
+            Reply::Array(vec![Reply::count(stock), Reply::count(available)])
+        }))
 }
 
 fn commit(ctx: &mut Context, args: Args) -> Outcome {
@@ -191,11 +237,18 @@ fn commit(ctx: &mut Context, args: Args) -> Outcome {
 }
 
 fn break_lease(ctx: &mut Context, args: Args) -> Outcome {
-    let token = u64::try_from(integer(args[1])?).map_err(|_| fixed("ERR a token is not negative"))?;
+    let token =
+        u64::try_from(integer(args[1])?).map_err(|_| fixed("ERR a token is not negative"))?;
     let reason = match &args[2..] {
         [] => None,
-        [option, text] if option.eq_ignore_ascii_case(b"reason") => Some(bounded(text, "a reason")?),
+        [option, text] if option.eq_ignore_ascii_case(b"reason") => {
+            Some(bounded(text, "a reason")?)
+        }
         _ => return Err(SYNTAX),
     };
-    Ok(Reply::count(ctx.keys.break_lease(args[0], Token(token), reason)))
+    Ok(Reply::count(ctx.keys.break_lease(
+        args[0],
+        Token(token),
+        reason,
+    )))
 }

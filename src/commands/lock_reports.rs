@@ -11,9 +11,10 @@ const SHOWN: usize = 1000;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("lock.info", 2, READ, info).help("name", "Describes a name's holders and waiters."),
-    command("lock.list", -2, READ, list)
-        .no_keys()
-        .help("cursor [MATCH pattern] [COUNT count]", "As SCAN, with a summary of each name."),
+    command("lock.list", -2, READ, list).no_keys().help(
+        "cursor [MATCH pattern] [COUNT count]",
+        "As SCAN, with a summary of each name.",
+    ),
     command("lock.history", -1, NONE, history).help(
         "[MATCH pattern] [COUNT count]",
         "Lists the latest leases that expired or were broken.",
@@ -50,9 +51,14 @@ fn claim_fields(claim: Claim) -> Fields {
 }
 
 fn origin_fields(origin: Option<&Origin>) -> Fields {
-    let name = origin.map(|origin| &*origin.name).filter(|name| !name.is_empty());
+    let name = origin
+        .map(|origin| &*origin.name)
+        .filter(|name| !name.is_empty());
     vec![
-        ("address", Reply::bulk_or_null(origin.map(|origin| &*origin.address))),
+        (
+            "address",
+            Reply::bulk_or_null(origin.map(|origin| &*origin.address)),
+        ),
         ("client_name", Reply::bulk_or_null(name)),
     ]
 }
@@ -65,31 +71,56 @@ fn holder(holder: HolderReport) -> Reply {
     let times = vec![
         ("age_ms", Reply::count(holder.age)),
         ("since_renewal_ms", Reply::count(holder.since_renewal)),
-        ("left_ms", holder.left.map_or(Reply::Integer(-1), Reply::count)),
+        (
+            "left_ms",
+            holder.left.map_or(Reply::Integer(-1), Reply::count),
+        ),
     ];
     let origin = origin_fields(holder.origin.as_ref());
-    Reply::fields([who, claim_fields(holder.claim), times, origin].into_iter().flatten())
+    Reply::fields(
+        [who, claim_fields(holder.claim), times, origin]
+            .into_iter()
+            .flatten(),
+    )
 }
 
 fn waiter(waiter: WaiterReport) -> Reply {
     let who = vec![("owner", Reply::Bulk(waiter.owner))];
-    let times = vec![("ttl_ms", Reply::count(waiter.ttl)), ("waited_ms", Reply::count(waiter.waited))];
+    let times = vec![
+        ("ttl_ms", Reply::count(waiter.ttl)),
+        ("waited_ms", Reply::count(waiter.waited)),
+    ];
     let origin = origin_fields(waiter.origin.as_ref());
-    Reply::fields([who, claim_fields(waiter.claim), times, origin].into_iter().flatten())
+    Reply::fields(
+        [who, claim_fields(waiter.claim), times, origin]
+            .into_iter()
+            .flatten(),
+    )
 }
 
 fn info(ctx: &mut Context, args: Args) -> Outcome {
     let report = ctx.keys.report(args[0], SHOWN);
     let mut fields = summary_fields(report.summary);
-    fields.push(("holders", Reply::Array(report.holders.into_iter().map(holder).collect())));
-    fields.push(("waiters", Reply::Array(report.waiters.into_iter().map(waiter).collect())));
+    fields.push((
+        "holders",
+        Reply::Array(report.holders.into_iter().map(holder).collect()),
+    ));
+    fields.push((
+        "waiters",
+        Reply::Array(report.waiters.into_iter().map(waiter).collect()),
+    ));
     Ok(Reply::fields(fields))
 }
 
 fn list(ctx: &mut Context, args: Args) -> Outcome {
     let (cursor, names) = scan_names(ctx, args)?;
-    let summaries = names.iter().map(|name| Reply::fields(summary_fields(ctx.keys.summary(name))));
-    Ok(Reply::Array(vec![cursor, Reply::Array(summaries.collect())]))
+    let summaries = names
+        .iter()
+        .map(|name| Reply::fields(summary_fields(ctx.keys.summary(name))));
+    Ok(Reply::Array(vec![
+        cursor,
+        Reply::Array(summaries.collect()),
+    ]))
 }
 
 fn history(ctx: &mut Context, args: Args) -> Outcome {
@@ -106,14 +137,22 @@ fn history(ctx: &mut Context, args: Args) -> Outcome {
             ("token", Reply::count(lease.token.0)),
             ("event", Reply::bulk(lease.ending.name())),
             ("held_ms", Reply::count(lease.ended.since(lease.granted))),
-            ("ago_ms", Reply::count(ctx.keys.now.time().since(lease.ended))),
+            (
+                "ago_ms",
+                Reply::count(ctx.keys.now.time().since(lease.ended)),
+            ),
         ];
         fields.extend(origin_fields(lease.origin.as_ref()));
-        fields.push(("broken_by", Reply::bulk_or_null(by.as_deref().map(str::trim_end))));
+        fields.push((
+            "broken_by",
+            Reply::bulk_or_null(by.as_deref().map(str::trim_end)),
+        ));
         fields.push(("reason", Reply::bulk_or_null(reason)));
         Reply::fields(fields)
     };
     let leases = ctx.keys.table.activity().history();
     let wanted = leases.filter(|lease| lease.db == ctx.keys.db && filter.matches(&lease.name));
-    Ok(Reply::Array(wanted.take(filter.count).map(describe).collect()))
+    Ok(Reply::Array(
+        wanted.take(filter.count).map(describe).collect(),
+    ))
 }

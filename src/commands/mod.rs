@@ -35,7 +35,7 @@ pub(crate) use dispatch::execute;
 pub(crate) use error::{Stop, Wait, Wish};
 pub(crate) use info::InfoField;
 pub(crate) use lists::pop_for_waiter;
-pub(crate) use session::{ClientId, Peer, Session};
+pub(crate) use session::{ClientId, Peer, Session, Tracking};
 
 use crate::resp::Reply;
 

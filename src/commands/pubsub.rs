@@ -10,8 +10,10 @@ const SUBSCRIBES: Flags = ADMIN.union(Flags::PUBSUB).union(Flags::WHILE_SUBSCRIB
 const ASKS: Flags = Flags::PUBSUB.union(Flags::LOADING);
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("subscribe", -2, SUBSCRIBES, |ctx, args| subscribe(ctx, args, Topic::Channel, "subscribe"))
-        .help("channel...", "Listens on channels."),
+    command("subscribe", -2, SUBSCRIBES, |ctx, args| {
+        subscribe(ctx, args, Topic::Channel, "subscribe")
+    })
+    .help("channel...", "Listens on channels."),
     command("psubscribe", -2, SUBSCRIBES, |ctx, args| {
         subscribe(ctx, args, Topic::Pattern, "psubscribe")
     })
@@ -19,18 +21,31 @@ pub(super) const COMMANDS: &[Command] = &[
     command("unsubscribe", -1, SUBSCRIBES, |ctx, args| {
         unsubscribe(ctx, args, Topic::Channel, "unsubscribe")
     })
-    .help("[channel]...", "Stops listening on some channels, or on all."),
+    .help(
+        "[channel]...",
+        "Stops listening on some channels, or on all.",
+    ),
     command("punsubscribe", -1, SUBSCRIBES, |ctx, args| {
         unsubscribe(ctx, args, Topic::Pattern, "punsubscribe")
     })
-    .help("[pattern]...", "Stops listening on some patterns, or on all."),
-    command("publish", 3, ASKS, |ctx, args| Ok(Reply::count(ctx.host.publish(args[0], args[1]))))
-        .help("channel message", "Sends a message, and returns how many subscriptions it reached."),
+    .help(
+        "[pattern]...",
+        "Stops listening on some patterns, or on all.",
+    ),
+    command("publish", 3, ASKS, |ctx, args| {
+        Ok(Reply::count(ctx.host.publish(args[0], args[1])))
+    })
+    .help(
+        "channel message",
+        "Sends a message, and returns how many subscriptions it reached.",
+    ),
     command("pubsub|channels", -2, ASKS, channels)
         .help("[pattern]", "Lists the channels that have subscribers."),
     command("pubsub|numsub", -2, ASKS, numsub).help("[channel]...", "Counts subscribers."),
-    command("pubsub|numpat", 2, ASKS, |ctx, _| Ok(Reply::count(ctx.host.pattern_count())))
-        .help("", "Counts the patterns that have subscribers."),
+    command("pubsub|numpat", 2, ASKS, |ctx, _| {
+        Ok(Reply::count(ctx.host.pattern_count()))
+    })
+    .help("", "Counts the patterns that have subscribers."),
     command("pubsub|help", 2, ASKS, |_, _| introspection::help("pubsub"))
         .help("", "Lists the subcommands."),
 ];
@@ -43,10 +58,12 @@ fn confirmation(ctx: &Context, word: &str, name: Option<&[u8]>) -> Reply {
 }
 
 fn subscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> Outcome {
-    let replies = names.iter().map(|name| match ctx.join(topic(Box::from(*name))) {
-        Ok(()) => confirmation(ctx, word, Some(name)),
-        Err(stop) => stop.into_reply(),
-    });
+    let replies = names
+        .iter()
+        .map(|name| match ctx.join(topic(Box::from(*name))) {
+            Ok(()) => confirmation(ctx, word, Some(name)),
+            Err(stop) => stop.into_reply(),
+        });
     Ok(Reply::Several(replies.collect()))
 }
 
@@ -55,7 +72,11 @@ fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> 
     if names.is_empty() {
         let kind = std::mem::discriminant(&topic(Box::default()));
         let joined = ctx.session.topics.iter();
-        topics.extend(joined.filter(|topic| std::mem::discriminant(*topic) == kind).cloned());
+        topics.extend(
+            joined
+                .filter(|topic| std::mem::discriminant(*topic) == kind)
+                .cloned(),
+        );
     }
     if topics.is_empty() {
         return Ok(confirmation(ctx, word, None));
@@ -77,10 +98,20 @@ fn channels(ctx: &mut Context, args: Args) -> Outcome {
             ));
         }
     };
-    Ok(Reply::bulks(ctx.host.channels().into_iter().filter(|name| pattern.matches(name))))
+    Ok(Reply::bulks(
+        ctx.host
+            .channels()
+            .into_iter()
+            .filter(|name| pattern.matches(name)),
+    ))
 }
 
 fn numsub(ctx: &mut Context, channels: Args) -> Outcome {
-    let count = |name: &&[u8]| [Reply::bulk(name), Reply::count(ctx.host.subscriber_count(name))];
+    let count = |name: &&[u8]| {
+        [
+            Reply::bulk(name),
+            Reply::count(ctx.host.subscriber_count(name)),
+        ]
+    };
     Ok(Reply::Array(channels.iter().flat_map(count).collect()))
 }

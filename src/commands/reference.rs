@@ -20,7 +20,11 @@ describes the `LOCK` commands in full.
 fn page() -> String {
     let mut page = INTRODUCTION.to_owned();
     for (_, heading, files) in GROUPS {
-        write!(page, "\n## {heading}\n\n| Command | What it does |\n|---|---|\n").unwrap();
+        write!(
+            page,
+            "\n## {heading}\n\n| Command | What it does |\n|---|---|\n"
+        )
+        .unwrap();
         for command in files.iter().copied().flatten() {
             let usage = usage(command).replace('|', "\\|");
             writeln!(page, "| `{usage}` | {} |", command.summary).unwrap();

@@ -15,20 +15,30 @@ const BY_SHA: &str = "sha1 numkeys [key]... [arg]...";
 const SMALL_SCRIPT_BYTES: usize = 16 * 1024;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("eval", -3, RUNS, |ctx, args| eval(ctx, args, compile, false))
-        .help(BY_BODY, "Runs a Lua script at one instant."),
-    command("evalsha", -3, RUNS, |ctx, args| eval(ctx, args, look_up, false))
-        .help(BY_SHA, "Runs a script that the server has seen."),
-    command("eval_ro", -3, RUNS, |ctx, args| eval(ctx, args, compile, true))
-        .help(BY_BODY, "As EVAL, for a script that may not write."),
-    command("evalsha_ro", -3, RUNS, |ctx, args| eval(ctx, args, look_up, true))
-        .help(BY_SHA, "As EVALSHA, for a script that may not write."),
+    command("eval", -3, RUNS, |ctx, args| {
+        eval(ctx, args, compile, false)
+    })
+    .help(BY_BODY, "Runs a Lua script at one instant."),
+    command("evalsha", -3, RUNS, |ctx, args| {
+        eval(ctx, args, look_up, false)
+    })
+    .help(BY_SHA, "Runs a script that the server has seen."),
+    command("eval_ro", -3, RUNS, |ctx, args| {
+        eval(ctx, args, compile, true)
+    })
+    .help(BY_BODY, "As EVAL, for a script that may not write."),
+    command("evalsha_ro", -3, RUNS, |ctx, args| {
+        eval(ctx, args, look_up, true)
+    })
+    .help(BY_SHA, "As EVALSHA, for a script that may not write."),
     command("script|load", 3, RUNS, load).help("script", "Stores a script and returns its SHA-1."),
     command("script|exists", -3, RUNS, exists)
         .help("sha1...", "Says whether EVALSHA knows each script."),
     command("script|flush", -2, RUNS, flush).help("[ASYNC | SYNC]", "Forgets every script."),
-    command("script|help", 2, ADMIN, |_, _| introspection::help("script"))
-        .help("", "Lists the subcommands."),
+    command("script|help", 2, ADMIN, |_, _| {
+        introspection::help("script")
+    })
+    .help("", "Lists the subcommands."),
 ];
 
 type Finder = fn(&Context, &[u8]) -> Result<Script, Stop>;
@@ -50,10 +60,13 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Outcome
 }
 
 fn compile(ctx: &Context, body: &[u8]) -> Result<Script, Stop> {
-    ctx.shared.scripts.compile(body).map_err(|reply| match reply {
-        Reply::Error(text) => Stop::Error(text),
-        other => unreachable!("compiling fails with an error, not {other:?}"),
-    })
+    ctx.shared
+        .scripts
+        .compile(body)
+        .map_err(|reply| match reply {
+            Reply::Error(text) => Stop::Error(text),
+            other => unreachable!("compiling fails with an error, not {other:?}"),
+        })
 }
 
 fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, Stop> {
@@ -61,7 +74,10 @@ fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, Stop> {
     let sha = Sha::parse(sha).ok_or(NO_SCRIPT)?;
     match ctx.shared.scripts.cached(sha) {
         Some(script) => Ok(script),
-        None => compile(ctx, ctx.keys.table.script(&sha.to_string()).ok_or(NO_SCRIPT)?),
+        None => compile(
+            ctx,
+            ctx.keys.table.script(&sha.to_string()).ok_or(NO_SCRIPT)?,
+        ),
     }
 }
 
@@ -79,9 +95,12 @@ fn load(ctx: &mut Context, args: Args) -> Outcome {
 
 fn exists(ctx: &mut Context, shas: Args) -> Outcome {
     let is_known = |sha: Sha| {
-        ctx.shared.scripts.cached(sha).is_some() || ctx.keys.table.script(&sha.to_string()).is_some()
+        ctx.shared.scripts.cached(sha).is_some()
+            || ctx.keys.table.script(&sha.to_string()).is_some()
     };
-    let known = shas.iter().map(|sha| Reply::count(Sha::parse(sha).is_some_and(is_known)));
+    let known = shas
+        .iter()
+        .map(|sha| Reply::count(Sha::parse(sha).is_some_and(is_known)));
     Ok(Reply::Array(known.collect()))
 }
 

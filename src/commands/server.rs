@@ -11,29 +11,47 @@ use crate::table::{DATABASES, Db};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("time", 1, Flags::LOADING, time).help("", "Returns the wall clock."),
-    command("dbsize", 1, READ, |ctx, _| Ok(Reply::count(ctx.keys.key_count())))
-        .no_keys()
-        .help("", "Counts the keys in this database."),
-    command("flushdb", -1, WRITE, |ctx, args| flush(ctx, args, ctx.keys.db..ctx.keys.db + 1))
-        .no_keys()
-        .help("[ASYNC | SYNC]", "Deletes every key in this database, held locks included."),
-    command("flushall", -1, WRITE, |ctx, args| flush(ctx, args, 0..DATABASES as Db))
-        .no_keys()
-        .help("[ASYNC | SYNC]", "Deletes every key, held locks included."),
-    command("bgsave", -1, Flags::NOSCRIPT, bgsave)
-        .help("[SCHEDULE]", "Starts a snapshot. The server also takes them by itself."),
+    command("dbsize", 1, READ, |ctx, _| {
+        Ok(Reply::count(ctx.keys.key_count()))
+    })
+    .no_keys()
+    .help("", "Counts the keys in this database."),
+    command("flushdb", -1, WRITE, |ctx, args| {
+        flush(ctx, args, ctx.keys.db..ctx.keys.db + 1)
+    })
+    .no_keys()
+    .help(
+        "[ASYNC | SYNC]",
+        "Deletes every key in this database, held locks included.",
+    ),
+    command("flushall", -1, WRITE, |ctx, args| {
+        flush(ctx, args, 0..DATABASES as Db)
+    })
+    .no_keys()
+    .help("[ASYNC | SYNC]", "Deletes every key, held locks included."),
+    command("bgsave", -1, Flags::NOSCRIPT, bgsave).help(
+        "[SCHEDULE]",
+        "Starts a snapshot. The server also takes them by itself.",
+    ),
     command("role", 1, ADMIN, role).help("", "Answers `master`."),
-    command("wait", 3, Flags::empty(), wait)
-        .help("numreplicas timeout", "Answers 0 at once: every reply is already committed."),
+    command("wait", 3, Flags::empty(), wait).help(
+        "numreplicas timeout",
+        "Answers 0 at once: every reply is already committed.",
+    ),
     command("cluster", -2, Flags::LOADING, |_, _| {
         Err(fixed("ERR This instance has cluster support disabled"))
     })
-    .help("subcommand", "Is refused in the words that tell clients this is not Redis Cluster."),
+    .help(
+        "subcommand",
+        "Is refused in the words that tell clients this is not Redis Cluster.",
+    ),
 ];
 
 fn time(ctx: &mut Context, _: Args) -> Outcome {
     let micros = ctx.keys.now.unix_micros();
-    Ok(Reply::bulks([micros / 1_000_000, micros % 1_000_000].map(|part| part.to_string())))
+    Ok(Reply::bulks(
+        [micros / 1_000_000, micros % 1_000_000].map(|part| part.to_string()),
+    ))
 }
 
 pub(super) fn is_flush_mode(args: Args) -> bool {
@@ -53,17 +71,27 @@ fn flush(ctx: &mut Context, args: Args, databases: Range<Db>) -> Outcome {
 }
 
 fn bgsave(ctx: &mut Context, args: Args) -> Outcome {
-    if args.len() > 1 || args.iter().any(|word| !word.eq_ignore_ascii_case(b"schedule")) {
+    if args.len() > 1
+        || args
+            .iter()
+            .any(|word| !word.eq_ignore_ascii_case(b"schedule"))
+    {
         return Err(SYNTAX);
     }
     if !ctx.host.request_snapshot() {
-        return Err(err("this server runs with --durability memory, so it takes no snapshots"));
+        return Err(err(
+            "this server runs with --durability memory, so it takes no snapshots",
+        ));
     }
     Ok(Reply::status("Background saving started"))
 }
 
 fn role(_: &mut Context, _: Args) -> Outcome {
-    Ok(Reply::Array(vec![Reply::bulk("master"), Reply::Integer(0), Reply::Array(Vec::new())]))
+    Ok(Reply::Array(vec![
+        Reply::bulk("master"),
+        Reply::Integer(0),
+        Reply::Array(Vec::new()),
+    ]))
 }
 
 fn wait(_: &mut Context, args: Args) -> Outcome {

@@ -71,7 +71,10 @@ impl Session {
         now: Time,
     ) -> Self {
         let name = Arc::<str>::default();
-        let origin = Origin { address: peer.address.clone(), name: name.clone() };
+        let origin = Origin {
+            address: peer.address.clone(),
+            name: name.clone(),
+        };
         Self {
             id,
             db: 0,

@@ -8,8 +8,10 @@ use crate::table::{Change, Class, Kind, Members, Value};
 pub(super) const COMMANDS: &[Command] = &[
     command("sadd", -3, WRITE, sadd).help("key member...", "Adds members."),
     command("srem", -3, WRITE, srem).help("key member...", "Removes members."),
-    command("sismember", 3, READ, |ctx, args| Ok(Reply::count(has(ctx, args[0], args[1])?)))
-        .help("key member", "Says whether a member is in a set."),
+    command("sismember", 3, READ, |ctx, args| {
+        Ok(Reply::count(has(ctx, args[0], args[1])?))
+    })
+    .help("key member", "Says whether a member is in a set."),
     command("scard", 2, READ, scard).help("key", "Counts the members."),
     command("smembers", 2, READ, smembers).help("key", "Lists the members."),
 ];
@@ -74,5 +76,7 @@ fn scard(ctx: &mut Context, args: Args) -> Outcome {
 
 fn smembers(ctx: &mut Context, args: Args) -> Outcome {
     let members = set(ctx, args[0])?.into_iter().flat_map(Members::iter);
-    Ok(Reply::Set(members.map(|(member, ())| Reply::bulk(member)).collect()))
+    Ok(Reply::Set(
+        members.map(|(member, ())| Reply::bulk(member)).collect(),
+    ))
 }

@@ -15,10 +15,20 @@ pub(super) const COMMANDS: &[Command] = &[
         "key start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES]",
         "Returns a range of members.",
     ),
-    command("zrevrange", -4, READ, |ctx, args| range(ctx, args, Some(By::Rank), Some(true)))
-        .help("key start stop [WITHSCORES]", "Returns members by rank, from the highest score."),
-    command("zrangebyscore", -4, READ, |ctx, args| range(ctx, args, Some(By::Score), Some(false)))
-        .help("key min max [WITHSCORES] [LIMIT offset count]", "Returns members by score."),
+    command("zrevrange", -4, READ, |ctx, args| {
+        range(ctx, args, Some(By::Rank), Some(true))
+    })
+    .help(
+        "key start stop [WITHSCORES]",
+        "Returns members by rank, from the highest score.",
+    ),
+    command("zrangebyscore", -4, READ, |ctx, args| {
+        range(ctx, args, Some(By::Score), Some(false))
+    })
+    .help(
+        "key min max [WITHSCORES] [LIMIT offset count]",
+        "Returns members by score.",
+    ),
     command("zcount", 4, READ, zcount).help("key min max", "Counts the members within scores."),
     command("zremrangebyscore", 4, WRITE, |ctx, args| {
         remove_range(ctx, args, By::Score, "zremrangebyscore")
@@ -55,7 +65,9 @@ enum Bounds<'a> {
 
 impl<'a> Edge<'a> {
     fn score(word: &[u8]) -> Option<Self> {
-        let (text, open) = word.strip_prefix(b"(").map_or((word, false), |rest| (rest, true));
+        let (text, open) = word
+            .strip_prefix(b"(")
+            .map_or((word, false), |rest| (rest, true));
         // Redis reads these with a bare strtod, for which nothing is zero and too much is infinite.
         let score: f64 = match str::from_utf8(text).ok()? {
             "" => 0.0,
@@ -88,13 +100,18 @@ impl<'a> Bounds<'a> {
     fn parse(by: By, low: &'a [u8], high: &'a [u8]) -> Result<Self, Stop> {
         let (edges, refusal) = match by {
             By::Rank => return Ok(Self::Ranks(integer(low)?, integer(high)?)),
-            By::Score => (Edge::score(low).zip(Edge::score(high)), "ERR min or max is not a float"),
+            By::Score => (
+                Edge::score(low).zip(Edge::score(high)),
+                "ERR min or max is not a float",
+            ),
             By::Name => (
                 Edge::name(low).zip(Edge::name(high)),
                 "ERR min or max not valid string range item",
             ),
         };
-        edges.map(|(low, high)| Self::Edges(low, high)).ok_or(fixed(refusal))
+        edges
+            .map(|(low, high)| Self::Edges(low, high))
+            .ok_or(fixed(refusal))
     }
 
     fn ranks(&self, set: &Sorted) -> Range<usize> {
@@ -115,7 +132,9 @@ fn range(ctx: &mut Context, args: Args, mut by: Option<By>, mut reversed: Option
     while let Some(keyword) = options.keyword() {
         match &*keyword {
             b"withscores" => with_scores = true,
-            b"limit" if options.0.len() >= 2 => (offset, limit) = (options.integer()?, options.integer()?),
+            b"limit" if options.0.len() >= 2 => {
+                (offset, limit) = (options.integer()?, options.integer()?)
+            }
             b"rev" if reversed.is_none() => reversed = Some(true),
             b"byscore" if by.is_none() => by = Some(By::Score),
             b"bylex" if by.is_none() => by = Some(By::Name),
@@ -129,7 +148,9 @@ fn range(ctx: &mut Context, args: Args, mut by: Option<By>, mut reversed: Option
         ));
     }
     if with_scores && by == By::Name {
-        return Err(fixed("ERR syntax error, WITHSCORES not supported in combination with BYLEX"));
+        return Err(fixed(
+            "ERR syntax error, WITHSCORES not supported in combination with BYLEX",
+        ));
     }
     let bounds = match by {
         By::Score | By::Name if reversed => Bounds::parse(by, args[2], args[1])?,
@@ -155,17 +176,25 @@ fn range(ctx: &mut Context, args: Args, mut by: Option<By>, mut reversed: Option
     if reversed {
         members.reverse();
     }
-    Ok(if with_scores { scored(&members) } else { Reply::bulks(members.iter().map(|m| m.0)) })
+    Ok(if with_scores {
+        scored(&members)
+    } else {
+        Reply::bulks(members.iter().map(|m| m.0))
+    })
 }
 
 fn scored(members: &[(impl AsRef<[u8]>, f64)]) -> Reply {
-    let pairs = members.iter().map(|(member, score)| (Reply::bulk(member), Reply::Double(*score)));
+    let pairs = members
+        .iter()
+        .map(|(member, score)| (Reply::bulk(member), Reply::Double(*score)));
     Reply::Pairs(pairs.collect())
 }
 
 fn zcount(ctx: &mut Context, args: Args) -> Outcome {
     let bounds = Bounds::parse(By::Score, args[1], args[2])?;
-    Ok(Reply::count(sorted(ctx, args[0])?.map_or(0, |set| bounds.ranks(set).len())))
+    Ok(Reply::count(
+        sorted(ctx, args[0])?.map_or(0, |set| bounds.ranks(set).len()),
+    ))
 }
 
 fn take(
@@ -179,7 +208,9 @@ fn take(
     };
     let ranks = ranks(set);
     let members = set.iter_from(ranks.start).take(ranks.len());
-    let taken: Vec<_> = members.map(|(member, score)| (member.to_vec(), score)).collect();
+    let taken: Vec<_> = members
+        .map(|(member, score)| (member.to_vec(), score))
+        .collect();
     for (member, _) in &taken {
         ctx.keys.edit(key, Kind::Sorted, Change::Remove(member));
     }
@@ -192,7 +223,9 @@ fn take(
 
 fn remove_range(ctx: &mut Context, args: Args, by: By, event: &'static str) -> Outcome {
     let bounds = Bounds::parse(by, args[1], args[2])?;
-    Ok(Reply::count(take(ctx, args[0], |set| bounds.ranks(set), event)?.len()))
+    Ok(Reply::count(
+        take(ctx, args[0], |set| bounds.ranks(set), event)?.len(),
+    ))
 }
 
 fn zpopmin(ctx: &mut Context, args: Args) -> Outcome {

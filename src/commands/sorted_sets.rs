@@ -12,12 +12,16 @@ pub(super) const COMMANDS: &[Command] = &[
         "key [NX | XX] [GT | LT] [CH] [INCR] <score member>...",
         "Adds members, or changes their scores.",
     ),
-    command("zincrby", 4, WRITE, |ctx, args| zadd(ctx, &[args[0], b"incr", args[1], args[2]]))
-        .help("key increment member", "Adds to a member's score."),
+    command("zincrby", 4, WRITE, |ctx, args| {
+        zadd(ctx, &[args[0], b"incr", args[1], args[2]])
+    })
+    .help("key increment member", "Adds to a member's score."),
     command("zrem", -3, WRITE, zrem).help("key member...", "Removes members."),
     command("zscore", 3, READ, zscore).help("key member", "Returns a member's score."),
-    command("zrank", -3, READ, zrank)
-        .help("key member [WITHSCORE]", "Returns a member's position, from the lowest score."),
+    command("zrank", -3, READ, zrank).help(
+        "key member [WITHSCORE]",
+        "Returns a member's position, from the lowest score.",
+    ),
     command("zcard", 2, READ, zcard).help("key", "Counts the members."),
     command("zinterstore", -4, WRITE, zinterstore).help(
         "destination numkeys key... [WEIGHTS weight...] [AGGREGATE <SUM | MIN | MAX | COUNT>]",
@@ -38,7 +42,14 @@ fn score(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<Option<f64>, St
 
 fn zadd(ctx: &mut Context, args: Args) -> Outcome {
     let (key, mut rest) = (args[0], &args[1..]);
-    let [mut nx, mut xx, mut gt, mut lt, mut counts_changes, mut increments] = [false; 6];
+    let [
+        mut nx,
+        mut xx,
+        mut gt,
+        mut lt,
+        mut counts_changes,
+        mut increments,
+    ] = [false; 6];
     while let Some(word) = rest.first() {
         match &*Keyword::of(word) {
             b"nx" => nx = true,
@@ -55,15 +66,24 @@ fn zadd(ctx: &mut Context, args: Args) -> Outcome {
         return Err(SYNTAX);
     };
     if nx && xx {
-        return Err(fixed("ERR XX and NX options at the same time are not compatible"));
+        return Err(fixed(
+            "ERR XX and NX options at the same time are not compatible",
+        ));
     }
     if (nx && (gt || lt)) || (gt && lt) {
-        return Err(fixed("ERR GT, LT, and/or NX options at the same time are not compatible"));
+        return Err(fixed(
+            "ERR GT, LT, and/or NX options at the same time are not compatible",
+        ));
     }
     if increments && pairs.len() > 1 {
-        return Err(fixed("ERR INCR option supports a single increment-element pair"));
+        return Err(fixed(
+            "ERR INCR option supports a single increment-element pair",
+        ));
     }
-    let scores = pairs.iter().map(|[score, _]| double(score)).collect::<Result<Vec<_>, _>>()?;
+    let scores = pairs
+        .iter()
+        .map(|[score, _]| double(score))
+        .collect::<Result<Vec<_>, _>>()?;
     let set = sorted(ctx, key)?;
     let is_new = |[_, member]: &[&[u8]; 2]| set.and_then(|set| set.score(member)).is_none();
     let grows = !xx && pairs.iter().any(is_new);
@@ -84,13 +104,18 @@ fn zadd(ctx: &mut Context, args: Args) -> Outcome {
         }
         last_score = Some(new);
         if old != Some(new) {
-            ctx.keys.edit(key, Kind::Sorted, Change::SetScore(member, new));
+            ctx.keys
+                .edit(key, Kind::Sorted, Change::SetScore(member, new));
             added += i64::from(old.is_none());
             changed += 1;
         }
     }
     if changed > 0 {
-        ctx.keys.announce(key, Class::SORTED, if increments { "zincr" } else { "zadd" });
+        ctx.keys.announce(
+            key,
+            Class::SORTED,
+            if increments { "zincr" } else { "zadd" },
+        );
     }
     if increments {
         return Ok(last_score.map_or(Reply::Null, Reply::Double));
@@ -137,11 +162,18 @@ enum Aggregate {
 
 fn zinterstore(ctx: &mut Context, args: Args) -> Outcome {
     let destination = args[0];
-    let count = usize::try_from(integer(args[1])?).ok().filter(|count| *count > 0);
-    let count = count.ok_or(fixed("ERR at least 1 input key is needed for 'zinterstore' command"))?;
+    let count = usize::try_from(integer(args[1])?)
+        .ok()
+        .filter(|count| *count > 0);
+    let count = count.ok_or(fixed(
+        "ERR at least 1 input key is needed for 'zinterstore' command",
+    ))?;
     let (sources, options) = args[2..].split_at_checked(count).ok_or(SYNTAX)?;
     for source in sources {
-        if !matches!(ctx.keys.get(source).map(Entry::kind), None | Some(Kind::Set | Kind::Sorted)) {
+        if !matches!(
+            ctx.keys.get(source).map(Entry::kind),
+            None | Some(Kind::Set | Kind::Sorted)
+        ) {
             return Err(WRONG_TYPE);
         }
     }
@@ -167,7 +199,10 @@ fn zinterstore(ctx: &mut Context, args: Args) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
-    let old_size = ctx.redis_key(destination)?.and_then(Entry::value).map_or(0, size);
+    let old_size = ctx
+        .redis_key(destination)?
+        .and_then(Entry::value)
+        .map_or(0, size);
     let inputs = sources.iter().map(|source| ctx.keys.peek(source)?.value());
     let inputs: Option<Vec<&Value>> = inputs.collect();
     let members = inputs.map_or_else(Vec::new, |sets| intersect(&sets, &weights, aggregate));
@@ -179,7 +214,8 @@ fn zinterstore(ctx: &mut Context, args: Args) -> Outcome {
     }
     ctx.keys.delete_unannounced(destination);
     for (member, score) in &members {
-        ctx.keys.edit(destination, Kind::Sorted, Change::SetScore(member, *score));
+        ctx.keys
+            .edit(destination, Kind::Sorted, Change::SetScore(member, *score));
     }
     ctx.keys.announce(destination, Class::SORTED, "zinterstore");
     Ok(Reply::count(members.len()))
@@ -210,7 +246,13 @@ fn intersect(sets: &[&Value], weights: &[f64], aggregate: Aggregate) -> Vec<(Vec
                 Value::Sorted(members) => members.score(member),
                 _ => None,
             };
-            score.map(|score| if aggregate == Aggregate::Count { *weight } else { score * weight })
+            score.map(|score| {
+                if aggregate == Aggregate::Count {
+                    *weight
+                } else {
+                    score * weight
+                }
+            })
         });
         let first = zero_for_nan(scores.next()??);
         scores.try_fold(first, |total, score| {
@@ -222,5 +264,7 @@ fn intersect(sets: &[&Value], weights: &[f64], aggregate: Aggregate) -> Vec<(Vec
         })
     };
     let members = candidates.into_iter();
-    members.filter_map(|member| Some((member.to_vec(), total(member)?))).collect()
+    members
+        .filter_map(|member| Some((member.to_vec(), total(member)?)))
+        .collect()
 }

@@ -17,18 +17,32 @@ pub(super) const COMMANDS: &[Command] = &[
         "Sets a string. With NX and a TTL, takes a lock.",
     ),
     command("setnx", 3, WRITE, setnx).help("key value", "Sets a string if the key is absent."),
-    command("setex", 4, WRITE, |ctx, args| set_expiring(ctx, args, Unit::Seconds, "setex"))
-        .help("key seconds value", "Sets a string with a TTL."),
-    command("psetex", 4, WRITE, |ctx, args| set_expiring(ctx, args, Unit::Millis, "psetex"))
-        .help("key milliseconds value", "Sets a string with a TTL in milliseconds."),
-    command("getset", 3, WRITE, |ctx, args| set(ctx, &[args[0], args[1], b"get"]))
-        .help("key value", "Sets a string and returns the old one."),
-    command("mset", -3, WRITE, mset).keys(1, -1, 2).help("<key value>...", "Sets several strings."),
-    command("msetnx", -3, WRITE, msetnx)
+    command("setex", 4, WRITE, |ctx, args| {
+        set_expiring(ctx, args, Unit::Seconds, "setex")
+    })
+    .help("key seconds value", "Sets a string with a TTL."),
+    command("psetex", 4, WRITE, |ctx, args| {
+        set_expiring(ctx, args, Unit::Millis, "psetex")
+    })
+    .help(
+        "key milliseconds value",
+        "Sets a string with a TTL in milliseconds.",
+    ),
+    command("getset", 3, WRITE, |ctx, args| {
+        set(ctx, &[args[0], args[1], b"get"])
+    })
+    .help("key value", "Sets a string and returns the old one."),
+    command("mset", -3, WRITE, mset)
         .keys(1, -1, 2)
-        .help("<key value>...", "Sets several strings if every key is absent."),
+        .help("<key value>...", "Sets several strings."),
+    command("msetnx", -3, WRITE, msetnx).keys(1, -1, 2).help(
+        "<key value>...",
+        "Sets several strings if every key is absent.",
+    ),
     command("get", 2, READ, get).help("key", "Returns a string."),
-    command("mget", -2, READ, mget).keys(1, -1, 1).help("key...", "Returns several strings."),
+    command("mget", -2, READ, mget)
+        .keys(1, -1, 1)
+        .help("key...", "Returns several strings."),
     command("getdel", 2, WRITE, getdel).help("key", "Returns a string and deletes it."),
     command("getex", -2, WRITE, getex).help(
         "key [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | PERSIST]",
@@ -38,8 +52,10 @@ pub(super) const COMMANDS: &[Command] = &[
     command("strlen", 2, READ, strlen).help("key", "Returns the length of a string."),
     command("incr", 2, WRITE, |ctx, args| add(ctx, args[0], 1)).help("key", "Adds one."),
     command("decr", 2, WRITE, |ctx, args| add(ctx, args[0], -1)).help("key", "Subtracts one."),
-    command("incrby", 3, WRITE, |ctx, args| add(ctx, args[0], integer(args[1])?))
-        .help("key increment", "Adds to an integer."),
+    command("incrby", 3, WRITE, |ctx, args| {
+        add(ctx, args[0], integer(args[1])?)
+    })
+    .help("key increment", "Adds to an integer."),
     command("decrby", 3, WRITE, decrby).help("key decrement", "Subtracts from an integer."),
 ];
 
@@ -106,7 +122,9 @@ fn set(ctx: &mut Context, args: Args) -> Outcome {
                 continue;
             }
         };
-        choose(&mut condition, new, |a, b| std::mem::discriminant(a) == std::mem::discriminant(b))?;
+        choose(&mut condition, new, |a, b| {
+            std::mem::discriminant(a) == std::mem::discriminant(b)
+        })?;
     }
     let deadline = match ttl {
         Some(Ttl::Given(unit, amount)) => unit.positive_deadline(ctx, amount, "set")?,
@@ -115,7 +133,10 @@ fn set(ctx: &mut Context, args: Args) -> Outcome {
 
     let entry = ctx.keys.get(key);
     let old = entry.and_then(Entry::string);
-    let compares = matches!(condition, Some(Condition::Equal(_) | Condition::Different(_)));
+    let compares = matches!(
+        condition,
+        Some(Condition::Equal(_) | Condition::Different(_))
+    );
     if entry.is_some() && old.is_none() && (returns_old || compares) {
         return Err(WRONG_TYPE);
     }
@@ -138,11 +159,19 @@ fn set(ctx: &mut Context, args: Args) -> Outcome {
         return Ok(reply);
     }
     let grows = replacement_grows(entry, value)?;
-    let kept = entry.filter(|_| matches!(ttl, Some(Ttl::Bare))).map(Entry::ends);
+    let kept = entry
+        .filter(|_| matches!(ttl, Some(Ttl::Bare)))
+        .map(Entry::ends);
     match kept.or(deadline) {
         Some(deadline) => {
             ctx.make_room(grows)?;
-            store(ctx, key, value, deadline, matches!(ttl, Some(Ttl::Given(..))));
+            store(
+                ctx,
+                key,
+                value,
+                deadline,
+                matches!(ttl, Some(Ttl::Given(..))),
+            );
         }
         None => drop(ctx.keys.delete(key)),
     }
@@ -154,7 +183,9 @@ fn replacement_grows(entry: Option<&Entry>, value: &[u8]) -> Result<bool, Stop> 
     if entry.is_some_and(|entry| entry.kind() == Kind::Leases) {
         return Err(WRONG_TYPE);
     }
-    Ok(entry.and_then(Entry::string).is_none_or(|old| value.len() > old.len()))
+    Ok(entry
+        .and_then(Entry::string)
+        .is_none_or(|old| value.len() > old.len()))
 }
 
 fn store(ctx: &mut Context, key: &[u8], value: &[u8], deadline: Time, ttl_given: bool) {
@@ -166,14 +197,22 @@ fn store(ctx: &mut Context, key: &[u8], value: &[u8], deadline: Time, ttl_given:
 }
 
 fn setnx(ctx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::count(set(ctx, &[args[0], args[1], b"nx"])? == Reply::OK))
+    Ok(Reply::count(
+        set(ctx, &[args[0], args[1], b"nx"])? == Reply::OK,
+    ))
 }
 
 fn set_expiring(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> Outcome {
     let deadline = unit.positive_deadline(ctx, args[1], name)?;
     let grows = replacement_grows(ctx.keys.get(args[0]), args[2])?;
     ctx.make_room(grows)?;
-    store(ctx, args[0], args[2], deadline.expect("a positive TTL is ahead"), true);
+    store(
+        ctx,
+        args[0],
+        args[2],
+        deadline.expect("a positive TTL is ahead"),
+        true,
+    );
     Ok(Reply::OK)
 }
 
@@ -196,7 +235,11 @@ fn msetnx(ctx: &mut Context, args: Args) -> Outcome {
     if !args.len().is_multiple_of(2) {
         return Err(wrong_arity("msetnx"));
     }
-    if let Some(taken) = args.iter().step_by(2).find(|key| ctx.keys.get(key).is_some()) {
+    if let Some(taken) = args
+        .iter()
+        .step_by(2)
+        .find(|key| ctx.keys.get(key).is_some())
+    {
         ctx.keys.count_refusal(taken);
         return Ok(Reply::Integer(0));
     }
@@ -211,7 +254,9 @@ fn mget(ctx: &mut Context, keys: Args) -> Outcome {
     let mut room = limits::UNSENT_BYTES;
     let values = keys.iter().map(|key| {
         let value = ctx.redis_key(key)?.and_then(Entry::string);
-        room = room.checked_sub(value.map_or(0, <[u8]>::len)).ok_or(HUGE_REPLY)?;
+        room = room
+            .checked_sub(value.map_or(0, <[u8]>::len))
+            .ok_or(HUGE_REPLY)?;
         Ok(Reply::bulk_or_null(value))
     });
     values.collect::<Result<_, _>>().map(Reply::Array)
@@ -249,7 +294,9 @@ fn getrange(ctx: &mut Context, args: Args) -> Outcome {
     }
     // Unlike LRANGE, Redis moves an end that lies before the string to its first byte.
     let end = end.max(-(value.len() as i64));
-    Ok(Reply::bulk(&value[super::arguments::positions(start, end, value.len())]))
+    Ok(Reply::bulk(
+        &value[super::arguments::positions(start, end, value.len())],
+    ))
 }
 
 fn strlen(ctx: &mut Context, args: Args) -> Outcome {
@@ -258,7 +305,11 @@ fn strlen(ctx: &mut Context, args: Args) -> Outcome {
 
 fn decrby(ctx: &mut Context, args: Args) -> Outcome {
     let amount = integer(args[1])?.checked_neg();
-    add(ctx, args[0], amount.ok_or(fixed("ERR decrement would overflow"))?)
+    add(
+        ctx,
+        args[0],
+        amount.ok_or(fixed("ERR decrement would overflow"))?,
+    )
 }
 
 fn add(ctx: &mut Context, key: &[u8], amount: i64) -> Outcome {
@@ -266,7 +317,8 @@ fn add(ctx: &mut Context, key: &[u8], amount: i64) -> Outcome {
     let new = old.unwrap_or(0).checked_add(amount).ok_or(OVERFLOW)?;
     ctx.make_room(old.is_none())?;
     let deadline = ctx.keys.peek(key).map_or(Time::NEVER, Entry::ends);
-    ctx.keys.put(key, itoa::Buffer::new().format(new).as_bytes(), deadline);
+    ctx.keys
+        .put(key, itoa::Buffer::new().format(new).as_bytes(), deadline);
     ctx.keys.announce(key, Class::STRING, "incrby");
     Ok(Reply::Integer(new))
 }

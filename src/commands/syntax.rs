@@ -24,7 +24,11 @@ pub(super) fn arguments(syntax: &str) -> Vec<Reply> {
     }
     let words: Vec<&str> = spaced.split_whitespace().collect();
     let choices = read_choices(&mut words.into_iter());
-    choices.into_iter().flatten().map(Argument::into_reply).collect()
+    choices
+        .into_iter()
+        .flatten()
+        .map(Argument::into_reply)
+        .collect()
 }
 
 /// Reads up to a closing bracket.
@@ -34,10 +38,15 @@ fn read_choices(words: &mut IntoIter<&str>) -> Vec<Vec<Argument>> {
         match word {
             "]" | ">" => break,
             "|" => choices.push(std::mem::take(&mut current)),
-            "..." => current.last_mut().into_iter().for_each(|last| last.flags.push("multiple")),
+            "..." => current
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.flags.push("multiple")),
             "[" | "<" => {
                 let blocks = read_choices(words).into_iter();
-                let blocks = blocks.map(|parts| Argument::group("block", parts)).collect();
+                let blocks = blocks
+                    .map(|parts| Argument::group("block", parts))
+                    .collect();
                 let mut group = Argument::group("oneof", blocks);
                 group.flags.extend((word == "[").then_some("optional"));
                 current.push(group);
@@ -69,14 +78,25 @@ impl Argument {
             return parts.remove(0);
         }
         let name = parts[0].name.clone();
-        Self { name, kind, parts, ..Self::default() }
+        Self {
+            name,
+            kind,
+            parts,
+            ..Self::default()
+        }
     }
 
     fn into_reply(self) -> Reply {
-        let mut fields = vec![("name", Reply::bulk(self.name)), ("type", Reply::bulk(self.kind))];
+        let mut fields = vec![
+            ("name", Reply::bulk(self.name)),
+            ("type", Reply::bulk(self.kind)),
+        ];
         fields.extend(self.token.map(|token| ("token", Reply::bulk(token))));
         if !self.flags.is_empty() {
-            fields.push(("flags", Reply::Set(self.flags.into_iter().map(Reply::status).collect())));
+            fields.push((
+                "flags",
+                Reply::Set(self.flags.into_iter().map(Reply::status).collect()),
+            ));
         }
         if !self.parts.is_empty() {
             let parts = self.parts.into_iter().map(Self::into_reply);

@@ -13,12 +13,17 @@ const WORD_OVERHEAD: usize = 48;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("multi", 1, CONTROL, multi).help("", "Starts a transaction."),
-    command("exec", 1, CONTROL.difference(Flags::LOADING), exec)
-        .help("", "Runs the queued commands at one instant, unless a watched key has changed."),
+    command("exec", 1, CONTROL.difference(Flags::LOADING), exec).help(
+        "",
+        "Runs the queued commands at one instant, unless a watched key has changed.",
+    ),
     command("discard", 1, CONTROL, discard).help("", "Drops a transaction."),
     command("watch", -2, CONTROL.difference(Flags::LOADING), watch)
         .keys(1, -1, 1)
-        .help("key...", "Makes the next EXEC fail if a key changes or expires first."),
+        .help(
+            "key...",
+            "Makes the next EXEC fail if a key changes or expires first.",
+        ),
     command("unwatch", 1, ADMIN, unwatch).help("", "Forgets all watched keys."),
 ];
 
@@ -32,12 +37,21 @@ fn multi(ctx: &mut Context, _: Args) -> Outcome {
 
 pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> Outcome {
     let transaction = ctx.session.transaction.as_mut().expect("MULTI came first");
-    transaction.bytes += words.iter().map(|word| WORD_OVERHEAD + word.len()).sum::<usize>();
+    transaction.bytes += words
+        .iter()
+        .map(|word| WORD_OVERHEAD + word.len())
+        .sum::<usize>();
     if transaction.bytes > limits::TRANSACTION_BYTES {
-        return Err(refuse(ctx, words, fixed("ERR a transaction may queue at most 64 MiB")));
+        return Err(refuse(
+            ctx,
+            words,
+            fixed("ERR a transaction may queue at most 64 MiB"),
+        ));
     }
     if !transaction.failed {
-        transaction.queued.push((command, words.iter().map(|word| Box::from(*word)).collect()));
+        transaction
+            .queued
+            .push((command, words.iter().map(|word| Box::from(*word)).collect()));
     }
     Ok(Reply::status("QUEUED"))
 }
@@ -62,7 +76,9 @@ fn exec(ctx: &mut Context, _: Args) -> Outcome {
     let transaction = transaction.ok_or(fixed("ERR EXEC without MULTI"))?;
     let broken = end_watches(ctx);
     if transaction.failed {
-        return Err(fixed("EXECABORT Transaction discarded because of previous errors."));
+        return Err(fixed(
+            "EXECABORT Transaction discarded because of previous errors.",
+        ));
     }
     if broken {
         return Ok(Reply::NullArray);
@@ -78,7 +94,9 @@ fn exec(ctx: &mut Context, _: Args) -> Outcome {
         }
     }
     if weight > limits::UNSENT_BYTES {
-        return Err(fixed("ERR the transaction ran, but its reply would be larger than 64 MiB"));
+        return Err(fixed(
+            "ERR the transaction ran, but its reply would be larger than 64 MiB",
+        ));
     }
     Ok(Reply::Array(replies))
 }
@@ -120,7 +138,10 @@ fn end_watches(ctx: &mut Context) -> bool {
     let watches: Vec<Topic> = ctx.session.topics.range(first..).cloned().collect();
     for watch in &watches {
         if let Topic::Watch(db, key) = watch {
-            ctx.keys.table.view(*db, ctx.keys.now, ctx.keys.origin).get(key);
+            ctx.keys
+                .table
+                .view(*db, ctx.keys.now, ctx.keys.origin)
+                .get(key);
             ctx.host.observe(ctx.keys.table);
         }
         ctx.leave(watch);

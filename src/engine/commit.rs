@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::clock::{LeaseClock, Now, Time};
+pub(crate) use crate::commands::InfoField;
 use crate::table::{Table, Token};
 
 /// A position in the order of commits. Replies are held until theirs is reached.
@@ -26,13 +27,6 @@ pub(crate) struct Failure {
     pub error: anyhow::Error,
     /// How long the process must keep its directory before it exits.
     pub linger: Duration,
-}
-
-/// One line of INFO.
-pub(crate) struct InfoField {
-    pub section: &'static str,
-    pub name: &'static str,
-    pub value: String,
 }
 
 pub(crate) trait Commit {

@@ -1,4 +1,243 @@
 //! The one task that owns the table.
+//!
+//! It works in turns. A turn runs the requests that have arrived, then the timer, then hands the
+//! effects to the commit as one batch. Replies and pushes leave only when that batch is committed.
 
+mod blocking;
+mod client;
 mod commit;
+#[cfg(test)]
+mod crash_simulation;
+mod driver;
 mod durable;
+mod handle;
+mod hub;
+mod link;
+mod outbox;
+#[cfg(test)]
+pub(crate) mod rig;
+mod subscriptions;
+mod tracking;
+
+use std::collections::VecDeque;
+
+pub(crate) use commit::{Commit, Failure, Memory, Standing};
+pub(crate) use driver::drive;
+pub(crate) use handle::{Handle, Inbox, Inspection, Message, channel};
+pub(crate) use link::{Link, Status};
+
+use crate::clock::{LeaseClock, Now, Time};
+use crate::commands::{self, ClientId, Context, Session, Settings, Shared, Stop};
+use crate::resp::{Reply, Requests};
+use crate::table::{Departure, Table};
+use blocking::Blocked;
+use client::Client;
+use hub::Hub;
+use outbox::Outbox;
+
+/// After this long a turn ends between two commands, so that one pipeline cannot hold up the rest.
+const TURN_MICROS: u64 = 5000;
+/// Keys that the timer frees in one turn, besides one for each that the turn added.
+const EXPIRIES_PER_TURN: usize = 128;
+
+pub(crate) struct Engine {
+    table: Table,
+    clock: LeaseClock,
+    shared: Shared,
+    hub: Hub,
+    blocked: Blocked,
+    /// Clients with requests to run, in the order of their turns.
+    runnable: VecDeque<ClientId>,
+    outbox: Outbox,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        settings: Settings,
+        table: Table,
+        clock: LeaseClock,
+        commit: Box<dyn Commit>,
+    ) -> Self {
+        Self {
+            table,
+            hub: Hub::new(commit, settings.keyspace_events, clock.now()),
+            shared: Shared::new(settings, clock.source().clone()),
+            clock,
+            blocked: Blocked::default(),
+            runnable: VecDeque::new(),
+            outbox: Outbox::default(),
+        }
+    }
+
+    /// After a failure nothing more leaves, and the engine must not be given another turn.
+    pub(crate) fn turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
+        self.try_turn(messages)
+            .inspect_err(|_| self.abort_clients())
+    }
+
+    fn try_turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
+        let standing = self
+            .hub
+            .commit
+            .begin_turn(&mut self.table, &mut self.clock)?;
+        self.clock.follow_wall();
+        let began = self.clock.now();
+        self.hub.begin_turn(standing, began);
+        self.outbox.release(self.hub.commit.committed());
+
+        let grants_before = self.table.activity().grants;
+        // Closed connections are seen to first, so that none is granted a lease in this turn.
+        messages.for_each(|message| self.receive(message, began));
+        let mut now = began;
+        while now.lease_micros - began.lease_micros < TURN_MICROS
+            && let Some(id) = self.runnable.pop_front()
+        {
+            now = self.run_client(id, began);
+        }
+
+        // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
+        let now = self.clock.now();
+        if standing == Standing::Serving {
+            self.settle(now);
+            let added = (self.table.activity().grants - grants_before) as usize;
+            self.table.expire(now, EXPIRIES_PER_TURN + added);
+            self.table.forget_places(now);
+            self.settle(now);
+        }
+        self.close_doomed(now);
+        let ticket = self.hub.commit.end_turn(&mut self.table, now)?;
+        self.outbox.send(&mut self.hub, ticket);
+        Ok(())
+    }
+
+    /// When the engine needs a turn even if no message comes.
+    pub(crate) fn next_wake(&self) -> Option<Time> {
+        let own = match self.hub.standing {
+            _ if !self.runnable.is_empty() => Some(Time(0)),
+            Standing::Waiting { until, .. } => Some(until),
+            Standing::Serving => self.table.next_wake(),
+        };
+        let others = [
+            self.blocked.next_timeout(),
+            self.hub.commit.next_wake(&self.table),
+        ];
+        others.into_iter().flatten().chain(own).min()
+    }
+
+    /// A clean stop: commits what has run, and sends its replies.
+    pub(crate) fn close(&mut self) -> Result<(), Failure> {
+        let closed = self.hub.commit.close(&mut self.table, self.clock.now());
+        closed.inspect_err(|_| self.abort_clients())?;
+        self.outbox.release(self.hub.commit.committed());
+        for client in self.hub.clients.values() {
+            client.link.end(Status::Closing);
+        }
+        Ok(())
+    }
+
+    fn abort_clients(&mut self) {
+        self.outbox.abort();
+        for client in self.hub.clients.values() {
+            client.link.end(Status::Aborted);
+        }
+    }
+
+    fn receive(&mut self, message: Message, now: Now) {
+        match message {
+            Message::Connect(id, peer, link) => {
+                let authenticated = self.shared.settings.password.is_none();
+                let session = Session::new(id, peer, authenticated, &mut self.table, now.time());
+                self.hub
+                    .clients
+                    .insert(id, Box::new(Client::new(session, link)));
+            }
+            Message::Requests(id, requests) => {
+                if let Some(client) = self.hub.clients.get_mut(&id) {
+                    client.requests = Some(requests);
+                    self.runnable.push_back(id);
+                }
+            }
+            Message::Hangup(id) => match self.hub.clients.get_mut(&id) {
+                Some(client) if !client.session.blocked => client.hung_up = true,
+                _ => self.close_client(id, now),
+            },
+            Message::Disconnect(id) => self.close_client(id, now),
+            Message::Inspect(inspect) => {
+                let answer = inspect(Inspection::new(
+                    &mut self.table,
+                    now,
+                    &self.hub,
+                    &self.shared,
+                ));
+                self.outbox.add_answer(answer);
+            }
+            Message::Wake => {}
+        }
+    }
+
+    /// Runs a client's requests until they end, one blocks, or the turn is over. Returns the time.
+    fn run_client(&mut self, id: ClientId, turn_began: Now) -> Now {
+        let mut now = self.clock.now();
+        let Some(mut client) = self.hub.take_running(id) else {
+            return now;
+        };
+        let mut requests = client
+            .requests
+            .take()
+            .expect("a runnable client has requests");
+        while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
+            if now.lease_micros - turn_began.lease_micros >= TURN_MICROS {
+                self.runnable.push_back(id);
+                break;
+            }
+            self.settle(now);
+            self.run_request(&mut client, &mut requests, now);
+            now = self.clock.now();
+        }
+        client.requests = Some(requests);
+        self.hub.put_back(client);
+        self.close_doomed(now);
+        now
+    }
+
+    fn run_request(&mut self, client: &mut Client, requests: &mut Requests, now: Now) {
+        self.hub.send_deferred(client);
+        if let Some(fault) = requests.fault.take() {
+            client.send(&Reply::error(format!("ERR Protocol error: {fault}")));
+            client.session.closing = true;
+            return;
+        }
+        let words = requests.pop().expect("there is a request");
+        let session = &mut client.session;
+        let keys = self.table.view(session.db, now, session.origin);
+        let mut context = Context::new(keys, session, &mut self.hub, &self.shared);
+        match commands::execute(&mut context, &words) {
+            Ok(reply) => client.send(&reply),
+            Err(Stop::Block(wish)) => {
+                self.block(session, *wish);
+                session.closing = client.hung_up;
+            }
+            Err(error) => client.send(&error.into_reply()),
+        }
+    }
+
+    /// Closes the clients that quit, were killed, or fell too far behind.
+    fn close_doomed(&mut self, now: Now) {
+        while let Some(id) = self.hub.doomed.pop() {
+            self.close_client(id, now);
+            if self.hub.doomed.is_empty() {
+                self.settle(now);
+            }
+        }
+    }
+
+    /// Its leases stay: pools close connections for their own reasons.
+    fn close_client(&mut self, id: ClientId, now: Now) {
+        self.unblock(id, Departure::Disconnected, now);
+        if let Some(mut client) = self.hub.remove(id) {
+            self.table.release_origin(client.session.origin);
+            client.session.closing = true;
+            self.outbox.add_last(&mut client);
+        }
+    }
+}

@@ -38,7 +38,12 @@ pub(super) fn split(bytes: &[u8]) -> Result<(Vec<u8>, Vec<Range<usize>>), Fault>
         }
         words.push(start..text.len());
     }
-    if is_http(&words.iter().map(|word| &text[word.clone()]).collect::<Vec<_>>()) {
+    if is_http(
+        &words
+            .iter()
+            .map(|word| &text[word.clone()])
+            .collect::<Vec<_>>(),
+    ) {
         return Err(Fault::Http);
     }
     Ok((text, words))

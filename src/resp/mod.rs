@@ -8,5 +8,5 @@ mod reply;
 
 pub(crate) use encode::{Protocol, encode};
 pub(crate) use number::{format_double, parse_double, parse_integer};
-pub(crate) use reply::{Reply, quotable};
 pub(crate) use reader::{Fault, Reader, Requests, Words};
+pub(crate) use reply::{Reply, quotable};

@@ -33,7 +33,10 @@ pub(crate) enum Fault {
     UnbalancedQuotes,
     #[error("too big inline request (the limit is {} bytes)", limits::INLINE_BYTES)]
     LongLine,
-    #[error("invalid multibulk length (the limit is {} arguments)", limits::REQUEST_ARGUMENTS)]
+    #[error(
+        "invalid multibulk length (the limit is {} arguments)",
+        limits::REQUEST_ARGUMENTS
+    )]
     ManyArguments,
     #[error("invalid bulk length (the limit is {} bytes)", limits::ARGUMENT_BYTES)]
     LongArgument,
@@ -76,7 +79,8 @@ impl Requests {
 
     fn push(&mut self, words: impl Iterator<Item = Range<usize>>) {
         let first = self.words.len() as u32;
-        self.words.extend(words.map(|word| word.start as u32..word.end as u32));
+        self.words
+            .extend(words.map(|word| word.start as u32..word.end as u32));
         if self.words.len() as u32 > first {
             self.spans.push(first..self.words.len() as u32);
         }
@@ -140,7 +144,8 @@ impl Reader {
         let Some(length) = self.check_array(start, authenticated)? else {
             return Ok(None);
         };
-        if let Ok(Some((RangeFrame::Array(items), _))) = decode_range(&self.buffer[start..][..length])
+        if let Ok(Some((RangeFrame::Array(items), _))) =
+            decode_range(&self.buffer[start..][..length])
         {
             requests.push(items.into_iter().map(|item| match item {
                 RangeFrame::BulkString((from, to)) => start + from..start + to,
@@ -187,7 +192,9 @@ impl Reader {
             check_size(self.checked + end, authenticated)?;
             match rest.get(end - 2..end) {
                 None => return Ok(None),
-                Some(b"\r\n") => (self.missing, self.checked) = (Some(missing - 1), self.checked + end),
+                Some(b"\r\n") => {
+                    (self.missing, self.checked) = (Some(missing - 1), self.checked + end)
+                }
                 Some(_) => return Err(Fault::NoLineEnd),
             }
         }
@@ -212,7 +219,11 @@ impl Reader {
         }
         let (text, words) = inline::split(&self.buffer[start..][..length])?;
         self.buffer[start..][..text.len()].copy_from_slice(&text);
-        requests.push(words.into_iter().map(|word| start + word.start..start + word.end));
+        requests.push(
+            words
+                .into_iter()
+                .map(|word| start + word.start..start + word.end),
+        );
         Ok(Some(length + 1))
     }
 }
@@ -231,7 +242,11 @@ fn check_size(request_bytes: usize, authenticated: bool) -> Result<(), Fault> {
 fn header(bytes: &[u8], fault: Fault) -> Result<Option<(i64, usize)>, Fault> {
     let window = &bytes[..bytes.len().min(HEADER_BYTES)];
     let Some(newline) = window.iter().position(|byte| *byte == b'\n') else {
-        return if window.len() < HEADER_BYTES { Ok(None) } else { Err(fault) };
+        return if window.len() < HEADER_BYTES {
+            Ok(None)
+        } else {
+            Err(fault)
+        };
     };
     let digits = window[1..newline].strip_suffix(b"\r");
     let number = digits.and_then(parse_integer).ok_or(fault)?;

@@ -8,6 +8,8 @@ use super::{Db, Token};
 pub(crate) enum Event {
     /// For WATCH, tracking and blocked pops.
     Changed(Db, Box<[u8]>),
+    /// Comes before the change that an expiry makes, which is no client's own doing.
+    Expiring(Box<[u8]>),
     /// A keyspace notification, such as `set` or `expired`.
     Keyspace(Db, Box<[u8]>, &'static str),
     /// A lease notice, such as `released` or `wanted`.
@@ -57,6 +59,12 @@ impl Events {
             |last: &Event| matches!(last, Event::Changed(d, k) if *d == db && **k == *key);
         if self.interest.changes && !self.pending.last().is_some_and(repeats) {
             self.pending.push(Event::Changed(db, key.into()));
+        }
+    }
+
+    pub(super) fn expiring(&mut self, key: &[u8]) {
+        if self.interest.changes {
+            self.pending.push(Event::Expiring(key.into()));
         }
     }
 

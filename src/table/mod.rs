@@ -150,6 +150,12 @@ impl Table {
         self.keyspaces.iter().filter_map(Keyspace::next_due).min()
     }
 
+    /// When a lease or a remembered place next ends.
+    pub(crate) fn next_wake(&self) -> Option<Time> {
+        let ends = [self.next_deadline(), self.queues.next_place_end()];
+        ends.into_iter().flatten().min()
+    }
+
     /// Frees up to `most` keys whose deadline has come. Lookups do not depend on it.
     pub(crate) fn expire(&mut self, now: Now, most: usize) {
         let mut left = most;

@@ -210,8 +210,9 @@ impl View<'_> {
     /// Ends whatever is due on the entry.
     pub(super) fn expire(&mut self, id: Id) {
         let now = self.now.time();
+        let key = SmallVec::<[u8; 64]>::from_slice(self.keyspace().get(id).key());
+        self.table.events.expiring(&key);
         let entry = self.keyspace().get(id);
-        let key = SmallVec::<[u8; 64]>::from_slice(entry.key());
         if entry.ends() <= now {
             self.end_key(&key, id, &Ending::Expired);
             return self.announce(&key, Class::EXPIRED, "expired");

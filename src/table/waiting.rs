@@ -258,10 +258,9 @@ impl Table {
         self.queues.set_alarm(db, &name, due);
     }
 
-    /// Drops the remembered places that have lapsed, and says when the next one does.
-    pub(crate) fn forget_places(&mut self, now: Now) -> Option<Time> {
+    /// Drops the remembered places that have lapsed.
+    pub(crate) fn forget_places(&mut self, now: Now) {
         self.queues.forget_places(now.time());
-        self.queues.next_place_end()
     }
 
     /// Ends the next wait that can end. Call it until it gives `None` before the next command.

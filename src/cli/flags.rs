@@ -1,0 +1,232 @@
+//! The server's flags.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::{Args, ValueEnum, value_parser};
+
+use crate::commands::KeyspaceEvents;
+
+#[derive(Args, Clone)]
+pub(crate) struct Flags {
+    /// The address to listen on. Any but loopback needs a password, client certificates or
+    /// --allow-no-password
+    #[arg(long, env = "LEASEHOLD_BIND", value_name = "ADDR", default_value = "127.0.0.1", value_parser = address, help_heading = "Listening")]
+    pub bind: IpAddr,
+
+    /// The port for Redis clients. 0 picks a free one
+    // Kubernetes sets LEASEHOLD_PORT itself for a service of that name.
+    #[arg(
+        long,
+        env = "LEASEHOLD_LISTEN_PORT",
+        value_name = "N",
+        default_value_t = 6379,
+        help_heading = "Listening"
+    )]
+    pub port: u16,
+
+    /// Also listen on a Unix socket
+    #[arg(
+        long,
+        env = "LEASEHOLD_UNIX_SOCKET",
+        value_name = "PATH",
+        help_heading = "Listening"
+    )]
+    pub unix_socket: Option<PathBuf>,
+
+    /// Serve metrics, health checks and the status page on this port
+    #[arg(
+        long,
+        env = "LEASEHOLD_HTTP_PORT",
+        value_name = "N",
+        help_heading = "Listening"
+    )]
+    pub http_port: Option<u16>,
+
+    /// The data directory
+    #[arg(
+        long,
+        env = "LEASEHOLD_DIR",
+        value_name = "PATH",
+        default_value = "leasehold-data",
+        help_heading = "Storage"
+    )]
+    pub dir: PathBuf,
+
+    /// What a reply waits for
+    #[arg(
+        long,
+        env = "LEASEHOLD_DURABILITY",
+        value_name = "MODE",
+        default_value = "lease",
+        ignore_case = true,
+        help_heading = "Storage"
+    )]
+    pub durability: Durability,
+
+    /// The longest wait after a power loss. Longer leases are synced before they are granted
+    #[arg(long, env = "LEASEHOLD_MAX_RECOVERY_WAIT", value_name = "TIME", default_value = "65s", value_parser = duration, help_heading = "Storage")]
+    pub max_recovery_wait: Duration,
+
+    /// With no stored state, answer -LOADING this long first, so that earlier leases end
+    #[arg(long, env = "LEASEHOLD_START_WAIT", value_name = "TIME", default_value = "0", value_parser = duration, help_heading = "Storage")]
+    pub start_wait: Duration,
+
+    /// The password that clients must give. Others on this machine can see it, so prefer a file
+    #[arg(long, env = "LEASEHOLD_PASSWORD", hide_env_values = true, allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new(), conflicts_with = "password_file", help_heading = "Security")]
+    pub password: Option<String>,
+
+    /// A file that holds the password
+    #[arg(
+        long,
+        env = "LEASEHOLD_PASSWORD_FILE",
+        value_name = "PATH",
+        help_heading = "Security"
+    )]
+    pub password_file: Option<PathBuf>,
+
+    /// Let anyone who can reach the address take and break locks
+    #[arg(long, env = "LEASEHOLD_ALLOW_NO_PASSWORD", value_parser = BoolishValueParser::new(), help_heading = "Security")]
+    pub allow_no_password: bool,
+
+    /// Use TLS on every TCP port, with this PEM certificate chain
+    #[arg(
+        long,
+        env = "LEASEHOLD_TLS_CERT",
+        value_name = "PATH",
+        requires = "tls_key",
+        help_heading = "Security"
+    )]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's PEM private key
+    #[arg(
+        long,
+        env = "LEASEHOLD_TLS_KEY",
+        value_name = "PATH",
+        requires = "tls_cert",
+        help_heading = "Security"
+    )]
+    pub tls_key: Option<PathBuf>,
+
+    /// Admit only clients with a certificate from this CA
+    #[arg(
+        long,
+        env = "LEASEHOLD_TLS_CLIENT_CA",
+        value_name = "PATH",
+        requires = "tls_cert",
+        help_heading = "Security"
+    )]
+    pub tls_client_ca: Option<PathBuf>,
+
+    /// Refuse new data past this size. Nothing is ever evicted
+    #[arg(long, env = "LEASEHOLD_MAX_MEMORY", value_name = "SIZE", default_value = "1gb", value_parser = size, help_heading = "Limits")]
+    pub max_memory: usize,
+
+    /// Refuse connections past this number
+    #[arg(long, env = "LEASEHOLD_MAX_CLIENTS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
+    pub max_clients: u32,
+
+    /// End a script that runs longer than this
+    #[arg(long, env = "LEASEHOLD_SCRIPT_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Limits")]
+    pub script_timeout: Duration,
+
+    /// End a script that takes more memory than this
+    #[arg(long, env = "LEASEHOLD_SCRIPT_MEMORY", value_name = "SIZE", default_value = "64mb", value_parser = size, help_heading = "Limits")]
+    pub script_memory: usize,
+
+    /// Close a connection that has not finished its TLS handshake and AUTH by then
+    #[arg(long, env = "LEASEHOLD_HANDSHAKE_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = positive_duration, help_heading = "Limits")]
+    pub handshake_timeout: Duration,
+
+    /// Refuse a DEL that does not name the owner, outside scripts and transactions
+    #[arg(long, env = "LEASEHOLD_STRICT_DEL", value_parser = BoolishValueParser::new(), help_heading = "Behaviour")]
+    pub strict_del: bool,
+
+    /// Keyspace notifications to send, in Redis's letters, such as Ex
+    #[arg(
+        long,
+        env = "LEASEHOLD_NOTIFY_KEYSPACE_EVENTS",
+        value_name = "LETTERS",
+        default_value = "",
+        hide_default_value = true,
+        help_heading = "Behaviour"
+    )]
+    pub notify_keyspace_events: KeyspaceEvents,
+
+    /// How log lines are written to standard error
+    #[arg(
+        long,
+        env = "LEASEHOLD_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        help_heading = "Logging"
+    )]
+    pub log_format: LogFormat,
+
+    /// The least severe lines to log: error, warn, info or debug
+    #[arg(
+        long,
+        env = "LEASEHOLD_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info",
+        help_heading = "Logging"
+    )]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Durability {
+    /// The log write, and its sync unless the lease is short. A power loss is waited out
+    Lease,
+    /// The log write and its sync. Serves at once after a power loss
+    Sync,
+    /// Nothing. A restart loses every lock
+    Memory,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+fn address(text: &str) -> Result<IpAddr, &'static str> {
+    if text.eq_ignore_ascii_case("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    text.parse().or(Err(
+        "expected an IP address with no port, such as 0.0.0.0 or ::1",
+    ))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    // Lower case, because an upper-case M would mean months.
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(duration) if duration <= YEAR => Ok(duration),
+        Ok(_) => Err("it may be a year at most"),
+        Err(_) => Err("expected a time with a unit, such as 500ms or 30s"),
+    }
+}
+
+fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or("it must be above zero")
+}
+
+/// As on Redis, `1mb` is 1024 × 1024 bytes.
+fn size(text: &str) -> Result<usize, &'static str> {
+    match parse_size::Config::new()
+        .with_binary()
+        .parse_size(text.trim())
+    {
+        Ok(0) => Err("it must be above zero"),
+        Ok(bytes) => Ok(usize::try_from(bytes).unwrap_or(usize::MAX)),
+        Err(_) => Err("expected a size such as 256mb or 1gb"),
+    }
+}

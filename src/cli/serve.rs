@@ -1,0 +1,160 @@
+//! Puts a server together from its flags, and runs it.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::flags::{Durability, Flags};
+use super::secret;
+use crate::clock::{Clock, LeaseClock};
+use crate::commands::Settings;
+use crate::engine::{self, Commit, Engine, Handle, Memory, Message};
+use crate::http;
+use crate::net::{self, Door, Listener};
+use crate::password::Password;
+use crate::table::Table;
+
+/// How long connections get to send their last replies when the server stops.
+const DRAIN: Duration = Duration::from_millis(200);
+
+/// The engine and every connection share one thread: handing work between threads costs more than
+/// the work does.
+pub(super) fn runtime() -> Result<LocalRuntime> {
+    let mut builder = Builder::new_current_thread();
+    Ok(builder
+        .enable_all()
+        .event_interval(256)
+        .build_local(LocalOptions::default())?)
+}
+
+/// Serves until `stop` is ready. `started` is called once the stored state is loaded.
+pub(super) async fn serve(
+    flags: Flags,
+    clock: Arc<dyn Clock>,
+    started: impl FnOnce(SocketAddr),
+    stop: impl Future<Output = ()> + 'static,
+) -> Result<()> {
+    let password = password(&flags)?;
+    let tls = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref());
+    let tls =
+        tls.map(|(cert, key)| net::tls::server_config(cert, key, flags.tls_client_ca.as_deref()));
+    let tls = tls.transpose()?;
+    let tcp = Listener::bind_tcp((flags.bind, flags.port).into())?;
+    let address = tcp.local_addr()?;
+    let unix = flags
+        .unix_socket
+        .as_deref()
+        .map(Listener::unix)
+        .transpose()?;
+
+    let (handle, inbox) = engine::channel();
+    let sync_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
+    // HTTP starts first, so that /healthz answers while the log is loading.
+    let http = flags.http_port.map(|port| {
+        http::start(http::Options {
+            address: (flags.bind, port).into(),
+            password: password.clone(),
+            tls: tls.clone(),
+            handshake_timeout: flags.handshake_timeout,
+            engine: handle.clone(),
+            sync_seconds: sync_seconds.clone(),
+        })
+    });
+    let _http = http.transpose()?;
+
+    let (mut table, mut clock) = (Table::default(), LeaseClock::new(clock));
+    let commit = open_commit(&flags, &mut table, &mut clock, &handle, sync_seconds)?;
+    let settings = Settings {
+        password,
+        strict_del: flags.strict_del,
+        max_memory: flags.max_memory,
+        max_clients: net::usable_client_limit(flags.max_clients as usize)?,
+        script_timeout: flags.script_timeout,
+        script_memory: flags.script_memory,
+        keyspace_events: flags.notify_keyspace_events,
+        port: address.port(),
+    };
+    let seats = settings.max_clients as u32;
+    let door = Rc::new(Door {
+        engine: handle,
+        seats: Arc::new(Semaphore::new(settings.max_clients)),
+        tls: tls.map(Into::into),
+        needs_password: settings.password.is_some(),
+        handshake_timeout: flags.handshake_timeout,
+    });
+    let mut listeners = JoinSet::new();
+    for listener in unix.into_iter().chain([Listener::Tcp(tcp)]) {
+        listeners.spawn_local(listener.run(door.clone()));
+    }
+    tracing::info!(
+        "Leasehold {} is listening on {address}",
+        env!("CARGO_PKG_VERSION")
+    );
+    if let Some(path) = &flags.unix_socket {
+        tracing::info!("the Unix socket is {}", path.display());
+    }
+    started(address);
+
+    let mut engine = Engine::new(settings, table, clock, commit);
+    // A task of its own queues behind the connections, which is what makes batches large.
+    let (engine, outcome) = spawn_local(async move {
+        let outcome = engine::drive(&mut engine, inbox, stop).await;
+        (engine, outcome)
+    })
+    .await?;
+    listeners.shutdown().await;
+    if let Err(failure) = outcome {
+        let (error, seconds) = (failure.error, failure.linger.as_secs_f64());
+        tracing::error!("{error:#}; answering nothing more, and exiting in {seconds:.0} s");
+        sleep(failure.linger).await;
+        drop(engine);
+        return Err(error);
+    }
+    let _ = timeout(DRAIN, door.seats.acquire_many(seats)).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn password(flags: &Flags) -> Result<Option<Password>> {
+    let from_file = flags
+        .password_file
+        .as_deref()
+        .map(secret::read)
+        .transpose()?;
+    let password = from_file
+        .as_deref()
+        .or(flags.password.as_deref())
+        .map(Password::new);
+    let is_guarded = password.is_some() || flags.tls_client_ca.is_some();
+    ensure!(
+        is_guarded || flags.bind.to_canonical().is_loopback() || flags.allow_no_password,
+        "anyone who can reach {} could break every lock: set --password, --password-file or \
+         --tls-client-ca, or pass --allow-no-password",
+        flags.bind
+    );
+    Ok(password)
+}
+
+fn open_commit(
+    flags: &Flags,
+    table: &mut Table,
+    clock: &mut LeaseClock,
+    engine: &Handle,
+    sync_seconds: Histogram,
+) -> Result<Box<dyn Commit>> {
+    let _ = (
+        engine,
+        sync_seconds,
+        Message::Wake,
+        flags.durability == Durability::Memory,
+    );
+    Ok(Box::new(Memory::new(table, clock, flags.start_wait)))
+}

@@ -1,0 +1,182 @@
+//! Clients that wait, for a list item or for a lease: parking them, timing them out, waking them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ahash::HashMap;
+
+use super::Engine;
+use crate::clock::{Now, Time};
+use crate::commands::{ClientId, Host, Session, Stop, Wait, Wish, pop_for_waiter};
+use crate::resp::Reply;
+use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId};
+
+struct Block {
+    wish: Wish,
+    db: Db,
+    /// Its place among the waiters on a list.
+    arrival: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Blocked {
+    clients: HashMap<ClientId, Block>,
+    timeouts: BTreeSet<(Time, ClientId)>,
+    arrivals: u64,
+}
+
+impl Blocked {
+    pub(super) fn next_timeout(&self) -> Option<Time> {
+        self.timeouts
+            .first()
+            .map(|(time, _)| *time)
+            .filter(|time| *time != Time::NEVER)
+    }
+}
+
+/// The clients waiting on one list, by arrival.
+type Line = BTreeMap<u64, (ClientId, End)>;
+
+/// Waiters for leases are in the table, because they bear on who may be granted one.
+#[derive(Default)]
+pub(super) struct ListWaiters {
+    lines: [HashMap<Box<[u8]>, Line>; DATABASES],
+    clients: usize,
+    /// Awaited keys that have changed.
+    ready: VecDeque<(Db, Box<[u8]>)>,
+}
+
+impl ListWaiters {
+    pub(super) fn is_empty(&self) -> bool {
+        self.clients == 0
+    }
+
+    pub(super) fn changed(&mut self, db: Db, key: &[u8]) {
+        if self.lines[db as usize].contains_key(key) {
+            self.ready.push_back((db, key.into()));
+        }
+    }
+
+    fn first(&self, db: Db, key: &[u8]) -> Option<(ClientId, End)> {
+        self.lines[db as usize].get(key)?.values().next().copied()
+    }
+}
+
+impl Engine {
+    pub(super) fn block(&mut self, session: &mut Session, wish: Wish) {
+        let (id, db) = (session.id, session.db);
+        self.blocked.arrivals += 1;
+        let arrival = self.blocked.arrivals;
+        if let Wait::Pop(keys, end) = &wish.wait {
+            let waiters = &mut self.hub.list_waiters;
+            for key in keys {
+                waiters.lines[db as usize]
+                    .entry(key.clone())
+                    .or_default()
+                    .insert(arrival, (id, *end));
+            }
+            waiters.clients += 1;
+            self.hub.observe(&mut self.table);
+        }
+        session.blocked = true;
+        self.blocked.timeouts.insert((wish.until, id));
+        self.blocked.clients.insert(id, Block { wish, db, arrival });
+    }
+
+    fn forget_block(&mut self, id: ClientId) -> Option<Wait> {
+        let Block { wish, db, arrival } = self.blocked.clients.remove(&id)?;
+        self.blocked.timeouts.remove(&(wish.until, id));
+        if let Wait::Pop(keys, _) = &wish.wait {
+            let lines = &mut self.hub.list_waiters.lines[db as usize];
+            for key in keys {
+                if let Some(line) = lines.get_mut(key)
+                    && line.remove(&arrival).is_some()
+                    && line.is_empty()
+                {
+                    lines.remove(key);
+                }
+            }
+            self.hub.list_waiters.clients -= 1;
+        }
+        Some(wish.wait)
+    }
+
+    /// Ends a wait that got nothing, and returns the reply that says so.
+    pub(super) fn unblock(&mut self, id: ClientId, why: Departure, now: Now) -> Option<Reply> {
+        Some(match self.forget_block(id)? {
+            Wait::Pop(..) => Reply::NullArray,
+            Wait::Lease(waiter) => {
+                self.table.stop_waiting(waiter, id, why, now);
+                Reply::Null
+            }
+        })
+    }
+
+    /// Answers a client that was waiting, and lets its next request run.
+    fn resume(&mut self, id: ClientId, reply: &Reply) {
+        self.forget_block(id);
+        self.hub.with_client(id, |client| {
+            client.session.blocked = false;
+            client.send(reply);
+            if client
+                .requests
+                .as_ref()
+                .is_some_and(|left| !left.is_empty())
+            {
+                self.runnable.push_back(id);
+            }
+        });
+    }
+
+    /// Ends every wait that can end. It runs between commands, never inside one, so that a freed
+    /// name goes to its waiters before anyone else can find it free.
+    pub(super) fn settle(&mut self, now: Now) {
+        while !self.blocked.clients.is_empty() {
+            self.hub.observe(&mut self.table);
+            // A killed client is only marked, until the command that killed it is over.
+            for id in self.hub.doomed.clone() {
+                self.unblock(id, Departure::Disconnected, now);
+            }
+            if let Some(answer) = self.table.hand_over(now) {
+                self.answer_lease_waiters(answer);
+            } else if let Some((db, key)) = self.hub.list_waiters.ready.pop_front() {
+                self.serve_list(db, &key, now);
+            } else if !self.pass_time(now) {
+                break;
+            }
+        }
+        if self.table.has_events() {
+            self.hub.observe(&mut self.table);
+        }
+    }
+
+    fn answer_lease_waiters(&mut self, Answer { clients, outcome }: Answer) {
+        let reply = match outcome {
+            Ok(token) => token.map_or(Reply::Null, |token| Reply::count(token.0)),
+            Err(error) => Stop::from(error).into_reply(),
+        };
+        clients.into_iter().for_each(|id| self.resume(id, &reply));
+    }
+
+    fn serve_list(&mut self, db: Db, key: &[u8], now: Now) {
+        while let Some((id, end)) = self.hub.list_waiters.first(db, key)
+            && let Some(reply) =
+                pop_for_waiter(&mut self.table.view(db, now, OriginId::UNKNOWN), key, end)
+        {
+            self.resume(id, &reply);
+        }
+    }
+
+    /// Ends the earliest awaited lease or wait that is due. Returns whether there was one.
+    fn pass_time(&mut self, now: Now) -> bool {
+        let alarm = self.table.next_alarm().unwrap_or(Time::NEVER);
+        match self.blocked.timeouts.first() {
+            Some(&(timeout, id)) if timeout <= now.time() && timeout < alarm => {
+                let reply = self.unblock(id, Departure::TimedOut, now);
+                self.resume(id, &reply.expect("a timeout belongs to a blocked client"));
+            }
+            _ if alarm <= now.time() => self.table.sound_alarm(now),
+            _ => return false,
+        }
+        true
+    }
+}

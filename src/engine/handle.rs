@@ -1,0 +1,106 @@
+//! How other tasks and threads reach the engine.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::commit::InfoField;
+use super::hub::Hub;
+use super::{Link, Standing};
+use crate::clock::Now;
+use crate::commands::{ClientId, Host, Peer, Shared};
+use crate::resp::Requests;
+use crate::table::Table;
+
+/// Hands over what an inspection found, once that is committed.
+pub(super) type Answer = Box<dyn FnOnce()>;
+
+pub(crate) enum Message {
+    Connect(ClientId, Peer, Arc<Link>),
+    /// A connection has one of these under way at most, which is what bounds the inbox.
+    Requests(ClientId, Requests),
+    /// The client has closed its side. Requests that it sent before may still follow.
+    Hangup(ClientId),
+    Disconnect(ClientId),
+    Inspect(Box<dyn FnOnce(Inspection) -> Answer + Send>),
+    /// Only gives the engine a turn.
+    Wake,
+}
+
+pub(crate) type Inbox = mpsc::UnboundedReceiver<Message>;
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    messages: mpsc::UnboundedSender<Message>,
+    last_client: Arc<AtomicU64>,
+}
+
+pub(crate) fn channel() -> (Handle, Inbox) {
+    let (messages, inbox) = mpsc::unbounded_channel();
+    let last_client = Arc::default();
+    (
+        Handle {
+            messages,
+            last_client,
+        },
+        inbox,
+    )
+}
+
+impl Handle {
+    /// Returns whether the engine is still running.
+    pub(crate) fn send(&self, message: Message) -> bool {
+        self.messages.send(message).is_ok()
+    }
+
+    /// `None` if the engine has stopped.
+    pub(crate) fn connect(&self, peer: Peer) -> Option<(ClientId, Arc<Link>)> {
+        let id = self.last_client.fetch_add(1, Ordering::Relaxed) + 1;
+        let link = Arc::<Link>::default();
+        self.send(Message::Connect(id, peer, link.clone()))
+            .then_some((id, link))
+    }
+
+    /// Runs `look` between two commands, so it must be quick. `None` if the engine has stopped.
+    pub(crate) async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(Inspection) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, receiver) = oneshot::channel();
+        self.send(Message::Inspect(Box::new(|inspection| {
+            let found = look(inspection);
+            Box::new(|| drop(sender.send(found)))
+        })));
+        receiver.await.ok()
+    }
+}
+
+/// The engine's state, lent to metrics and the status page.
+pub(crate) struct Inspection<'a> {
+    /// Lookups end what is due, which is a write, so make none unless the standing is `Serving`.
+    pub table: &'a mut Table,
+    pub now: Now,
+    pub standing: Standing,
+    pub clients: usize,
+    pub max_memory: usize,
+    hub: &'a Hub,
+}
+
+impl<'a> Inspection<'a> {
+    pub(super) fn new(table: &'a mut Table, now: Now, hub: &'a Hub, shared: &Shared) -> Self {
+        Self {
+            table,
+            now,
+            standing: hub.standing,
+            clients: hub.clients.len(),
+            max_memory: shared.settings.max_memory,
+            hub,
+        }
+    }
+
+    /// The engine's and the commit's lines of INFO.
+    pub(crate) fn info(&self) -> Vec<InfoField> {
+        self.hub.info()
+    }
+}

@@ -1,0 +1,85 @@
+//! The way from the engine to one connection.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use bytes::BytesMut;
+use tokio::sync::Notify;
+
+use crate::resp::Requests;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Status {
+    #[default]
+    Open,
+    /// Send what is here, then close.
+    Closing,
+    /// Close at once.
+    Aborted,
+}
+
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    /// Committed replies and pushes.
+    pub bytes: BytesMut,
+    /// Comes back once all its requests are answered, which lets the connection send the next.
+    pub requests: Option<Requests>,
+    pub authenticated: bool,
+    pub blocked: bool,
+    pub status: Status,
+}
+
+#[derive(Default)]
+pub(crate) struct Link {
+    mailbox: Mutex<Mailbox>,
+    changed: Notify,
+    /// Bytes that have left the client's own buffer, and are not yet written to its socket.
+    unsent: AtomicUsize,
+}
+
+impl Link {
+    pub(crate) fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
+        self.mailbox
+            .lock()
+            .expect("nothing panics while it holds a mailbox")
+    }
+
+    pub(crate) async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub(crate) fn count_written(&self, bytes: usize) {
+        self.unsent.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn count_queued(&self, bytes: usize) {
+        self.unsent.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn unsent(&self) -> usize {
+        self.unsent.load(Ordering::Relaxed)
+    }
+
+    /// Moves the contents of `parcel` here. It may be left with an empty buffer to use again.
+    pub(super) fn deliver(&self, parcel: &mut Mailbox) {
+        let mut mailbox = self.mailbox();
+        if mailbox.bytes.is_empty() {
+            std::mem::swap(&mut mailbox.bytes, &mut parcel.bytes);
+        } else {
+            mailbox.bytes.extend_from_slice(&parcel.bytes);
+            parcel.bytes.clear();
+        }
+        if parcel.requests.is_some() {
+            mailbox.requests = parcel.requests.take();
+        }
+        (mailbox.authenticated, mailbox.blocked) = (parcel.authenticated, parcel.blocked);
+        mailbox.status = mailbox.status.max(parcel.status);
+        self.changed.notify_one();
+    }
+
+    pub(super) fn end(&self, status: Status) {
+        let mut mailbox = self.mailbox();
+        mailbox.status = mailbox.status.max(status);
+        self.changed.notify_one();
+    }
+}

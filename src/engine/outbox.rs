@@ -1,0 +1,82 @@
+//! The one place where output leaves the engine, in order, once its turn is committed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::client::Client;
+use super::commit::Ticket;
+use super::handle::Answer;
+use super::hub::Hub;
+use super::link::{Link, Mailbox, Status};
+
+#[derive(Default)]
+struct Output {
+    parcels: Vec<(Arc<Link>, Mailbox)>,
+    answers: Vec<Answer>,
+}
+
+impl Output {
+    fn is_empty(&self) -> bool {
+        self.parcels.is_empty() && self.answers.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    this_turn: Output,
+    held: VecDeque<(Ticket, Output)>,
+}
+
+impl Outbox {
+    /// Takes the output of a client that is being closed.
+    pub(super) fn add_last(&mut self, client: &mut Client) {
+        self.this_turn
+            .parcels
+            .push((client.link.clone(), client.pack()));
+    }
+
+    pub(super) fn add_answer(&mut self, answer: Answer) {
+        self.this_turn.answers.push(answer);
+    }
+
+    /// Ends a turn whose output must wait for `ticket`.
+    pub(super) fn send(&mut self, hub: &mut Hub, ticket: Ticket) {
+        let committed = hub.commit.committed();
+        self.release(committed);
+        for id in hub.touched.drain(..) {
+            match hub.clients.get_mut(&id) {
+                Some(client) if ticket <= committed => client.deliver(),
+                Some(client) => self
+                    .this_turn
+                    .parcels
+                    .push((client.link.clone(), client.pack())),
+                None => {}
+            }
+        }
+        if !self.this_turn.is_empty() {
+            self.held
+                .push_back((ticket, std::mem::take(&mut self.this_turn)));
+            self.release(committed);
+        }
+    }
+
+    pub(super) fn release(&mut self, committed: Ticket) {
+        while let Some((_, output)) = self.held.pop_front_if(|(ticket, _)| *ticket <= committed) {
+            for (link, mut parcel) in output.parcels {
+                link.deliver(&mut parcel);
+            }
+            output.answers.into_iter().for_each(|answer| answer());
+        }
+    }
+
+    /// Drops everything, and closes the connections that were waiting for it.
+    pub(super) fn abort(&mut self) {
+        let held = self.held.drain(..).map(|(_, output)| output);
+        for output in held.chain([std::mem::take(&mut self.this_turn)]) {
+            output
+                .parcels
+                .iter()
+                .for_each(|(link, _)| link.end(Status::Aborted));
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Who is to learn of a key's next change: clients that watch it, and clients that track it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ahash::{HashMap, HashSet};
+
+use crate::commands::{ClientId, Tracking};
+use crate::limits;
+use crate::table::{DATABASES, Db};
+
+#[derive(Default)]
+pub(super) struct Watches {
+    keys: [HashMap<Box<[u8]>, HashSet<ClientId>>; DATABASES],
+    count: usize,
+    pub broken: HashSet<ClientId>,
+}
+
+impl Watches {
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub(super) fn add(&mut self, client: ClientId, db: Db, key: &[u8]) {
+        self.keys[db as usize]
+            .entry(key.into())
+            .or_default()
+            .insert(client);
+        self.count += 1;
+    }
+
+    pub(super) fn remove(&mut self, client: ClientId, db: Db, key: &[u8]) {
+        let keys = &mut self.keys[db as usize];
+        let clients = keys.get_mut(key).expect("the client was watching");
+        clients.remove(&client);
+        if clients.is_empty() {
+            keys.remove(key);
+        }
+        self.count -= 1;
+    }
+
+    pub(super) fn changed(&mut self, db: Db, key: &[u8]) {
+        self.broken
+            .extend(self.keys[db as usize].get(key).into_iter().flatten());
+    }
+
+    /// A flush changes only the keys that exist.
+    pub(super) fn flushing(&mut self, db: Db, mut exists: impl FnMut(&[u8]) -> bool) {
+        let changed = self.keys[db as usize].iter().filter(|(key, _)| exists(key));
+        self.broken.extend(changed.flat_map(|(_, clients)| clients));
+    }
+}
+
+/// As on Redis, tracking goes by name, whatever the database.
+#[derive(Default)]
+pub(super) struct Trackers {
+    clients: BTreeMap<ClientId, Tracking>,
+    readers: BTreeMap<Box<[u8]>, BTreeSet<ClientId>>,
+    bytes: usize,
+}
+
+impl Trackers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.readers.is_empty()
+    }
+
+    pub(super) fn set(&mut self, client: ClientId, tracking: Option<Tracking>) {
+        match tracking {
+            Some(tracking) => drop(self.clients.insert(client, tracking)),
+            None => drop(self.clients.remove(&client)),
+        }
+        if self.clients.is_empty() {
+            *self = Self::default();
+        }
+    }
+
+    pub(super) fn add(&mut self, client: ClientId, key: &[u8]) {
+        if self.readers.entry(key.into()).or_default().insert(client) {
+            self.bytes += limits::REGISTRATION_OVERHEAD + key.len();
+        }
+    }
+
+    /// A key to invalidate early, while too many are tracked.
+    pub(super) fn surplus(&self) -> Option<Box<[u8]>> {
+        self.readers
+            .keys()
+            .next()
+            .filter(|_| self.bytes > limits::TRACKED_BYTES)
+            .cloned()
+    }
+
+    /// Forgets the key's readers, and returns the connections to tell.
+    pub(super) fn changed(&mut self, key: &[u8], by: Option<ClientId>) -> Vec<ClientId> {
+        let readers = self.readers.remove(key).unwrap_or_default();
+        self.bytes -= readers.len() * (limits::REGISTRATION_OVERHEAD + key.len());
+        let told = readers.into_iter().filter_map(|id| {
+            let tracking = self.clients.get(&id)?;
+            (!tracking.no_loop || by != Some(id)).then_some(tracking.redirect.unwrap_or(id))
+        });
+        told.collect()
+    }
+
+    /// Forgets every key, and returns the connections to tell.
+    pub(super) fn flushing(&mut self) -> Vec<ClientId> {
+        (self.readers, self.bytes) = Default::default();
+        self.clients
+            .iter()
+            .map(|(id, tracking)| tracking.redirect.unwrap_or(*id))
+            .collect()
+    }
+}

@@ -1,0 +1,197 @@
+//! One client's connection: bytes in, one message per read, replies out.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::io::poll_read_buf;
+
+use crate::commands::{ClientId, Peer};
+use crate::engine::{Handle, Link, Message, Status};
+use crate::limits;
+use crate::resp::{Reader, Requests};
+
+const READ_BYTES: usize = 16 * 1024;
+/// Capacity that an idle output buffer may keep.
+const KEPT_BYTES: usize = 128 * 1024;
+/// How long a closing connection gets to take its last replies.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Serves a connection to its end. It is closed if it has not authenticated by `auth_deadline`.
+pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    peer: Peer,
+    engine: &Handle,
+    auth_deadline: Option<Instant>,
+) {
+    let Some((id, link)) = engine.connect(peer) else {
+        return;
+    };
+    let mut connection = Connection {
+        stream,
+        id,
+        engine,
+        link: &link,
+        reader: Reader::default(),
+        requests: Some(Requests::default()),
+        output: BytesMut::new(),
+        written: 0,
+        unflushed: false,
+        authenticated: auth_deadline.is_none(),
+        blocked: false,
+        ended: false,
+    };
+    let outcome = connection.run(auth_deadline).await;
+    engine.send(Message::Disconnect(id));
+    match outcome {
+        Ok(Status::Closing) => drop(timeout(LINGER, connection.finish()).await),
+        Ok(_) => {}
+        Err(error) => tracing::debug!("client {id} is gone: {error}"),
+    }
+}
+
+struct Connection<'a, S> {
+    stream: S,
+    id: ClientId,
+    engine: &'a Handle,
+    link: &'a Link,
+    reader: Reader,
+    /// `None` while the engine has them.
+    requests: Option<Requests>,
+    output: BytesMut,
+    /// How much of `output` is gone.
+    written: usize,
+    unflushed: bool,
+    authenticated: bool,
+    blocked: bool,
+    /// The client has closed its side. It may still be reading.
+    ended: bool,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
+    async fn run(&mut self, mut auth_deadline: Option<Instant>) -> io::Result<Status> {
+        let link = self.link;
+        loop {
+            let status = self.collect();
+            if status != Status::Open {
+                return Ok(status);
+            }
+            if self.authenticated {
+                auth_deadline = None;
+            }
+            if !self.submit() {
+                return Ok(Status::Aborted);
+            }
+            if self.ended && self.requests.is_some() && self.output.is_empty() {
+                return Ok(Status::Closing);
+            }
+            let mut changed = pin!(link.changed());
+            let mut too_late = auth_deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+            poll_fn(|cx| {
+                if too_late
+                    .as_mut()
+                    .is_some_and(|timer| timer.as_mut().poll(cx).is_ready())
+                {
+                    return Poll::Ready(Err(io::Error::other("it did not authenticate in time")));
+                }
+                // With all written, more may be waiting in the mailbox.
+                let wrote = self.poll_write(cx)?.is_ready();
+                let woken = wrote || changed.as_mut().poll(cx).is_ready();
+                if woken {
+                    Poll::Ready(Ok(()))
+                } else {
+                    self.poll_read(cx)
+                }
+            })
+            .await?;
+        }
+    }
+
+    fn collect(&mut self) -> Status {
+        let mut mailbox = self.link.mailbox();
+        if self.output.is_empty() {
+            std::mem::swap(&mut self.output, &mut mailbox.bytes);
+        }
+        if mailbox.requests.is_some() {
+            (self.requests, self.authenticated) = (mailbox.requests.take(), mailbox.authenticated);
+        }
+        self.blocked = mailbox.blocked;
+        mailbox.status
+    }
+
+    /// Sends the engine every complete request, unless it still has earlier ones.
+    /// Returns whether the engine is running.
+    fn submit(&mut self) -> bool {
+        let Some(requests) = &mut self.requests else {
+            return true;
+        };
+        self.reader.take(requests, self.authenticated);
+        let requests = self.requests.take_if(|requests| !requests.is_empty());
+        requests.is_none_or(|requests| self.engine.send(Message::Requests(self.id, requests)))
+    }
+
+    /// Ready when it has just finished writing the output.
+    fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        while self.written < self.output.len() {
+            let unwritten = &self.output[self.written..];
+            let length = ready!(Pin::new(&mut self.stream).poll_write(cx, unwritten))?;
+            if length == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.link.count_written(length);
+            (self.written, self.unflushed) = (self.written + length, true);
+        }
+        if !self.unflushed {
+            return Poll::Pending;
+        }
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        (self.written, self.unflushed) = (0, false);
+        self.output.clear();
+        if self.output.capacity() > KEPT_BYTES {
+            self.output = BytesMut::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let buffer = &mut self.reader.buffer;
+        // While the engine is busy, reading ahead is only to notice a close. That matters most
+        // for a blocked client, so it is read on, up to a limit.
+        let is_ahead = self.requests.is_none() && buffer.len() >= READ_BYTES;
+        if self.ended || (is_ahead && !self.blocked) {
+            return Poll::Pending;
+        }
+        if is_ahead && buffer.len() > limits::REQUEST_BYTES {
+            return Poll::Ready(Err(io::Error::other(
+                "it sent too much while it was blocked",
+            )));
+        }
+        if buffer.capacity() - buffer.len() < READ_BYTES / 4 {
+            buffer.reserve(READ_BYTES);
+        }
+        if ready!(poll_read_buf(Pin::new(&mut self.stream), cx, buffer))? == 0 {
+            self.ended = true;
+            self.engine.send(Message::Hangup(self.id));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Sends the last replies. Closing with input unread would reset the connection and lose them.
+    async fn finish(&mut self) -> io::Result<()> {
+        self.output.advance(self.written);
+        let last = std::mem::take(&mut self.link.mailbox().bytes);
+        self.stream
+            .write_all_buf(&mut (&mut self.output).chain(last))
+            .await?;
+        self.stream.shutdown().await?;
+        let mut unread = (&mut self.stream).take(2 * limits::REQUEST_BYTES as u64);
+        tokio::io::copy(&mut unread, &mut tokio::io::sink())
+            .await
+            .map(drop)
+    }
+}

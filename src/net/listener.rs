@@ -1,0 +1,193 @@
+//! Accepting connections, over TCP, TLS or a Unix socket.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_rustls::TlsAcceptor;
+
+use super::connection;
+use crate::commands::Peer;
+use crate::engine::Handle;
+
+/// Descriptors kept from clients, so that they can never starve the log, HTTP or the peers.
+const RESERVED_DESCRIPTORS: u64 = 256;
+const BACKLOG: u32 = 4096;
+/// Finds waiters and subscribers whose machine has vanished, in about a minute.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(15))
+    .with_interval(Duration::from_secs(5));
+
+/// Raises the limit on open files as far as it may go, and returns how many clients fit under it.
+pub(crate) fn usable_client_limit(wanted: usize) -> Result<usize> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let raised = (wanted as u64)
+        .saturating_add(RESERVED_DESCRIPTORS)
+        .clamp(soft, hard);
+    let limit = setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised);
+    let usable = wanted.min((limit - RESERVED_DESCRIPTORS.min(limit / 2)) as usize);
+    if usable < wanted {
+        tracing::warn!(
+            "taking at most {usable} clients, because open files are limited to {limit}"
+        );
+    }
+    Ok(usable)
+}
+
+/// What every listener shares.
+pub(crate) struct Door {
+    pub engine: Handle,
+    /// One permit for each client that may be connected.
+    pub seats: Arc<Semaphore>,
+    pub tls: Option<TlsAcceptor>,
+    pub needs_password: bool,
+    /// For the TLS handshake and AUTH together.
+    pub handshake_timeout: Duration,
+}
+
+pub(crate) enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener, PathBuf),
+}
+
+impl Listener {
+    pub(crate) fn bind_tcp(address: SocketAddr) -> Result<TcpListener> {
+        let listen = || {
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        listen().with_context(|| format!("cannot listen on {address}"))
+    }
+
+    /// The socket is for the server's user and group.
+    pub(crate) fn unix(path: &Path) -> Result<Self> {
+        let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+        let is_dead = || {
+            let attempt = std::os::unix::net::UnixStream::connect(path);
+            attempt.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
+        let listen = || {
+            if is_socket && is_dead() {
+                fs::remove_file(path)?;
+            }
+            let listener = UnixListener::bind(path)?;
+            fs::set_permissions(path, Permissions::from_mode(0o660))?;
+            io::Result::Ok(Self::Unix(listener, path.into()))
+        };
+        listen().with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    pub(crate) async fn run(self, door: Rc<Door>) {
+        loop {
+            if let Err(error) = self.accept(&door).await {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
+    async fn accept(&self, door: &Rc<Door>) -> io::Result<()> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, address) = listener.accept().await?;
+                if let Some(seat) = door.seat(SockRef::from(&stream)) {
+                    let door = door.clone();
+                    spawn_local(async move {
+                        if let Err(error) = door.admit_tcp(stream, address).await {
+                            tracing::debug!("the connection from {address} failed: {error}");
+                        }
+                        drop(seat);
+                    });
+                }
+            }
+            Self::Unix(listener, path) => {
+                let (stream, _) = listener.accept().await?;
+                if let Some(seat) = door.seat(SockRef::from(&stream)) {
+                    let (door, address) = (
+                        door.clone(),
+                        Arc::<str>::from(format!("{}:0", path.display())),
+                    );
+                    let peer = Peer {
+                        local_address: address.clone(),
+                        address,
+                    };
+                    spawn_local(async move {
+                        door.admit(stream, peer, Instant::now() + door.handshake_timeout)
+                            .await;
+                        drop(seat);
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            // The next start replaces a socket that is left behind.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl Door {
+    /// A refusal takes no task and no time, so a flood of them holds no descriptors.
+    fn seat(&self, socket: SockRef) -> Option<OwnedSemaphorePermit> {
+        let seat = self.seats.clone().try_acquire_owned().ok();
+        if seat.is_none() {
+            let _ = (&*socket).write(b"-ERR max number of clients reached\r\n");
+        }
+        seat
+    }
+
+    async fn admit_tcp(&self, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+        let deadline = Instant::now() + self.handshake_timeout;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        let local_address = stream.local_addr()?.to_string().into();
+        let peer = Peer {
+            address: address.to_string().into(),
+            local_address,
+        };
+        match &self.tls {
+            None => self.admit(stream, peer, deadline).await,
+            // Boxed, so that a plain connection's task does not carry room for TLS.
+            Some(tls) => {
+                let stream = Box::pin(timeout_at(deadline, tls.accept(stream))).await??;
+                Box::pin(self.admit(Box::new(stream), peer, deadline)).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn admit(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        peer: Peer,
+        deadline: Instant,
+    ) {
+        let auth_deadline = self.needs_password.then_some(deadline);
+        connection::serve(stream, peer, &self.engine, auth_deadline).await;
+    }
+}

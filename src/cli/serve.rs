@@ -16,7 +16,7 @@ use super::flags::{Durability, Flags};
 use super::secret;
 use crate::clock::{Clock, LeaseClock};
 use crate::commands::Settings;
-use crate::engine::{self, Commit, Engine, Handle, Memory, Message};
+use crate::engine::{self, Commit, Durable, DurableOptions, Engine, Handle, Memory, Message};
 use crate::http;
 use crate::net::{self, Door, Listener};
 use crate::password::Password;
@@ -150,11 +150,17 @@ fn open_commit(
     engine: &Handle,
     sync_seconds: Histogram,
 ) -> Result<Box<dyn Commit>> {
-    let _ = (
-        engine,
+    if flags.durability == Durability::Memory {
+        return Ok(Box::new(Memory::new(table, clock, flags.start_wait)));
+    }
+    let options = DurableOptions {
+        dir: flags.dir.clone(),
+        sync_every_write: flags.durability == Durability::Sync,
+        max_recovery_wait: flags.max_recovery_wait,
+        start_wait: flags.start_wait,
         sync_seconds,
-        Message::Wake,
-        flags.durability == Durability::Memory,
-    );
-    Ok(Box::new(Memory::new(table, clock, flags.start_wait)))
+    };
+    let engine = engine.clone();
+    let wake = Arc::new(move || _ = engine.send(Message::Wake));
+    Ok(Box::new(Durable::open(options, table, clock, wake)?))
 }

@@ -23,6 +23,7 @@ use std::collections::VecDeque;
 
 pub(crate) use commit::{Commit, Failure, Memory, Standing};
 pub(crate) use driver::drive;
+pub(crate) use durable::{Durable, DurableOptions};
 pub(crate) use handle::{Handle, Inbox, Inspection, Message, channel};
 pub(crate) use link::{Link, Status};
 

@@ -4,10 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is small and quick to build"
+)]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// With `client_ca`, every client must show a certificate that it has signed.
 pub(crate) fn server_config(
@@ -15,7 +24,7 @@ pub(crate) fn server_config(
     key: &Path,
     client_ca: Option<&Path>,
 ) -> Result<Arc<ServerConfig>> {
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let verifier = match client_ca {
         Some(path) => {
             WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider.clone())

@@ -98,7 +98,8 @@ impl Contender {
             Product::Leasehold => &format!("listening on 127.0.0.1:{port}"),
             Product::Redis | Product::Valkey => "Ready to accept connections",
         };
-        process.wait_for_log(ready).await.context(self.name())?;
+        let started = process.wait_for_log(ready).await;
+        started.with_context(|| format!("cannot start {}", self.program.display()))?;
         Ok(process)
     }
 

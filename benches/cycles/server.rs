@@ -152,6 +152,18 @@ impl Server {
         Ok(self.call(&["DBSIZE"]).await?.parse()?)
     }
 
+    /// Unlike Leasehold's `DBSIZE`, this counts expired keys until their memory is freed.
+    pub(crate) async fn stored_keys(&self) -> Result<usize> {
+        let info = self.call(&["INFO", "keyspace"]).await?;
+        let Some(counts) = find_field(&info, "db0") else {
+            return Ok(0);
+        };
+        let keys = counts
+            .split(',')
+            .find_map(|count| count.strip_prefix("keys="));
+        Ok(keys.context("no key count in INFO")?.parse()?)
+    }
+
     pub(crate) async fn expect_keys(&self, expected: usize) -> Result<()> {
         let (name, found) = (self.contender.name(), self.key_count().await?);
         ensure!(found == expected, "{name} has {found} keys, not {expected}");

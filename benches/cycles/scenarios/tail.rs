@@ -111,7 +111,7 @@ async fn expire(
         sleep(LEAD + watch_at_least).await;
         // One key may be the bystander's.
         wait_until("expired keys to go", async || {
-            Ok(server.key_count().await? <= 1)
+            Ok(server.stored_keys().await? <= 1)
         })
         .await
     };

@@ -5,6 +5,8 @@ mod inline;
 mod number;
 mod reader;
 mod reply;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use encode::{Protocol, encode};
 pub(crate) use number::{format_double, parse_double, parse_integer};

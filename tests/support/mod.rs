@@ -52,16 +52,34 @@ impl Process {
 
     /// The data is in `home/data`.
     pub fn start_in(home: TempDir, flags: &[&str]) -> Self {
+        Self::launch(leasehold(), home, flags)
+    }
+
+    pub fn start_with_open_files(limit: usize) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell
+            .env_clear()
+            .args(["-c", &format!("ulimit -n {limit} && exec \"$0\" \"$@\"")]);
+        shell.arg(leasehold().get_program());
+        Self::launch(shell, TempDir::new().unwrap(), &[])
+    }
+
+    fn launch(command: Command, home: TempDir, flags: &[&str]) -> Self {
         let flags: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
-        let child = spawn(&home, 0, &flags);
-        let mut process = Self { port: 0, flags, child, home };
+        let child = spawn(command, &home, 0, &flags);
+        let mut process = Self {
+            port: 0,
+            flags,
+            child,
+            home,
+        };
         process.await_listening();
         process
     }
 
     /// Starts it again on the same port and directory, after it has stopped.
     pub fn start_again(&mut self) {
-        self.child = spawn(&self.home, self.port, &self.flags);
+        self.child = spawn(leasehold(), &self.home, self.port, &self.flags);
         self.await_listening();
     }
 
@@ -92,7 +110,10 @@ impl Process {
     }
 
     pub fn connect(&self) -> redis::Connection {
-        let connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        let connection = redis::Client::open(self.url())
+            .unwrap()
+            .get_connection()
+            .unwrap();
         connection.set_read_timeout(Some(PATIENCE)).unwrap();
         connection
     }
@@ -111,10 +132,11 @@ impl Process {
     }
 }
 
-fn spawn(home: &TempDir, port: u16, flags: &[String]) -> Child {
+fn spawn(mut command: Command, home: &TempDir, port: u16, flags: &[String]) -> Child {
     let log = File::create(home.path().join("log")).unwrap();
-    let mut command = leasehold();
-    command.args(["--port", &port.to_string(), "--dir"]).arg(home.path().join("data"));
+    command
+        .args(["--port", &port.to_string(), "--dir"])
+        .arg(home.path().join("data"));
     command.args(flags).stderr(log).spawn().unwrap()
 }
 
@@ -131,5 +153,7 @@ pub fn call<T: redis::FromRedisValue>(
     line: &str,
 ) -> redis::RedisResult<T> {
     let mut command = redis::Cmd::new();
-    command.arg(line.split_whitespace().collect::<Vec<_>>()).query(connection)
+    command
+        .arg(line.split_whitespace().collect::<Vec<_>>())
+        .query(connection)
 }

@@ -1,0 +1,12 @@
+//! The server as clients meet it: real sockets, and a clock that the test moves.
+
+mod bad_input;
+mod client;
+mod collections;
+mod connections;
+mod locks;
+mod memory;
+mod notifications;
+mod process;
+#[path = "../support/mod.rs"]
+mod support;

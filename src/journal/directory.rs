@@ -9,7 +9,8 @@ use super::frame::{self, FILE_HEADER, FrameReader};
 use super::{Result, StorageError};
 
 const MEMBER_PREFIX: &str = "member-";
-const DRAFT_SUFFIX: &str = ".draft";
+/// Unusual, because a start removes such files and the directory may hold others.
+const DRAFT_SUFFIX: &str = ".leasehold-draft";
 
 /// A locked data directory. Clones share the lock.
 #[derive(Clone)]

@@ -79,8 +79,6 @@ pub(crate) struct Durable {
     cover: Cover,
     /// The last record that replies must see synced.
     awaited: Index,
-    /// Replies may reveal every expiry up to this time.
-    revealed: Time,
     next_beat: Time,
     /// The log's last index at the last beat.
     beaten: Index,
@@ -175,7 +173,6 @@ impl Durable {
             demand: Demand::up_to(longest_horizon),
             cover: Cover::default(),
             awaited: 0,
-            revealed: stamp,
             next_beat: stamp.plus(BEAT_MILLIS),
             beaten: 0,
             heading: Vec::new(),
@@ -191,19 +188,16 @@ impl Durable {
     }
 
     fn commit(&mut self, table: &mut Table, now: Time) -> Result<(), StorageError> {
-        let (batch, is_serving) = (table.batch(), self.standing == Standing::Serving);
-        // A scan passes over a key that has ended, and so reveals an expiry that has no effect yet.
-        let may_reveal_expiry = || {
-            is_serving && now > self.revealed && table.next_deadline().is_some_and(|due| due <= now)
-        };
-        let reach = (!batch.is_empty() || may_reveal_expiry()).then(|| batch.reach().max(now));
+        let batch = table.batch();
+        // The stamp counts too: a scan reveals expiries that the timer has yet to turn into effects.
+        // The timer ends a turn, so while any are left the batch is not empty.
+        let reach = (!batch.is_empty()).then(|| batch.reach().max(now));
         let is_beat = now >= self.next_beat;
         if is_beat {
             self.demand.forget_ended(now);
         }
         if let Some(reach) = reach {
             self.demand.note(now, reach);
-            self.revealed = now;
         }
         let reserved = self.terms.reserved;
         let terms = self.changed_terms(table.last_token());

@@ -63,7 +63,7 @@ impl Snapshots {
             under_way: None,
             log_bytes: stored.log_bytes,
             began: stored.stamp,
-            memory: table.used_memory() as u64,
+            memory: stored.snapshot_bytes.max(table.used_memory() as u64),
             bytes: stored.snapshot_bytes,
             completed: 0,
         }

@@ -1,0 +1,78 @@
+"""A buyer's cart. Stock the show first: LOCK.STOCK SHOW SET 100
+
+python seat_shop.py URL SHOW SEATS CART_SECONDS
+
+Type a number to change the quantity, "buy" to buy, or anything else to keep the cart.
+"""
+
+import sys
+import time
+import uuid
+
+import redis
+
+from lease import NO_ANSWER, call, call_waiting, connect
+
+
+class Cart:
+    """Only the buyer's actions renew it, so an abandoned cart lapses by itself."""
+
+    def __init__(self, client: redis.Redis, show: str, seconds: float) -> None:
+        self.client, self.show, self.ttl_ms = client, show, round(seconds * 1000)
+        self.owner = uuid.uuid4().hex
+        self.token: int | None = None
+
+    def reserve(self, seats: int, wait: float) -> bool:
+        command = ("LOCK.ACQUIRE", self.show, self.owner, self.ttl_ms, "UNITS", seats)
+        self.token = call_waiting(self.client, *command, wait=wait)
+        return self.token is not None
+
+    def keep(self, seats: int | None = None) -> str:
+        units = () if seats is None else ("UNITS", seats)
+        try:
+            token = call(self.client, "LOCK.RENEW", self.show, self.owner, self.ttl_ms, *units)
+        except redis.ResponseError as error:
+            if not str(error).startswith("NOROOM"):
+                raise
+            return "not enough seats; the cart is as it was"
+        return "kept" if token else "the cart has lapsed"
+
+    def buy(self) -> str:
+        # For a minute, a repeat gives the same token and takes no more seats.
+        give_up = time.monotonic() + 50
+        while time.monotonic() < give_up:
+            try:
+                token = call(self.client, "LOCK.COMMIT", self.show, self.owner)
+                return f"bought: order {token}" if token else "the cart has lapsed"
+            except NO_ANSWER:
+                print("no answer; trying again")
+                time.sleep(0.2)
+        return f"unknown: order {self.token} needs checking"
+
+    def on_notice(self, message: dict[str, bytes]) -> None:
+        if message["data"].decode() == f"wanted {self.token}":
+            print("others want these seats: still there?")
+        elif message["data"].decode() == f"expired {self.token}":
+            print("the cart has lapsed")
+
+
+def main(url: str, show: str, seats: str, seconds: str) -> None:
+    client = connect(url)
+    cart = Cart(client, show, float(seconds))
+    notices = redis.client.PubSub(client.connection_pool)
+    notices.subscribe(**{f"__lease@0__:{show}": cart.on_notice})
+    if not cart.reserve(int(seats), wait=30):
+        sys.exit("sold out")
+    # Notices are a courtesy, so an outage only pauses them.
+    notices.run_in_thread(1, daemon=True, exception_handler=lambda *_: time.sleep(1))
+    print("reserved")
+    for line in sys.stdin:
+        answer = line.strip().lower()
+        if answer == "buy":
+            print(cart.buy())
+            return
+        print(cart.keep(int(answer) if answer.isdecimal() and int(answer) else None))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

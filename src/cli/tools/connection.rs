@@ -1,6 +1,6 @@
 //! A connection to whichever of several servers answers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use redis::aio::MultiplexedConnection;
@@ -57,6 +57,19 @@ impl Connection {
     pub(crate) async fn call<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
         self.call_blocking(|| (command.clone(), Duration::ZERO))
             .await
+    }
+
+    /// As `call`, but goes round the servers again until `time` has passed.
+    pub(crate) async fn call_for<T: FromRedisValue>(&mut self, time: Duration, command: &Cmd) -> Result<T> {
+        let give_up = Instant::now() + time;
+        loop {
+            match self.call(command).await {
+                Err(error) if error.is::<Unavailable>() && Instant::now() < give_up => {
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// As `call`. For each try, `request` gives the command and how long the server may hold it.

@@ -1,11 +1,10 @@
 //! `leasehold ping`.
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::connection::{RETRY_PAUSE, Unavailable};
 use super::output;
 use super::target::{FOREVER, Target, parse_time};
 
@@ -22,19 +21,9 @@ pub(crate) struct Ping {
 impl Ping {
     pub(super) async fn execute(self) -> Result<ExitCode> {
         let mut connection = self.target.connection()?;
-        let wait = self.wait.map(|limit| limit.unwrap_or(FOREVER));
-        let give_up = Instant::now() + wait.unwrap_or_default();
-        loop {
-            match connection.call::<String>(&redis::cmd("PING")).await {
-                Ok(reply) => {
-                    output::print(output::escape(reply.as_bytes()))?;
-                    return Ok(ExitCode::SUCCESS);
-                }
-                Err(error) if error.is::<Unavailable>() && Instant::now() < give_up => {
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
-                Err(error) => return Err(error),
-            }
-        }
+        let wait = self.wait.map_or(Duration::ZERO, |limit| limit.unwrap_or(FOREVER));
+        let reply: String = connection.call_for(wait, &redis::cmd("PING")).await?;
+        output::print(output::escape(reply.as_bytes()))?;
+        Ok(ExitCode::SUCCESS)
     }
 }

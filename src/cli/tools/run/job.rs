@@ -9,8 +9,8 @@ use std::process::{Command, ExitStatus};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SigSet, killpg};
-use nix::unistd::{Pid, getpid, tcsetpgrp};
+use nix::sys::signal::{SigSet, kill, killpg};
+use nix::unistd::{Pid, getpgrp, getpid, tcsetpgrp};
 
 use super::guard::{Guard, Order};
 use super::lease::Grant;
@@ -25,6 +25,7 @@ pub(super) struct Job {
     guard: Guard,
     terminal: Option<Terminal>,
     status: Option<ExitStatus>,
+    stopped_by: Option<Signal>,
     is_gone: bool,
     /// The signals that reached the command through `run`, not straight from the keyboard.
     forwarded: SigSet,
@@ -82,6 +83,7 @@ impl Job {
             guard,
             terminal,
             status: None,
+            stopped_by: None,
             is_gone: false,
             forwarded: SigSet::empty(),
         })
@@ -110,18 +112,19 @@ impl Job {
     pub(super) fn handle(&mut self, signal: Signal) {
         match signal {
             SIGCHLD => {
-                if let Some(cause) = self.reap() {
-                    self.follow_stop(cause);
+                let before = self.stopped_by;
+                self.reap();
+                if self.stopped_by != before {
+                    self.follow_stop();
                 }
             }
-            SIGCONT => {
-                self.forwarded.remove(SIGTSTP);
-                self.lend_terminal();
-                self.signal(SIGCONT);
-            }
+            SIGCONT => self.resume(),
             _ => {
                 self.forwarded.add(signal);
                 self.signal(signal);
+                if signal == SIGTSTP {
+                    self.follow_stop();
+                }
             }
         }
     }
@@ -155,54 +158,54 @@ impl Job {
         }
     }
 
-    /// Collects every child that has ended. Gives the signal that stopped the command, if one did.
-    fn reap(&mut self) -> Option<Signal> {
-        let mut stop = None;
-        loop {
-            let mut raw = 0;
-            // nix's wrapper would lose the status of a child that a real-time signal ended.
-            // SAFETY: `raw` is valid for the call.
-            let child = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG | libc::WUNTRACED) };
-            if child <= 0 {
-                return stop.filter(|_| !self.has_exited());
-            }
+    /// Collects every child that has ended, and notes what became of the command.
+    fn reap(&mut self) {
+        const ANY_CHANGE: i32 = libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED;
+        let mut raw = 0;
+        // nix's wrapper would lose the status of a child that a real-time signal ended.
+        // SAFETY: `raw` is valid for the call.
+        while let child @ 1.. = unsafe { libc::waitpid(-1, &mut raw, ANY_CHANGE) } {
             if child == self.group.as_raw() {
                 let status = ExitStatus::from_raw(raw);
-                match status.stopped_signal() {
-                    Some(cause) => stop = Signal::try_from(cause).ok(),
-                    None => self.status = Some(status),
+                self.stopped_by = status.stopped_signal().and_then(|n| n.try_into().ok());
+                if self.stopped_by.is_none() && !status.continued() {
+                    self.status = Some(status);
                 }
             }
         }
     }
 
     /// The shell sees only `run`, so for Ctrl-Z to give the prompt back, `run` must stop too.
-    fn follow_stop(&mut self, cause: Signal) {
+    /// Any other stop, a debugger's perhaps, is undone without us, and the lease is kept meanwhile.
+    fn follow_stop(&mut self) {
+        let Some(cause) = self.stopped_by else { return };
         let needs_terminal = matches!(cause, SIGTTIN | SIGTTOU);
-        let mut had_terminal = false;
-        if let Some(terminal) = &mut self.terminal {
-            had_terminal = terminal.is_with(self.group);
-            if needs_terminal {
-                terminal.note_demand();
-                if had_terminal || self.lend_terminal() {
-                    return self.signal(SIGCONT);
-                }
-            }
-        }
-        let with_own_group = had_terminal || (needs_terminal && self.terminal.is_some());
-        // Any other stop, a debugger's perhaps, is undone without us. The lease is kept meanwhile.
-        if with_own_group || self.forwarded.contains(SIGTSTP) {
+        if self.forwarded.contains(SIGTSTP) {
             warn("suspended: the command will be killed unless it is resumed within its lease");
-            signals::suspend(with_own_group);
+            signals::suspend();
             if !needs_terminal {
                 // The stop may have been skipped. Resume by way of the loop that reads the clock.
-                let _ = nix::sys::signal::kill(getpid(), SIGCONT);
+                let _ = kill(getpid(), SIGCONT);
+            }
+        } else if let Some(terminal) = &mut self.terminal {
+            let has_terminal = terminal.is_with(self.group);
+            if needs_terminal {
+                terminal.note_demand();
+            }
+            if needs_terminal && (has_terminal || terminal.is_with(getpgrp())) {
+                self.resume();
+            } else if needs_terminal || has_terminal {
+                signals::send_to_own_group(SIGTSTP);
             }
         }
     }
 
-    fn lend_terminal(&mut self) -> bool {
-        let device = self.terminal.as_mut().and_then(Terminal::offer);
-        device.is_some_and(|device| tcsetpgrp(device, self.group).is_ok())
+    fn resume(&mut self) {
+        if let Some(device) = self.terminal.as_mut().and_then(Terminal::offer) {
+            let _ = tcsetpgrp(device, self.group);
+        }
+        self.forwarded.remove(SIGTSTP);
+        self.stopped_by = None;
+        self.signal(SIGCONT);
     }
 }

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use redis::{Cmd, cmd};
+use redis::{Cmd, Value, cmd};
 use tokio::time::sleep;
 
 use super::Run;
@@ -58,36 +58,25 @@ impl<'a> Lease<'a> {
     /// Waits for the lease, through outages. `None` means that it stayed busy.
     pub(super) async fn acquire(&mut self) -> Result<Option<Grant>> {
         let give_up = Moment::now() + self.flags.wait.unwrap_or(FOREVER);
-        let mut outage = None;
+        let out_of_patience = Moment::now() + PATIENCE;
+        let mut has_warned = false;
         loop {
-            let asked = Moment::now();
-            let error = match self.try_acquire(give_up).await {
-                Ok(None) if !give_up.has_passed() => {
-                    sleep(RETRY_PAUSE).await;
-                    continue;
-                }
+            match self.try_acquire(give_up).await {
+                // The grant lapsed before we could renew it.
+                Ok(None) if !give_up.has_passed() => {}
                 Ok(grant) => return Ok(grant),
-                Err(error) => error,
-            };
-            let was_reached = self.connection.was_reached();
-            let is_passing = error.is::<Unavailable>();
-            // A request that stood in the queue for a while shows that the last outage had ended.
-            if was_reached && (asked + 2 * PATIENCE).has_passed() {
-                outage = None;
-            }
-            let began = *outage.get_or_insert_with(|| {
-                if was_reached && is_passing {
-                    warn(format_args!("{error:#}; trying again"));
+                Err(error) => {
+                    // A server that has never answered is more likely a wrong URL than an outage.
+                    let may_wait = self.connection.was_reached() && !give_up.has_passed();
+                    if !error.is::<Unavailable>() || (!may_wait && out_of_patience.has_passed()) {
+                        self.abandon().await;
+                        return Err(error);
+                    }
+                    if may_wait && !has_warned {
+                        warn(format_args!("still waiting, though {error:#}"));
+                        has_warned = true;
+                    }
                 }
-                if was_reached { Moment::now() } else { asked }
-            });
-            let may_wait = was_reached && !give_up.has_passed();
-            if !is_passing || (!may_wait && (began + PATIENCE).has_passed()) {
-                if was_reached {
-                    // A request whose reply was lost may have been granted.
-                    self.abandon().await;
-                }
-                return Err(error);
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -149,53 +138,43 @@ impl<'a> Lease<'a> {
 
     /// Releases a lease that seemed to outlast its command, and tells if it did not.
     pub(super) async fn finish(&mut self, grant: &Grant) -> Result<(), Loss> {
-        let give_up = grant.schedule.kill.min(Moment::now() + PATIENCE);
         // A repeated LOCK.RELEASE answers 0 too, so only a check can show that it was broken.
-        let check = self.command("LOCK.CHECK");
-        let mut was_held = false;
-        loop {
-            let outcome = if was_held {
-                self.release(grant).await
-            } else {
-                match self.connection.call::<Option<(u64, i64)>>(&check).await {
-                    Ok(None) if !grant.schedule.kill.has_passed() => return Err(Loss::Gone),
-                    Ok(_) => {
-                        was_held = true;
-                        continue;
-                    }
-                    Err(error) => Err(error),
-                }
-            };
-            match outcome {
-                Ok(()) => return Ok(()),
-                Err(_) if !give_up.has_passed() => sleep(RETRY_PAUSE).await,
-                Err(error) => {
-                    warn(format_args!("the lease is left to lapse: {error:#}"));
-                    return Ok(());
-                }
-            }
+        let outcome = match self.insist(&self.command("LOCK.CHECK")).await {
+            Ok(Value::Nil) if !grant.schedule.kill.has_passed() => return Err(Loss::Gone),
+            Ok(_) => self.release(grant).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = outcome {
+            warn(format_args!("the lease is left to lapse: {error:#}"));
         }
+        Ok(())
     }
 
     /// Ends the lease, now or when its hold is over.
     pub(super) async fn release(&mut self, grant: &Grant) -> Result<()> {
         let hold = grant.hold_until.left();
         if hold.is_zero() {
-            self.connection.call(&self.command("LOCK.RELEASE")).await
-        } else if self.flags.shared || self.flags.limit.is_some() {
-            Ok(())
-        } else {
+            self.insist(&self.command("LOCK.RELEASE")).await?;
+        } else if !self.flags.shared && self.flags.limit.is_none() {
             let name = self.flags.name.as_bytes();
             let mut shorten = cmd("EVAL");
             shorten.arg((SHORTEN, 1, name, &self.owner, millis(hold)));
-            self.connection.call(&shorten).await
+            self.insist(&shorten).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives back a lease under which nothing has run, and which we may not have heard of.
+    /// If this one try fails, it lapses.
+    pub(super) async fn abandon(&mut self) {
+        if self.connection.was_reached() {
+            let release = self.command("LOCK.RELEASE");
+            let _ = self.connection.call::<()>(&release).await;
         }
     }
 
-    /// Tries once to give back a lease under which nothing has run. Failing that, it lapses.
-    pub(super) async fn abandon(&mut self) {
-        let release = self.command("LOCK.RELEASE");
-        let _ = self.connection.call::<()>(&release).await;
+    async fn insist(&mut self, command: &Cmd) -> Result<Value> {
+        self.connection.call_for(PATIENCE, command).await
     }
 
     fn command(&self, verb: &str) -> Cmd {

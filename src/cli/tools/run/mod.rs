@@ -81,7 +81,10 @@ impl Run {
 
         let grant = tokio::select! {
             biased;
-            signal = signals.ending() => return Ok(signals::status_for(signal as i32).into()),
+            signal = signals.ending() => {
+                lease.abandon().await;
+                return Ok(signals::status_for(signal as i32).into());
+            }
             grant = lease.acquire() => grant?,
         };
         let Some(mut grant) = grant else {

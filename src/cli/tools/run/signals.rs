@@ -3,7 +3,7 @@
 use std::{io, thread};
 
 use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SigSet, SigmaskHow, killpg};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, killpg, raise, signal};
 use nix::unistd::getpgrp;
 use tokio::sync::mpsc;
 
@@ -28,7 +28,7 @@ impl Signals {
         let ignored = ENDING.into_iter().filter(|s| is_ignored(*s)).collect();
         // A parent that ignored SIGCHLD would have the kernel discard the command's status.
         // SAFETY: no handler is installed.
-        unsafe { nix::sys::signal::signal(SIGCHLD, nix::sys::signal::SigHandler::SigDfl) }?;
+        unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
         let (sender, received) = mpsc::channel(1);
         thread::Builder::new().spawn(move || {
             while caught.wait().is_ok_and(|s| sender.blocking_send(s).is_ok()) {}
@@ -53,7 +53,7 @@ impl Signals {
     pub(super) async fn ending(&mut self) -> Signal {
         loop {
             match self.next().await {
-                SIGTSTP => suspend(false),
+                SIGTSTP => suspend(),
                 signal if ENDING.contains(&signal) && !self.ignored.contains(signal) => {
                     return signal;
                 }
@@ -78,23 +78,26 @@ pub(super) fn status_for(signal: i32) -> u8 {
 }
 
 /// Stops until continued. With no shell to do that, the kernel skips the stop.
-pub(super) fn suspend(with_own_group: bool) {
-    take_default_action(SIGTSTP, with_own_group);
+pub(super) fn suspend() {
+    take_default_action(SIGTSTP);
 }
 
-/// Passes on a Ctrl-C that only the command saw, so that a script around `run` ends too.
+/// Passes on a signal from the keyboard that only the command saw. `run` receives it too.
+pub(super) fn send_to_own_group(signal: Signal) {
+    let _ = killpg(getpgrp(), signal);
+}
+
+/// A shell ends a script on Ctrl-C only if it gets the signal and its child dies of it.
 pub(super) fn interrupt_own_group() {
-    take_default_action(SIGINT, true);
+    send_to_own_group(SIGINT);
+    take_default_action(SIGINT);
 }
 
-fn take_default_action(signal: Signal, with_own_group: bool) {
-    // None of these can fail for a valid signal and this very process.
+/// `raise` aims at this thread, so the thread that waits for signals cannot take it.
+fn take_default_action(signal: Signal) {
+    // None of these can fail for a valid signal.
     let set = SigSet::from(signal);
     let _ = set.thread_unblock();
-    let _ = if with_own_group {
-        killpg(getpgrp(), signal)
-    } else {
-        nix::sys::signal::raise(signal)
-    };
+    let _ = raise(signal);
     let _ = set.thread_block();
 }

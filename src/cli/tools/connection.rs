@@ -60,7 +60,11 @@ impl Connection {
     }
 
     /// As `call`, but goes round the servers again until `time` has passed.
-    pub(crate) async fn call_for<T: FromRedisValue>(&mut self, time: Duration, command: &Cmd) -> Result<T> {
+    pub(crate) async fn call_for<T: FromRedisValue>(
+        &mut self,
+        time: Duration,
+        command: &Cmd,
+    ) -> Result<T> {
         let give_up = Instant::now() + time;
         loop {
             match self.call(command).await {

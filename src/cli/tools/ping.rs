@@ -21,7 +21,9 @@ pub(crate) struct Ping {
 impl Ping {
     pub(super) async fn execute(self) -> Result<ExitCode> {
         let mut connection = self.target.connection()?;
-        let wait = self.wait.map_or(Duration::ZERO, |limit| limit.unwrap_or(FOREVER));
+        let wait = self
+            .wait
+            .map_or(Duration::ZERO, |limit| limit.unwrap_or(FOREVER));
         let reply: String = connection.call_for(wait, &redis::cmd("PING")).await?;
         output::print(output::escape(reply.as_bytes()))?;
         Ok(ExitCode::SUCCESS)

@@ -36,8 +36,7 @@ def spell(words):
 
 
 def dump(call):
-    call.send("EVAL", DUMP, 0)
-    reply = call.read_frame()
+    reply = call.ask("EVAL", DUMP, 0)
     assert reply.kind == "*", reply
     rows = (row.body for row in reply.body)
     return {

@@ -21,11 +21,6 @@ SCRIPTS = [
 ]
 
 
-def ask(call, command):
-    call.send(*command)
-    return call.read_frame()
-
-
 def name_of(command):
     return command[0].upper()
 
@@ -36,7 +31,7 @@ class Direct:
 
     def replies(self, call):
         """One comparable reply for each of `self.commands`."""
-        return [settle(name_of(self.commands[0]), ask(call, self.sent[0]))]
+        return [settle(name_of(self.commands[0]), call.ask(*self.sent[0]))]
 
 
 class InScript:
@@ -46,7 +41,7 @@ class InScript:
         self.sent = [[evaluate, random.choice(SCRIPTS), 0, *self.commands[0]]]
 
     def replies(self, call):
-        reply = ask(call, self.sent[0])
+        reply = call.ask(*self.sent[0])
         if reply.kind != "*" or not reply.body:
             return [reply]
         return [Frame("*", (settle(name_of(self.commands[0]), reply.body[0]), *reply.body[1:]))]
@@ -58,7 +53,7 @@ class InTransaction:
         self.commands = self.sent = [["MULTI"], *queued, ["EXEC"]]
 
     def replies(self, call):
-        *replies, outcome = [ask(call, command) for command in self.sent]
+        *replies, outcome = [call.ask(*command) for command in self.sent]
         if not isinstance(outcome.body, tuple):
             return [*replies, outcome]
         results = iter(outcome.body)

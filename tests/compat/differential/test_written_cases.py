@@ -28,8 +28,7 @@ def test_scripts(both, findings, protocol):
             command = ["EVAL", source, 1, "k", "7", "text"]
             for call in calls:
                 call("FLUSHALL")
-                call.send(*command)
-            findings.compare(command, *(call.read_frame() for call in calls), [command])
+            findings.compare(command, *(call.ask(*command) for call in calls), [command])
     conclude(findings)
 
 
@@ -53,7 +52,4 @@ def test_conversations(both, findings, name, protocol):
 
 
 def answer(call, who, command):
-    if who.endswith("*"):
-        return replies_until_ping(call, command)
-    call.send(*command)
-    return call.read_frame()
+    return replies_until_ping(call, command) if who.endswith("*") else call.ask(*command)

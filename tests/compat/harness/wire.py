@@ -60,8 +60,12 @@ class Connection:
             assert self("HELLO", 3)[b"proto"] == 3
 
     def __call__(self, *command):
+        return self.ask(*command).value()
+
+    def ask(self, *command):
+        """The reply as a Frame."""
         self.send(*command)
-        return self.read()
+        return self.read_frame()
 
     def send(self, *command):
         words = [b"$%d\r\n%b\r\n" % (len(word), word) for word in map(to_bytes, command)]

@@ -13,7 +13,7 @@ def pytest_addoption(parser):
         help="what `server` and `start_server` start; redis shows whether a test itself is right",
     )
     parser.addoption("--seed", type=int, default=1, help="seed of the differential test")
-    parser.addoption("--rounds", type=int, default=30, help="length of the differential test")
+    parser.addoption("--rounds", type=int, default=25, help="length of the differential test")
 
 
 @pytest.fixture

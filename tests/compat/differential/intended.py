@@ -39,8 +39,49 @@ DIFFERENCES = [
     ),
     Difference(
         "Hashes, sets, `KEYS` and `SCAN` come in another order. Redis promises none.",
-        "HSET h c 1 a 1 d 1 b 1 e 1; HKEYS h",
+        "SADD s 3 1 2; SMEMBERS s",
         r"\*\[",
+    ),
+    Difference(
+        "`SET` takes one condition. Redis lets `NX` or `XX` follow `IFEQ` or `IFNE`.",
+        "SET job me IFEQ you NX",
+        "-ERR syntax error",
+        r"(?i)SET .* IF(EQ|NE) .* [NX]X\b.*\n.*\n.*-ERR syntax error.*",
+    ),
+    Difference(
+        "`WAIT` answers 0 at once: a write is as safe as it will get when its reply arrives.",
+        "WAIT 1 0",
+        ":0",
+    ),
+    Difference(
+        "`SET` and `DELEX` have no digest conditions (`IFDEQ`, `IFDNE`).",
+        "SET job me; DELEX job IFDEQ 0123456789abcdef",
+        "-ERR Invalid condition",
+        r"(?i)DELEX .*(\n.*ERR Invalid condition\. Use IFEQ.*){2}",
+    ),
+    Difference(
+        "`CLIENT TRACKING` has no `BCAST` mode.",
+        "CLIENT TRACKING ON BCAST",
+        "-ERR .*BCAST",
+    ),
+    Difference(
+        "Keyspace notifications have fewer classes, and the error for a bad one lists only those.",
+        "CONFIG SET notify-keyspace-events m",
+        "-ERR .*Invalid event class",
+        r"CONFIG SET .*(\n-ERR .*Invalid event class character.*){2}",
+    ),
+    Difference(
+        "An error does not quote an unknown `HELLO` option, which may be a password.",
+        "HELLO 3 secret",
+        "-ERR Syntax error in HELLO option: ",
+        r"HELLO .*(\n-ERR Syntax error in HELLO option.*){2}",
+    ),
+    Difference(
+        "Where an error quotes a client, control characters become spaces and invalid UTF-8"
+        " is replaced.",
+        r"""EVAL "return redis.call('expire', 'job', 1, '\254')" 0""",
+        r"-ERR Unsupported option \\xef\\xbf\\xbd",
+        r".*\n(.*ERR .*)\\xfe(.*)\n\1\\xef\\xbf\\xbd\2",
     ),
     Difference(
         "Scripts run on Luau, which words its own errors differently.",
@@ -54,7 +95,7 @@ DIFFERENCES = [
         r"\$0\.3333333333333333",
     ),
     Difference(
-        "Scripts have no `cmsgpack`, `struct`, `bit`, `loadstring` or `redis.setresp`.",
+        "Scripts have no `cmsgpack`, `struct`, `bit`, `loadstring` or `redis.setresp(3)`.",
         'EVAL "return bit.bor(1, 2)" 0',
         "-ERR .*bit",
     ),

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 
 import pytest
 
@@ -15,16 +16,16 @@ HEADING = "| Difference | Example |\n|---|---|\n"
 
 @pytest.mark.parametrize("difference", DIFFERENCES, ids=lambda difference: difference.example)
 def test_the_example_differs_as_stated(servers, difference):
-    def last_reply(server):
-        call = server.connect()
-        *setup, example = map(shlex.split, difference.example.split("; "))
-        for command in setup:
-            call(*command)
-        return show(call.ask(*example))
+    *setup, example = map(shlex.split, difference.example.split("; "))
+    leasehold, redis = servers.leasehold().connect(), servers.redis().connect()
+    for command in setup:
+        assert leasehold(*command) == redis(*command)
 
-    ours = last_reply(servers.leasehold())
-    assert re.search(difference.ours, ours)
-    assert ours != last_reply(servers.redis())
+    ours = leasehold.ask(*example)
+    assert re.search(difference.ours, show(ours))
+    redis.socket.settimeout(1)
+    with suppress(TimeoutError):  # To block where we answer is to differ too.
+        assert redis.ask(*example) != ours
 
 
 def test_the_docs_show_the_list():

@@ -67,7 +67,8 @@ class Mismatch:
     def kind(self):
         """Equal for mismatches that most likely have one cause."""
         outlines = (re.sub(r"\[.*|\d+| script:.*", "", reply) for reply in (self.redis, self.ours))
-        return self.subject.split()[0].upper(), *outlines
+        name = self.subject.split()[0].upper()
+        return self.subject if name == "EVAL" else name, *outlines
 
     def __str__(self):
         steps = "".join(f"  > {spell(command)}\n" for command in self.reproduction)
@@ -80,15 +81,14 @@ class Findings:
     by_kind: dict = field(default_factory=dict)
 
     def compare(self, subject, expected, actual, reproduction):
+        """Notes a mismatch, unless it is an intended one. Answers whether the two were equal."""
         if expected == actual:
-            return
+            return True
         mismatch = Mismatch(spell(subject), show(expected), show(actual), list(reproduction))
-        if any(difference.explains(mismatch) for difference in DIFFERENCES):
-            return
-        key = mismatch.kind() if subject[0] != "EVAL" else mismatch.subject
-        self.by_kind[key] = min(
-            self.by_kind.get(key, mismatch), mismatch, key=lambda m: len(str(m))
-        )
+        if not any(difference.explains(mismatch) for difference in DIFFERENCES):
+            rivals = (self.by_kind.get(mismatch.kind(), mismatch), mismatch)
+            self.by_kind[mismatch.kind()] = min(rivals, key=lambda one: len(str(one)))
+        return False
 
     def report(self):
         mismatches = [str(self.by_kind[kind]) for kind in sorted(self.by_kind, key=str)]

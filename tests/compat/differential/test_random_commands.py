@@ -71,6 +71,7 @@ def reproduction(step, keys):
 
 
 def play_round(random, calls, listeners, findings):
+    """Ends at the first difference, since all that follows might only be its echo."""
     for call in calls:
         for command in [["UNWATCH"], ["FLUSHALL"], ["SELECT", 0], *SETUP]:
             call(*command)
@@ -81,8 +82,9 @@ def play_round(random, calls, listeners, findings):
     for _ in range(STEPS_PER_ROUND):
         step = random.choice([Direct, Direct, InScript, InTransaction])(random)
         how = list(reproduction(step, keys))
-        for compared in zip(step.commands, *map(step.replies, calls), strict=True):
-            findings.compare(*compared, how)
+        replies = zip(step.commands, *map(step.replies, calls), strict=True)
+        if not all(findings.compare(*compared, how) for compared in replies):
+            return
 
         suspect = step.commands[len(step.commands) // 2]
         if listeners:

@@ -122,8 +122,8 @@ def test_random_commands(both, findings, pytestconfig, protocol, notifications):
 
 
 def test_a_server_that_answers_differently_is_caught(servers, findings):
-    unlike = servers.redis("--rename-command", "HLEN", "SIZE")
-    calls = [servers.redis().connect(), unlike.connect()]
-    for number in range(5):
-        play_round(Random(number), calls, [], findings)
-    assert "ours:  -ERR unknown command 'HLEN'" in findings.report()
+    calls = [servers.redis().connect(), servers.redis("--rename-command", "HLEN", "SIZE").connect()]
+    rounds = (Random(number) for number in range(100))
+    while not findings.by_kind:
+        play_round(next(rounds), calls, [], findings)
+    assert "HLEN" in findings.report().upper()

@@ -81,7 +81,7 @@ DIFFERENCES = [
         " is replaced.",
         r"""EVAL "return redis.call('expire', 'job', 1, '\254')" 0""",
         r"-ERR Unsupported option \\xef\\xbf\\xbd",
-        r".*\n(.*ERR .*)\\xfe(.*)\n\1\\xef\\xbf\\xbd\2",
+        r".*\n(.*ERR .*)\\xf[ef](.*)\n\1\\xef\\xbf\\xbd *\2",
     ),
     Difference(
         "Scripts run on Luau, which words its own errors differently.",

@@ -1,13 +1,32 @@
 //! Metrics, health checks and the status page.
+//!
+//! They have a thread of their own, so that they answer while the engine is loading or busy.
+
+mod describe;
+mod guard;
+mod inspector;
+mod listener;
+mod locks;
+mod metrics;
+mod routes;
+mod sweep;
+mod vitals;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use anyhow::Result;
 use prometheus_client::metrics::histogram::Histogram;
+use tokio::net::TcpListener;
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
 
 use crate::engine::Handle;
+use crate::net::Listener;
 use crate::password::Password;
+use guard::Guard;
 
 pub(crate) struct Options {
     pub address: SocketAddr,
@@ -19,8 +38,40 @@ pub(crate) struct Options {
 }
 
 /// Stops serving when it is dropped.
-pub(crate) struct Running;
+pub(crate) struct Running(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
-pub(crate) fn start(_: Options) -> anyhow::Result<Running> {
-    anyhow::bail!("--http-port is not built yet")
+/// Call it inside a runtime.
+pub(crate) fn start(options: Options) -> Result<Running> {
+    let socket = Listener::bind_tcp(options.address)?.into_std()?;
+    let address = socket.local_addr()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let socket = {
+        let _inside = runtime.enter();
+        TcpListener::from_std(socket)?
+    };
+    let is_encrypted = options.tls.is_some();
+    let guard = Guard::new(options.password, address.ip(), is_encrypted);
+    let site = listener::Site {
+        router: routes::router(options.engine, options.sync_seconds, guard),
+        tls: options.tls.map(Into::into),
+        handshake_timeout: options.handshake_timeout,
+    };
+    let (stop, stopped) = oneshot::channel();
+    let thread = thread::Builder::new().name("http".into()).spawn(move || {
+        runtime.spawn(site.run(socket));
+        _ = runtime.block_on(stopped);
+    })?;
+    let scheme = if is_encrypted { "https" } else { "http" };
+    tracing::info!("the status page is at {scheme}://{address}/");
+    Ok(Running(Some((stop, thread))))
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            // A panic there has been reported already.
+            let _ = thread.join();
+        }
+    }
 }

@@ -1,0 +1,151 @@
+//! Locks as JSON for the status page. Whatever a client chose becomes one printable line.
+
+use serde_json::{Value, json};
+
+use crate::clock::Now;
+use crate::table::{Claim, Db, Ending, HolderReport, Origin, PastLease, Report, WaiterReport};
+
+const SHOWN_BYTES: usize = 512;
+/// What the table's history and contention counts keep of a name.
+const KEPT_TEXT_BYTES: usize = 1024;
+
+/// Escapes what is not UTF-8, does not show or reorders text, so that no name passes for another.
+fn escape(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks().map(|chunk| {
+        let (valid, invalid) = (chunk.valid().escape_debug(), chunk.invalid().escape_ascii());
+        format!("{valid}{invalid}")
+    });
+    String::from_iter(chunks)
+        .replace("\\\"", "\"")
+        .replace("\\'", "'")
+}
+
+fn text(bytes: &[u8]) -> String {
+    match bytes.split_at_checked(SHOWN_BYTES) {
+        Some((start, [_, ..])) => escape(start) + "…",
+        _ => escape(bytes),
+    }
+}
+
+/// What the page asks for a lock by. History and contention counts may hold only a name's start,
+/// which is another lock's name.
+fn id_if_whole(name: &[u8]) -> Option<String> {
+    (name.len() < KEPT_TEXT_BYTES).then(|| hex::encode(name))
+}
+
+fn client(origin: Option<&Origin>) -> Value {
+    origin.map_or(Value::Null, |origin| {
+        let [address, name] = [&origin.address, &origin.name].map(|it| text(it.as_bytes()));
+        json!({ "address": address, "name": name })
+    })
+}
+
+/// In words, because JavaScript would round the ends of a range.
+fn claim(claim: Claim) -> String {
+    let kind = claim.name();
+    match (claim, claim.range()) {
+        (
+            Claim::Counted {
+                units,
+                limit: Some(limit),
+            },
+            _,
+        ) => format!("{units} of {limit}"),
+        (Claim::Counted { units, limit: None }, _) => format!("{units} of the stock"),
+        (_, Some((start, end))) => format!("{kind} [{start}, {end})"),
+        (_, None) => kind.into(),
+    }
+}
+
+fn holder(holder: &HolderReport) -> Value {
+    json!({
+        "owner": holder.owner.as_deref().map(text),
+        "token": holder.token.0,
+        "claim": claim(holder.claim),
+        "age_ms": holder.age,
+        "since_renewal_ms": holder.since_renewal,
+        "left_ms": holder.left,
+        "client": client(holder.origin.as_ref()),
+    })
+}
+
+fn waiter(waiter: &WaiterReport) -> Value {
+    json!({
+        "owner": text(&waiter.owner),
+        "claim": claim(waiter.claim),
+        "ttl_ms": waiter.ttl,
+        "waited_ms": waiter.waited,
+        "client": client(waiter.origin.as_ref()),
+    })
+}
+
+pub(super) fn lock(db: Db, report: &Report) -> Value {
+    let summary = &report.summary;
+    json!({
+        "db": db,
+        "id": hex::encode(&summary.name),
+        "name": text(&summary.name),
+        "type": summary.kind.map(|kind| kind.name()),
+        "age_ms": summary.age,
+        "next_end_ms": summary.next_end,
+        "holder_count": summary.holders,
+        "waiter_count": summary.waiters,
+        "stock": summary.stock.map(|units| units.to_string()),
+        "available": summary.available.map(|units| units.to_string()),
+        "holders": Value::from_iter(report.holders.iter().map(holder)),
+        "waiters": Value::from_iter(report.waiters.iter().map(waiter)),
+    })
+}
+
+pub(super) fn rows(rows: &[(Db, Report)]) -> Value {
+    rows.iter().map(|(db, report)| lock(*db, report)).collect()
+}
+
+pub(super) fn contended(db: Db, report: &Report, count: u64) -> Value {
+    let name = &report.summary.name;
+    let mut row = match id_if_whole(name) {
+        Some(_) => lock(db, report),
+        None => json!({ "db": db, "name": text(name) }),
+    };
+    row["found_taken"] = count.into();
+    row
+}
+
+pub(super) fn history(leases: &[PastLease], now: Now) -> Value {
+    let past = |lease: &PastLease| {
+        let (by, reason) = match &lease.ending {
+            Ending::Broken { by, reason } => (by.as_ref(), reason.as_deref()),
+            _ => (None, None),
+        };
+        json!({
+            "db": lease.db,
+            "id": id_if_whole(&lease.name),
+            "name": text(&lease.name),
+            "owner": lease.owner.as_deref().map(text),
+            "event": lease.ending.name(),
+            "held_ms": lease.ended.since(lease.granted),
+            "ago_ms": now.time().since(lease.ended),
+            "client": client(lease.origin.as_ref()),
+            "broken_by": client(by),
+            "reason": reason.map(text),
+        })
+    };
+    leases.iter().map(past).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_cannot_be_read_is_escaped() {
+        assert_eq!(
+            text(r#"{"é": 'ताला 锁'}"#.as_bytes()),
+            r#"{"é": 'ताला 锁'}"#
+        );
+        assert_eq!(text(b"a\n\x1b\xff"), r"a\n\u{1b}\xff");
+        assert_eq!(text(br#"\xff\""#), r#"\\xff\\""#);
+        assert_eq!(text("\u{202e}a\u{200b}".as_bytes()), r"\u{202e}a\u{200b}");
+        assert_eq!(text(&[b'a'; 513]), "a".repeat(512) + "…");
+    }
+}

@@ -1,0 +1,148 @@
+//! The status page's questions about locks.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::describe;
+use super::inspector::{Inspector, Locks, Unavailable};
+use super::sweep::{MATCHES, Name, Oldest, RANKED, Search, sweep};
+use crate::engine::Handle;
+use crate::limits;
+use crate::table::{DATABASES, Db, PastLease, Report};
+
+/// How many holders of one lock are shown, and how many waiters.
+const SHOWN: usize = 100;
+const PAST_LEASES: usize = 20;
+/// A ranking is reused for this long, or for `REST_PER_SWEEP` times what it took if that is more.
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const REST_PER_SWEEP: u32 = 4;
+
+type Answer = Result<Value, Unavailable>;
+
+pub(super) struct Lookout {
+    pub engine: Inspector,
+    /// The latest ranking, and until when it serves. Viewers queue here, so they share one sweep.
+    oldest: Mutex<(Oldest, Instant)>,
+    searching: Mutex<()>,
+}
+
+impl Lookout {
+    pub(super) fn new(engine: Handle) -> Self {
+        Self {
+            engine: Inspector::new(engine),
+            oldest: Mutex::new((Oldest::default(), Instant::now())),
+            searching: Mutex::default(),
+        }
+    }
+
+    /// The most contended names, and the latest leases that expired or were broken.
+    pub(super) async fn activity(&self) -> Answer {
+        let found = self.engine.locks(|mut locks| {
+            let contended = locks.table.activity().contended(locks.now.time());
+            let mut contended: Vec<_> = contended
+                .map(|(db, name, n)| (Reverse(n), db, name))
+                .collect();
+            if contended.len() > RANKED {
+                contended.select_nth_unstable(RANKED);
+                contended.truncate(RANKED);
+            }
+            contended.sort_unstable();
+            let owned = |(Reverse(count), db, name): (_, _, &[u8])| (count, (db, name.to_vec()));
+            let (counts, names): (Vec<u64>, Vec<Name>) = contended.into_iter().map(owned).unzip();
+            let rows = glance(&mut locks, &names);
+            (counts, rows, history(&locks, |_| true), locks.now)
+        });
+        let (counts, rows, history, now) = found.await?;
+        let contended = rows.iter().zip(counts);
+        let contended =
+            contended.map(|((db, report), count)| describe::contended(*db, report, count));
+        Ok(json!({
+            "contended": Value::from_iter(contended),
+            "history": describe::history(&history, now),
+        }))
+    }
+
+    pub(super) async fn longest(&self) -> Answer {
+        let Oldest { expiring, lasting } = self.ranking().await?;
+        let lists: [Vec<Name>; 2] =
+            [expiring, lasting].map(|list| list.into_iter().map(|(_, name)| name).collect());
+        let found = self
+            .engine
+            .locks(move |mut locks| lists.map(|names| glance(&mut locks, &names)));
+        // Since the sweep, some have been freed and some have changed hands.
+        let [expiring, lasting] = found.await?.map(|mut rows| {
+            rows.retain(|(_, report)| report.summary.age.is_some());
+            rows.sort_by_key(|(_, report)| Reverse(report.summary.age));
+            describe::rows(&rows)
+        });
+        Ok(json!({ "expiring": expiring, "lasting": lasting }))
+    }
+
+    async fn ranking(&self) -> Result<Oldest, Unavailable> {
+        let mut latest = self.oldest.lock().await;
+        let began = Instant::now();
+        if latest.1 <= began {
+            let oldest = sweep(&self.engine, Oldest::default()).await?;
+            let rest = (began.elapsed() * REST_PER_SWEEP).max(SHORTEST_REST);
+            *latest = (oldest, Instant::now() + rest);
+        }
+        Ok(latest.0.clone())
+    }
+
+    pub(super) async fn search(&self, text: String) -> Answer {
+        let _alone = self.searching.lock().await;
+        let mut names = sweep(&self.engine, Search::new(&text)).await?.found;
+        let more = names.len() > MATCHES;
+        names.truncate(MATCHES);
+        names.retain(|(_, name)| name != text.as_bytes());
+        names.sort_unstable();
+        let found = self.engine.locks(move |mut locks| {
+            // The very name comes first, however many others contain it.
+            let exact = (0..DATABASES as Db).map(|db| (db, text.clone().into_bytes()));
+            let mut rows = glance(&mut locks, &exact.chain(names).collect::<Vec<_>>());
+            rows.retain(|(_, report)| report.summary.kind.is_some() || report.summary.waiters > 0);
+            rows
+        });
+        Ok(json!({ "locks": describe::rows(&found.await?), "more": more }))
+    }
+
+    pub(super) async fn lock(&self, db: Db, name: Vec<u8>) -> Answer {
+        let found = self.engine.locks(move |mut locks| {
+            let report = locks.view(db).report(&name, SHOWN);
+            let is_its = |lease: &PastLease| lease.db == db && *lease.name == *name;
+            (report, history(&locks, is_its), locks.now)
+        });
+        let (report, history, now) = found.await?;
+        let mut lock = describe::lock(db, &report);
+        lock["history"] = describe::history(&history, now);
+        Ok(lock)
+    }
+}
+
+/// Each name with its oldest holder, unless that is a value too large to be an owner.
+fn glance(locks: &mut Locks, names: &[Name]) -> Vec<(Db, Report)> {
+    let row = |(db, name): &Name| {
+        let mut view = locks.view(*db);
+        let value = view.get(name).and_then(|entry| entry.string());
+        if value.is_none_or(|value| value.len() <= limits::LOCK_TEXT_BYTES) {
+            return (*db, view.report(name, 1));
+        }
+        let report = Report {
+            summary: view.summary(name),
+            holders: Vec::new(),
+            waiters: Vec::new(),
+        };
+        (*db, report)
+    };
+    names.iter().map(row).collect()
+}
+
+fn history(locks: &Locks, is_wanted: impl Fn(&PastLease) -> bool) -> Vec<PastLease> {
+    let leases = locks.table.activity().history();
+    let wanted = leases.filter(|lease| is_wanted(lease));
+    wanted.take(PAST_LEASES).cloned().collect()
+}

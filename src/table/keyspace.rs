@@ -41,6 +41,8 @@ struct Slabs {
     slabs: Vec<Slab<Entry>>,
     /// Slabs with a free slot. The lowest fills first, which lets the higher ones drain.
     open: BTreeSet<usize>,
+    /// The one slab that may be empty and still have its memory.
+    spare: usize,
 }
 
 impl Slabs {
@@ -74,11 +76,21 @@ impl Slabs {
             self.open.insert(number);
         }
         let entry = slab.remove(id as usize % SLAB_SLOTS);
-        // The slab that fills next is kept, or steady traffic would allocate it over and over.
-        if slab.is_empty() && self.open.first() != Some(&number) {
-            *slab = Slab::new();
+        if slab.is_empty() {
+            self.keep_one_spare(number);
         }
         entry
+    }
+
+    /// The lowest empty slab is kept, or steady traffic would allocate it over and over.
+    fn keep_one_spare(&mut self, emptied: usize) {
+        let (lower, higher) = (self.spare.min(emptied), self.spare.max(emptied));
+        if lower != higher && self.slabs[self.spare].is_empty() {
+            self.slabs[higher] = Slab::new();
+            self.spare = lower;
+        } else {
+            self.spare = emptied;
+        }
     }
 }
 
@@ -211,6 +223,12 @@ impl Keyspace {
                 (entry.links[NEXT] != NO_LINK).then(|| self.get(entry.links[NEXT]))
             })
         })
+    }
+
+    /// Slots that take memory, whether or not they are in use.
+    #[cfg(test)]
+    pub(super) fn allocated_slots(&self) -> usize {
+        self.slabs.slabs.iter().map(Slab::capacity).sum()
     }
 
     /// One more than any id in use.

@@ -158,6 +158,8 @@ impl Leases {
 
     /// Adds or renews a holder, and returns the owner's earlier lease.
     pub(super) fn hold(&mut self, holder: Holder) -> Option<Holder> {
+        // Should this lease lapse, the receipt for an older one must not answer its LOCK.COMMIT.
+        self.drop_receipt(&holder.owner);
         let earlier = self.tokens.get(&holder.owner).copied();
         let earlier = earlier.and_then(|token| self.unhold(token));
         let token = holder.term.token;
@@ -173,6 +175,7 @@ impl Leases {
     pub(super) fn unhold(&mut self, token: Token) -> Option<Holder> {
         let holder = self.holders.remove(&token)?;
         self.tokens.remove(&holder.owner);
+        shrink_if_sparse(&mut self.tokens);
         self.deadlines.remove(&(holder.term.deadline, token));
         self.conflicts.remove(holder.claim, token.0);
         self.units -= holder.claim.units().unwrap_or(0);
@@ -181,23 +184,33 @@ impl Leases {
     }
 
     pub(super) fn add_receipt(&mut self, owner: &[u8], token: Token, until: Time) {
+        self.drop_receipt(owner);
         let owner: Rc<[u8]> = owner.into();
-        match self.receipts.insert(owner.clone(), (token, until)) {
-            Some((_, earlier)) => drop(self.receipt_ends.remove(&(earlier, owner.clone()))),
-            None => self.member_bytes += HOLDER_BYTES + owner.len(),
-        }
+        self.member_bytes += HOLDER_BYTES + owner.len();
+        self.receipts.insert(owner.clone(), (token, until));
         self.receipt_ends.insert((until, owner));
     }
 
-    pub(super) fn drop_receipts(&mut self, through: Time) {
-        while self
-            .receipt_ends
-            .first()
-            .is_some_and(|end| end.0 <= through)
-            && let Some((_, owner)) = self.receipt_ends.pop_first()
-        {
-            self.receipts.remove(&owner);
+    fn drop_receipt(&mut self, owner: &[u8]) {
+        if let Some((owner, (_, until))) = self.receipts.remove_entry(owner) {
             self.member_bytes -= HOLDER_BYTES + owner.len();
+            self.receipt_ends.remove(&(until, owner));
+            shrink_if_sparse(&mut self.receipts);
         }
+    }
+
+    pub(super) fn drop_receipts(&mut self, through: Time) {
+        while let Some((until, owner)) = self.receipt_ends.first().cloned()
+            && until <= through
+        {
+            self.drop_receipt(&owner);
+        }
+    }
+}
+
+/// A stock outlives its crowd, and must not keep the room that the crowd took.
+fn shrink_if_sparse<V>(map: &mut HashMap<Rc<[u8]>, V>) {
+    if map.capacity() > 64 && map.len() < map.capacity() / 8 {
+        map.shrink_to(map.len() * 2);
     }
 }

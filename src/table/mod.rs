@@ -15,10 +15,13 @@ mod keyspace;
 mod lease;
 mod members;
 mod origin;
+mod places;
 mod queue;
 mod report;
 mod sorted;
 mod spans;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod view;
 mod waiting;
@@ -72,6 +75,12 @@ impl Token {
     pub(crate) fn first(now: Now) -> Self {
         Self(now.unix_micros().clamp(0, 7 << 50) as u64)
     }
+}
+
+/// Marks one step of work, so that tests can show what does not grow with the crowd.
+fn count_step() {
+    #[cfg(test)]
+    tests::STEPS.set(tests::STEPS.get() + 1);
 }
 
 #[derive(Default)]
@@ -152,7 +161,7 @@ impl Table {
 
     /// When a lease or a remembered place next ends.
     pub(crate) fn next_wake(&self) -> Option<Time> {
-        let ends = [self.next_deadline(), self.queues.next_place_end()];
+        let ends = [self.next_deadline(), self.queues.places.next_end()];
         ends.into_iter().flatten().min()
     }
 
@@ -169,10 +178,10 @@ impl Table {
         }
     }
 
-    /// An estimate of the bytes that keys, scripts and waiters take.
+    /// An estimate of the bytes that keys, scripts, waiters and departed holders' names take.
     pub(crate) fn used_memory(&self) -> usize {
         let keys: usize = self.keyspaces.iter().map(|keyspace| keyspace.bytes).sum();
-        keys + self.script_bytes + self.queues.bytes()
+        keys + self.script_bytes + self.queues.bytes() + self.origins.bytes
     }
 
     /// How many keys a database has, and how many of them have a deadline.
@@ -219,7 +228,7 @@ impl Table {
     }
 
     pub(crate) fn release_origin(&mut self, id: OriginId) {
-        self.origins.release(id);
+        self.origins.disown(id);
     }
 
     pub(crate) fn set_interest(&mut self, interest: Interest) {

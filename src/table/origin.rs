@@ -19,33 +19,66 @@ impl OriginId {
     pub(crate) const UNKNOWN: Self = Self(u32::MAX);
 }
 
-/// Origins with a count of their users.
+/// What an origin takes besides its text.
+const ORIGIN_OVERHEAD: usize = 96;
+
+struct Counted {
+    origin: Origin,
+    users: usize,
+    /// Zero while its client still uses it.
+    charged_bytes: usize,
+}
+
 #[derive(Default)]
-pub(super) struct Origins(Slab<(Origin, usize)>);
+pub(super) struct Origins {
+    slab: Slab<Counted>,
+    /// What the origins take that only leases keep alive. The limit on clients bounds the rest.
+    pub bytes: usize,
+}
 
 impl Origins {
     pub(super) fn add(&mut self, origin: Origin) -> OriginId {
-        OriginId(self.0.insert((origin, 1)) as u32)
+        OriginId(self.slab.insert(Counted {
+            origin,
+            users: 1,
+            charged_bytes: 0,
+        }) as u32)
     }
 
     pub(super) fn get(&self, id: OriginId) -> Option<Origin> {
-        self.0.get(id.0 as usize).map(|(origin, _)| origin.clone())
+        Some(self.slab.get(id.0 as usize)?.origin.clone())
     }
 
     pub(super) fn retain(&mut self, id: OriginId) -> OriginId {
         if id != OriginId::UNKNOWN {
-            self.0[id.0 as usize].1 += 1;
+            self.slab[id.0 as usize].users += 1;
         }
         id
     }
 
     pub(super) fn release(&mut self, id: OriginId) {
         if id != OriginId::UNKNOWN {
-            let users = &mut self.0[id.0 as usize].1;
+            let users = &mut self.slab[id.0 as usize].users;
             *users -= 1;
             if *users == 0 {
-                self.0.remove(id.0 as usize);
+                self.bytes -= self.slab.remove(id.0 as usize).charged_bytes;
             }
         }
+    }
+
+    /// As [`Self::release`], by the client that added it.
+    pub(super) fn disown(&mut self, id: OriginId) {
+        if let Some(counted) = self.slab.get_mut(id.0 as usize) {
+            let Origin { address, name } = &counted.origin;
+            counted.charged_bytes = ORIGIN_OVERHEAD + address.len() + name.len();
+            self.bytes += counted.charged_bytes;
+        }
+        self.release(id);
+    }
+
+    #[cfg(test)]
+    pub(super) fn users(&self) -> impl Iterator<Item = (OriginId, usize)> {
+        let origins = self.slab.iter();
+        origins.map(|(id, counted)| (OriginId(id as u32), counted.users))
     }
 }

@@ -10,13 +10,12 @@ use ahash::HashMap;
 use smallvec::SmallVec;
 
 use super::origin::Origins;
+use super::places::Places;
 use super::spans::Conflicts;
-use super::{Change, DATABASES, Db, OriginId, Request, Token};
+use super::{Change, Claim, DATABASES, Db, Entry, OriginId, Request, Token};
 use crate::clock::Time;
 use crate::limits;
 
-/// How long the place of a waiter whose connection closed is remembered.
-const PLACE_MILLIS: u64 = 2000;
 /// What a waiter takes for each of its names, besides the name and the owner.
 const WAITER_BYTES: usize = 512;
 
@@ -43,6 +42,9 @@ pub(super) enum Blocker {
     Waiter(WaiterId),
 }
 
+/// A part of a name, or all of it.
+type Range = Option<(i64, i64)>;
+
 /// The waiters on one name.
 #[derive(Default)]
 pub(super) struct Line {
@@ -50,7 +52,11 @@ pub(super) struct Line {
     pub by_owner: HashMap<Rc<[u8]>, WaiterId>,
     pub conflicts: Conflicts,
     by_stock_units: BTreeSet<(u64, WaiterId)>,
+    /// Shared requests for this name alone.
+    readers: BTreeSet<(Range, WaiterId)>,
     watchers: BTreeSet<(Blocker, WaiterId)>,
+    /// Holders that are still watched under the id that they had as waiters.
+    promoted: BTreeMap<Token, WaiterId>,
     alarm: Option<Time>,
 }
 
@@ -59,7 +65,18 @@ impl Line {
         self.by_stock_units.len() == self.order.len()
     }
 
-    fn wake(&mut self, first: Blocker, last: Blocker, woken: &mut BTreeSet<WaiterId>) {
+    /// The nearest reader before `id` with this very claim. Whatever stops it stops `id` too.
+    pub(super) fn twin_before(&self, claim: Claim, id: WaiterId) -> Option<WaiterId> {
+        let range = claim.is_shared().then(|| claim.range())?;
+        let mut twins = self.readers.range((range, WaiterId(0))..(range, id));
+        twins.next_back().map(|(_, twin)| *twin)
+    }
+
+    fn wake(&mut self, blocker: Blocker, woken: &mut BTreeSet<WaiterId>) {
+        self.wake_between(blocker, blocker, woken);
+    }
+
+    fn wake_between(&mut self, first: Blocker, last: Blocker, woken: &mut BTreeSet<WaiterId>) {
         let range = (first, WaiterId(0))..=(last, WaiterId(u64::MAX));
         woken.extend(self.watchers.extract_if(range, |_| true).map(|(_, id)| id));
     }
@@ -70,20 +87,12 @@ impl Line {
     }
 
     fn wake_for_deletion(&mut self, woken: &mut BTreeSet<WaiterId>) {
-        self.wake(Blocker::Key, Blocker::Holder(Token(u64::MAX)), woken);
+        self.wake_between(Blocker::Key, Blocker::Holder(Token(u64::MAX)), woken);
+        for id in std::mem::take(&mut self.promoted).into_values() {
+            self.wake(Blocker::Waiter(id), woken);
+        }
         self.wake_above_stock(0, woken);
     }
-}
-
-/// Database, first name and owner.
-type PlaceKey = (Db, Rc<[u8]>, Rc<[u8]>);
-
-/// Where a waiter stood when its connection closed.
-pub(super) struct Place {
-    pub id: WaiterId,
-    pub request: Request,
-    pub since: Time,
-    until: Time,
 }
 
 #[derive(Default)]
@@ -95,14 +104,21 @@ pub(super) struct Queues {
     pub woken: BTreeSet<WaiterId>,
     /// When a lease on an awaited name ends. These cannot wait for the timer's turn.
     pub alarms: BTreeSet<(Time, Db, Rc<[u8]>)>,
-    places: HashMap<PlaceKey, Place>,
-    place_ends: BTreeMap<(Time, WaiterId), PlaceKey>,
+    pub places: Places,
     bytes: usize,
+    #[cfg(test)]
+    pretended: usize,
 }
 
-fn footprint(request: &Request) -> usize {
-    let names = request.names.iter();
-    names.map(|name| WAITER_BYTES + name.len()).sum::<usize>() + request.owner.len()
+/// The owner counts for every name, as it will once the request is granted.
+pub(super) fn footprint(request: &Request) -> usize {
+    let on_name = |name: &Rc<[u8]>| WAITER_BYTES + name.len() + request.owner.len();
+    request.names.iter().map(on_name).sum()
+}
+
+/// The range of a request that is shared and has one name.
+fn reader_range(request: &Request) -> Option<Range> {
+    (request.claim.is_shared() && request.names.len() == 1).then(|| request.claim.range())
 }
 
 impl Queues {
@@ -111,7 +127,14 @@ impl Queues {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.places.bytes()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        let waiters = self.len();
+        #[cfg(test)]
+        let waiters = waiters + self.pretended;
+        waiters >= limits::WAITERS
     }
 
     pub(super) fn line(&self, db: Db, name: &[u8]) -> Option<&Line> {
@@ -145,13 +168,17 @@ impl Queues {
             if let Some(units) = request.claim.stock_units() {
                 line.by_stock_units.insert((units, id));
             }
+            if let Some(range) = reader_range(request) {
+                line.readers.insert((range, id));
+            }
         }
         self.bytes += footprint(request);
         self.waiters.insert(id, waiter);
     }
 
-    /// Takes a waiter out of every line, and wakes those that watched it.
-    pub(super) fn remove(&mut self, id: WaiterId) -> Waiter {
+    /// Takes a waiter out of every line, and wakes those that watched it. If it was `granted` an
+    /// exclusive lease or range it is still in their way, so they sleep on until that ends.
+    pub(super) fn remove(&mut self, id: WaiterId, granted: Option<Token>) -> Waiter {
         self.watch(id, None);
         let waiter = self.waiters.remove(&id).expect("the waiter is queued");
         let request = &waiter.request;
@@ -164,7 +191,15 @@ impl Queues {
             if let Some(units) = request.claim.stock_units() {
                 line.by_stock_units.remove(&(units, id));
             }
-            line.wake(Blocker::Waiter(id), Blocker::Waiter(id), &mut self.woken);
+            if let Some(range) = reader_range(request) {
+                line.readers.remove(&(range, id));
+            }
+            match (granted, request.claim) {
+                (Some(token), Claim::Span { shared: false, .. }) => {
+                    line.promoted.insert(token, id);
+                }
+                _ => line.wake(Blocker::Waiter(id), &mut self.woken),
+            }
             if line.order.is_empty() {
                 self.set_alarm(waiter.db, name, Time::NEVER);
                 self.lines[waiter.db as usize].remove(name);
@@ -205,8 +240,8 @@ impl Queues {
         self.alarms.extend(alarm.map(|time| (time, db, name)));
     }
 
-    /// Takes note of a change to a key, after which its next deadline is `due`.
-    pub(super) fn changed(&mut self, db: Db, name: &[u8], change: Change, due: Time) {
+    /// Takes note of a change to a key, which has left it as `entry`.
+    pub(super) fn changed(&mut self, db: Db, name: &[u8], change: Change, entry: Option<&Entry>) {
         let Some(line) = self.lines[db as usize].get_mut(name) else {
             return;
         };
@@ -214,15 +249,23 @@ impl Queues {
         match change {
             Change::Delete => line.wake_for_deletion(woken),
             Change::Unhold(token) => {
-                line.wake(Blocker::Holder(token), Blocker::Holder(token), woken)
+                line.wake(Blocker::Holder(token), woken);
+                if let Some(id) = line.promoted.remove(&token) {
+                    line.wake(Blocker::Waiter(id), woken);
+                }
+            }
+            // A plain SET has made a waiter the holder. It must not go on waiting for itself.
+            Change::Put(..) | Change::Rename(..) => {
+                let owner = entry.and_then(Entry::string);
+                woken.extend(owner.and_then(|owner| line.by_owner.get(owner)));
             }
             Change::Stock(stock) => line.wake_above_stock(stock, woken),
             _ => {}
         }
         if let Change::Hold(..) | Change::Unhold(_) | Change::Stock(_) = change {
-            line.wake(Blocker::Key, Blocker::Key, woken);
+            line.wake(Blocker::Key, woken);
         }
-        self.set_alarm(db, name, due);
+        self.set_alarm(db, name, entry.map_or(Time::NEVER, |entry| entry.due));
     }
 
     pub(super) fn flushed(&mut self, db: Db) {
@@ -232,59 +275,12 @@ impl Queues {
         }
         self.alarms.retain(|(_, other, _)| *other != db);
     }
+}
 
-    pub(super) fn remember_place(&mut self, id: WaiterId, waiter: Waiter, now: Time) {
-        let Waiter { db, request, .. } = waiter;
-        self.take_place(db, &request, now);
-        if self.places.len() < limits::WAITERS {
-            let key = (db, request.names[0].clone(), request.owner.clone());
-            let until = now.plus(PLACE_MILLIS);
-            self.bytes += footprint(&request);
-            self.place_ends.insert((until, id), key.clone());
-            let since = waiter.since;
-            self.places.insert(
-                key,
-                Place {
-                    id,
-                    request,
-                    since,
-                    until,
-                },
-            );
-        }
-    }
-
-    /// The place that this owner lately had for the same first name.
-    pub(super) fn place(&mut self, db: Db, request: &Request, now: Time) -> Option<&Place> {
-        self.forget_places(now);
-        if self.places.is_empty() {
-            return None;
-        }
-        self.places
-            .get(&(db, request.names[0].clone(), request.owner.clone()))
-    }
-
-    pub(super) fn take_place(&mut self, db: Db, request: &Request, now: Time) {
-        if let Some(&Place { id, until, .. }) = self.place(db, request, now) {
-            self.forget_place(until, id);
-        }
-    }
-
-    pub(super) fn next_place_end(&self) -> Option<Time> {
-        self.place_ends.keys().next().map(|(until, _)| *until)
-    }
-
-    pub(super) fn forget_places(&mut self, now: Time) {
-        while let Some(&(until, id)) = self.place_ends.keys().next()
-            && until <= now
-        {
-            self.forget_place(until, id);
-        }
-    }
-
-    fn forget_place(&mut self, until: Time, id: WaiterId) {
-        let key = self.place_ends.remove(&(until, id));
-        let place = key.and_then(|key| self.places.remove(&key));
-        self.bytes -= footprint(&place.expect("every end has its place").request);
+#[cfg(test)]
+impl super::Table {
+    /// Counts this many more waiters against the limit, which would take seconds to reach.
+    pub(crate) fn pretend_waiters(&mut self, count: usize) {
+        self.queues.pretended = count;
     }
 }

@@ -1,7 +1,7 @@
 //! Which claims on a name conflict with another, found without looking at them all.
 
-use super::Claim;
 use super::tree::{Summed, Tree};
+use super::{Claim, count_step};
 
 /// Claims by id: a token for holders, a place in the queue for waiters.
 #[derive(Default)]
@@ -93,6 +93,7 @@ impl Conflicts {
         std::iter::from_fn(move || {
             loop {
                 let root = pending.pop()?.root();
+                count_step();
                 if let Some(node) = root.filter(|node| wanted.meets(node.sum)) {
                     pending.extend([&node.right, &node.left]);
                     if wanted.meets(node.item.sum()) {
@@ -114,6 +115,7 @@ impl Conflicts {
 }
 
 fn search_latest(tree: &Tree<Span>, wanted: Span, latest: &mut Option<u64>) {
+    count_step();
     // The highest id that a subtree could offer.
     let promise = |hull: Hull| {
         let possible = wanted.meets(hull) && hull.lowest_id < wanted.id;

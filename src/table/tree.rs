@@ -23,6 +23,17 @@ pub(super) struct Node<T: Summed> {
     priority: u32,
 }
 
+#[cfg(not(test))]
+fn priority() -> u32 {
+    rand::random()
+}
+
+/// Tests count the nodes that they visit, so their trees must have the same shape on every run.
+#[cfg(test)]
+fn priority() -> u32 {
+    super::tests::PRIORITIES.with_borrow_mut(rand::RngExt::random)
+}
+
 impl<T: Summed> Default for Tree<T> {
     fn default() -> Self {
         Self(None)
@@ -31,6 +42,7 @@ impl<T: Summed> Default for Tree<T> {
 
 impl<T: Summed> Node<T> {
     fn into_tree(mut self: Box<Self>) -> Tree<T> {
+        super::count_step();
         let children = [&self.left, &self.right].into_iter().filter_map(Tree::root);
         self.sum = children.fold(self.item.sum(), |sum, child| T::add(sum, child.sum));
         Tree(Some(self))
@@ -50,7 +62,7 @@ impl<T: Summed> Tree<T> {
             item,
             left: Self(None),
             right: Self(None),
-            priority: rand::random(),
+            priority: priority(),
         };
         *self = before.join(Self(Some(Box::new(node)))).join(after);
     }

@@ -27,12 +27,12 @@ impl View<'_> {
     /// Every lookup compares the deadline, and ends what is due.
     pub(super) fn find(&mut self, key: &[u8]) -> Option<Id> {
         let id = self.keyspace().find(key)?;
-        if self.keyspace().get(id).due > self.now.time() {
-            self.found_a_key = true;
-            return Some(id);
+        if self.keyspace().get(id).due <= self.now.time() {
+            self.expire(id);
+            self.keyspace().find(key)?;
         }
-        self.expire(id);
-        self.keyspace().find(key)
+        self.found_a_key = true;
+        Some(id)
     }
 
     pub(crate) fn get(&mut self, key: &[u8]) -> Option<&Entry> {
@@ -202,8 +202,8 @@ impl View<'_> {
     fn stir(&mut self, key: &[u8], id: Option<Id>, change: Change) {
         self.table.events.changed(self.db, key);
         if self.table.queues.len() > 0 {
-            let due = id.map_or(Time::NEVER, |id| self.keyspace().get(id).due);
-            self.table.queues.changed(self.db, key, change, due);
+            let entry = id.map(|id| self.table.keyspaces[self.db as usize].get(id));
+            self.table.queues.changed(self.db, key, change, entry);
         }
     }
 

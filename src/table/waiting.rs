@@ -6,7 +6,6 @@ use super::grant::lease_of;
 use super::queue::{Blocker, Waiter};
 use super::{Claim, LeaseError, OriginId, Request, Table, Token, View, WaiterId};
 use crate::clock::{Now, Time};
-use crate::limits;
 
 /// How many holders of one name hear `wanted` for one request.
 const WANTED_NOTICES: usize = 32;
@@ -62,7 +61,7 @@ impl View<'_> {
         if let Some(id) = self.queued_as(&request)? {
             return Ok(self.rejoin(id, request, waiting_client));
         }
-        let place = self.table.queues.place(db, &request, now);
+        let place = self.table.queues.places.find(db, &request, now);
         let place = place.filter(|place| is_retry(&place.request, &request));
         let (id, since) = match place.map(|place| (place.id, place.since)) {
             Some(remembered) => remembered,
@@ -72,7 +71,7 @@ impl View<'_> {
             Verdict::Held => unreachable!("that was ruled out above"),
             Verdict::Free if !has_room => return Err(LeaseError::OutOfMemory),
             Verdict::Free => {
-                self.table.queues.take_place(db, &request, now);
+                self.table.queues.places.take(db, &request, now);
                 return Ok(Acquired::Granted(self.grant(&request)));
             }
             Verdict::Hopeless => {
@@ -86,7 +85,7 @@ impl View<'_> {
             self.count_refusal(&request.names[index]);
             return Ok(Acquired::Refused);
         };
-        if self.table.queues.len() >= limits::WAITERS {
+        if self.table.queues.is_full() {
             return Err(LeaseError::TooManyWaiters);
         }
         if !has_room {
@@ -96,7 +95,7 @@ impl View<'_> {
         self.table
             .activity
             .found_taken(db, &request.names[index], now);
-        self.table.queues.take_place(db, &request, now);
+        self.table.queues.places.take(db, &request, now);
         let names = request.names.clone();
         let waiter = Waiter {
             db,
@@ -176,6 +175,7 @@ impl View<'_> {
 
     /// Judges a request that stands at `place` in the queue.
     fn judge(&mut self, request: &Request, place: WaiterId) -> Result<Verdict, LeaseError> {
+        super::count_step();
         for name in &request.names {
             match (self.stock(name), request.claim.stock_units()) {
                 (Some(_), None) => return Err(LeaseError::HasStock),
@@ -188,8 +188,13 @@ impl View<'_> {
             let line = self.table.queues.line(self.db, name);
             let ahead = line.and_then(|line| line.conflicts.latest_before(request.claim, place.0));
             let ahead = ahead.map(|id| Blocker::Waiter(WaiterId(id)));
+            let twin = line.and_then(|line| line.twin_before(request.claim, place));
             if let Some(blocker) = ahead.or_else(|| self.holder_in_the_way(name, request.claim)) {
-                return Ok(Verdict::Blocked(index, blocker));
+                // Readers watch one another, so that what blocks them all wakes only the first.
+                return Ok(Verdict::Blocked(
+                    index,
+                    twin.map_or(blocker, Blocker::Waiter),
+                ));
             }
         }
         Ok(Verdict::Free)
@@ -260,7 +265,7 @@ impl Table {
 
     /// Drops the remembered places that have lapsed.
     pub(crate) fn forget_places(&mut self, now: Now) {
-        self.queues.forget_places(now.time());
+        self.queues.places.forget_lapsed(now.time());
     }
 
     /// Ends the next wait that can end. Call it until it gives `None` before the next command.
@@ -274,6 +279,7 @@ impl Table {
                 Ok(false) => view.judge(&request, id),
                 Err(error) => Err(error),
             };
+            let is_new = matches!(verdict, Ok(Verdict::Free));
             let outcome = match verdict {
                 Ok(Verdict::Blocked(index, blocker)) => {
                     self.queues.watch(id, Some((index, blocker)));
@@ -289,9 +295,10 @@ impl Table {
                 Ok(Some(_)) => self.activity.wait.observe(now.time().since(since)),
                 _ => self.activity.refusals += 1,
             }
+            let granted = outcome.ok().flatten().filter(|_| is_new);
             let Waiter {
                 clients, origin, ..
-            } = self.queues.remove(id);
+            } = self.queues.remove(id, granted);
             self.origins.release(origin);
             return Some(Answer { clients, outcome });
         }
@@ -308,10 +315,10 @@ impl Table {
         waiter.clients.retain(|other| *other != client);
         self.activity.refusals += u64::from(why == Departure::TimedOut);
         if waiter.clients.is_empty() {
-            let waiter = self.queues.remove(id);
+            let waiter = self.queues.remove(id, None);
             self.origins.release(waiter.origin);
             if why == Departure::Disconnected {
-                self.queues.remember_place(id, waiter, now.time());
+                self.queues.places.remember(id, waiter, now.time());
             }
         }
     }

@@ -1,0 +1,91 @@
+//! Where waiters stood when their connections closed, in case they ask again.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use ahash::HashMap;
+
+use super::queue::{Waiter, footprint};
+use super::{Db, Request, WaiterId};
+use crate::clock::Time;
+use crate::limits;
+
+/// How long a place is remembered.
+const PLACE_MILLIS: u64 = 2000;
+
+/// Database, lowest name and owner.
+type Key = (Db, Rc<[u8]>, Rc<[u8]>);
+
+fn key(db: Db, request: &Request) -> Key {
+    let name = request.names.iter().min().expect("a request has a name");
+    (db, name.clone(), request.owner.clone())
+}
+
+pub(super) struct Place {
+    pub id: WaiterId,
+    pub request: Request,
+    pub since: Time,
+    until: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Places {
+    places: HashMap<Key, Place>,
+    ends: BTreeMap<(Time, WaiterId), Key>,
+    bytes: usize,
+}
+
+impl Places {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn remember(&mut self, id: WaiterId, waiter: Waiter, now: Time) {
+        self.take(waiter.db, &waiter.request, now);
+        if self.places.len() < limits::WAITERS {
+            let key = key(waiter.db, &waiter.request);
+            let place = Place {
+                id,
+                request: waiter.request,
+                since: waiter.since,
+                until: now.plus(PLACE_MILLIS),
+            };
+            self.bytes += footprint(&place.request);
+            self.ends.insert((place.until, id), key.clone());
+            self.places.insert(key, place);
+        }
+    }
+
+    /// The place that this owner lately had, for a request that may be another.
+    pub(super) fn find(&mut self, db: Db, request: &Request, now: Time) -> Option<&Place> {
+        self.forget_lapsed(now);
+        if self.places.is_empty() {
+            return None;
+        }
+        self.places.get(&key(db, request))
+    }
+
+    pub(super) fn take(&mut self, db: Db, request: &Request, now: Time) {
+        if let Some(&Place { id, until, .. }) = self.find(db, request, now) {
+            self.forget(until, id);
+        }
+    }
+
+    pub(super) fn next_end(&self) -> Option<Time> {
+        self.ends.keys().next().map(|(until, _)| *until)
+    }
+
+    pub(super) fn forget_lapsed(&mut self, now: Time) {
+        while let Some(&(until, id)) = self.ends.keys().next()
+            && until <= now
+        {
+            self.forget(until, id);
+        }
+    }
+
+    fn forget(&mut self, until: Time, id: WaiterId) {
+        let key = self.ends.remove(&(until, id));
+        let place = key.and_then(|key| self.places.remove(&key));
+        self.bytes -= footprint(&place.expect("every end has its place").request);
+    }
+}

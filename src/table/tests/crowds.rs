@@ -1,0 +1,154 @@
+//! Cost must not grow with the crowd. These tests count steps, because timings would be noise.
+
+use std::ops::Range;
+
+use super::{SHARED, STEPS, millis, range, request};
+use crate::table::{Acquired, Claim, Departure, Table, WaiterId};
+
+const NAME: &[u8] = b"name";
+/// Operations measured at each size.
+const ROUNDS: u64 = 200;
+/// Owners and clients from here up are not of the crowd.
+const OTHERS: u64 = 1_000_000;
+
+#[derive(Default)]
+struct Scene(Table);
+
+impl Scene {
+    fn ask(&mut self, owner: u64, claim: Claim) -> Acquired {
+        let request = request(NAME, &owner.to_be_bytes(), claim, 1000);
+        let mut keys = self.0.at(millis(0));
+        keys.acquire(request, Some(owner), true).unwrap()
+    }
+
+    fn hold(&mut self, owners: Range<u64>, claim: impl Fn(u64) -> Claim) {
+        for owner in owners {
+            assert!(matches!(
+                self.ask(owner, claim(owner)),
+                Acquired::Granted(_)
+            ));
+        }
+    }
+
+    fn queue(&mut self, owners: Range<u64>, claim: impl Fn(u64) -> Claim) -> Vec<WaiterId> {
+        let queued = owners.map(|owner| match self.ask(owner, claim(owner)) {
+            Acquired::Queued(id) => id,
+            other => panic!("not queued: {other:?}"),
+        });
+        queued.collect()
+    }
+
+    /// Returns how many waiters it let in.
+    fn release(&mut self, owner: u64) -> usize {
+        assert!(self.0.at(millis(0)).release(NAME, &owner.to_be_bytes()));
+        self.hand_over()
+    }
+
+    fn hand_over(&mut self) -> usize {
+        std::iter::from_fn(|| self.0.hand_over(millis(0))).count()
+    }
+}
+
+fn steps(work: impl FnOnce()) -> u64 {
+    let before = STEPS.get();
+    work();
+    STEPS.get() - before
+}
+
+/// Tree depth makes it about 1.3 times as much, give or take the tree's luck. A scan makes it 10.
+fn assert_flat(cost: impl Fn(&mut Scene, u64) -> u64) {
+    let [small, large] = [1000, 10_000].map(|crowd| cost(&mut Scene::default(), crowd));
+    println!("{small} steps among 1,000, and {large} among 10,000");
+    assert!(small > 0 && large < 2 * small + 20);
+}
+
+fn exclusive(_: u64) -> Claim {
+    Claim::EXCLUSIVE
+}
+
+/// A range of its own for each owner, scattered so that neighbours in time are not so in space.
+fn slot(owner: u64) -> Claim {
+    let start = (owner * 7919 % 100_003) as i64 * 10;
+    range(false, start, start + 10)
+}
+
+/// Each release lets the next waiter in, and a new one joins the queue.
+fn pass_along(claim: Claim, holders: u64) -> impl Fn(&mut Scene, u64) -> u64 {
+    move |scene, crowd| {
+        scene.hold(0..holders, |_| claim);
+        scene.queue(holders..crowd, |_| claim);
+        steps(|| {
+            for owner in 0..ROUNDS {
+                assert_eq!(scene.release(owner), 1);
+                scene.queue(crowd + owner..crowd + owner + 1, |_| claim);
+            }
+        })
+    }
+}
+
+#[test]
+fn waiters_for_a_mutex() {
+    assert_flat(pass_along(Claim::EXCLUSIVE, 1));
+}
+
+#[test]
+fn waiters_for_a_semaphore() {
+    let limit = Some(300);
+    assert_flat(pass_along(Claim::Counted { units: 1, limit }, 300));
+}
+
+#[test]
+fn shared_holders_with_a_writer_waiting() {
+    assert_flat(|scene, crowd| {
+        scene.hold(0..crowd, |_| SHARED);
+        steps(|| {
+            scene.hold(crowd..crowd + ROUNDS, |_| SHARED);
+            scene.queue(OTHERS..OTHERS + 1, exclusive);
+            (0..ROUNDS).for_each(|owner| assert_eq!(scene.release(owner), 0));
+        })
+    });
+}
+
+#[test]
+fn ranges_that_each_have_a_waiter() {
+    assert_flat(|scene, crowd| {
+        scene.hold(0..crowd, slot);
+        scene.queue(OTHERS..OTHERS + crowd, |owner| slot(owner - OTHERS));
+        steps(|| {
+            scene.hold(crowd..crowd + ROUNDS, slot);
+            (0..ROUNDS).for_each(|owner| assert_eq!(scene.release(owner), 1));
+        })
+    });
+}
+
+#[test]
+fn ranges_waiting_behind_a_writer_sleep_through_its_grant() {
+    assert_flat(|scene, crowd| {
+        scene.hold(OTHERS..OTHERS + 1, exclusive);
+        scene.queue(OTHERS + 1..OTHERS + 2, exclusive);
+        scene.queue(0..crowd, slot);
+        steps(|| assert_eq!(scene.release(OTHERS), 1))
+    });
+}
+
+#[test]
+fn readers_sleep_while_the_writers_before_them_give_up_or_finish() {
+    assert_flat(|scene, crowd| {
+        let writers = OTHERS..OTHERS + 20;
+        scene.hold(writers.clone(), slot);
+        let ahead = scene.queue(writers.end..writers.end + 20, exclusive);
+        scene.queue(0..crowd, |_| SHARED);
+        steps(|| {
+            for (index, id) in ahead.into_iter().enumerate().rev() {
+                let client = writers.end + index as u64;
+                scene
+                    .0
+                    .stop_waiting(id, client, Departure::TimedOut, millis(0));
+                assert_eq!(scene.hand_over(), 0);
+            }
+            writers
+                .skip(1)
+                .for_each(|owner| assert_eq!(scene.release(owner), 0));
+        })
+    });
+}

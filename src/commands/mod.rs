@@ -27,6 +27,8 @@ mod sorted_ranges;
 mod sorted_sets;
 mod strings;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod transactions;
 
 pub(crate) use config::KeyspaceEvents;

@@ -1,0 +1,14 @@
+//! The native commands, through the real engine on a manual clock.
+
+mod histories;
+mod kinds;
+mod leases;
+mod limits;
+mod model;
+mod model_commands;
+mod notices;
+mod plain_keys;
+mod reports;
+mod stock;
+mod story;
+mod waiting;

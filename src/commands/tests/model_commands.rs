@@ -1,0 +1,144 @@
+//! The model's side of the commands that keep stock, and of plain Redis commands.
+
+use super::model::{Answer, Lease, Model, Word};
+use crate::table::Claim;
+
+impl Model {
+    pub(super) fn resize(&mut self, name: Word, owner: Word, ttl: u64, units: u64) -> Answer {
+        let Some(lease) = self.lease(name, owner) else {
+            return Answer::Null;
+        };
+        let Claim::Counted { units: held, limit } = lease.claim else {
+            return Answer::Error;
+        };
+        let more = Claim::Counted {
+            units: units.saturating_sub(held),
+            limit,
+        };
+        if units > held && (self.waiting_on(name).next().is_some() || !self.fits(name, more)) {
+            return Answer::Error;
+        }
+        self.end(|other| other.grant == lease.grant);
+        let claim = Claim::Counted { units, limit };
+        self.leases.push(Lease { claim, ..lease });
+        self.renew(&[name], owner, ttl)
+    }
+
+    pub(super) fn set_stock(&mut self, name: Word, stock: u64) -> Answer {
+        let held = self.on(name).map(|lease| lease.claim);
+        let mut claims = held.chain(self.waiting_on(name).map(|ask| ask.claim));
+        let in_other_use = claims.any(|claim| claim.name() != "stock");
+        drop(claims);
+        if in_other_use || stock < self.units(name) {
+            return Answer::Error;
+        }
+        self.stocks.insert(name, stock);
+        Answer::Ok
+    }
+
+    pub(super) fn commit(&mut self, name: Word, owner: Word) -> Answer {
+        if let Some(lease) = self.lease(name, owner) {
+            let Some(stock) = self.stocks.get_mut(name) else {
+                return Answer::Error;
+            };
+            *stock = stock
+                .checked_sub(lease.claim.units().unwrap())
+                .expect("sold twice");
+            self.end(|other| other.grant == lease.grant);
+            self.receipts
+                .insert((name, owner), (lease.grant, self.now + 60_000));
+        }
+        let receipt = self.receipts.get(&(name, owner));
+        receipt.map_or(Answer::Null, |(grant, _)| Answer::Grant(*grant))
+    }
+
+    /// Returns whether the key existed.
+    fn delete(&mut self, name: Word) -> bool {
+        self.receipts.retain(|(other, _), _| *other != name);
+        (self.end(|lease| lease.name == name) > 0) | self.stocks.remove(name).is_some()
+    }
+
+    /// The lock that a string key is, or an error for a key of type `lease`.
+    fn string(&self, name: Word) -> Result<Option<Lease>, Answer> {
+        let lease = self.on(name).next().cloned();
+        let other_kind = lease
+            .as_ref()
+            .is_some_and(|lease| lease.claim != Claim::EXCLUSIVE);
+        match other_kind || self.stocks.contains_key(name) {
+            true => Err(Answer::Error),
+            false => Ok(lease),
+        }
+    }
+
+    fn put(&mut self, name: Word, owner: Word, deadline: u64) -> Result<Answer, Answer> {
+        let same = self.string(name)?.filter(|old| old.owner == owner);
+        let (grant, claim) = (
+            same.map_or_else(|| self.next(), |old| old.grant),
+            Claim::EXCLUSIVE,
+        );
+        self.delete(name);
+        self.leases.push(Lease {
+            name,
+            owner,
+            claim,
+            grant,
+            deadline,
+        });
+        Ok(Answer::Ok)
+    }
+
+    fn rename(&mut self, from: Word, to: Word) -> Result<Answer, Answer> {
+        let moved = self.string(from)?.ok_or(Answer::Error)?;
+        self.string(to)?;
+        self.delete(from);
+        self.delete(to);
+        self.put(to, moved.owner, moved.deadline)
+    }
+
+    /// Runs the command that `choice` picks, and returns it with its answer.
+    pub(super) fn plain_command(
+        &mut self,
+        choice: u32,
+        name: Word,
+        owner: Word,
+        ttl: u64,
+    ) -> (String, Answer) {
+        let (string, deadline) = (self.string(name), self.now + ttl);
+        let flag = |done: bool| Answer::Number(done.into());
+        let (line, answer) = match choice {
+            0..3 => (
+                format!("SET {name} {owner} NX PX {ttl}"),
+                match string {
+                    Ok(None) => self.put(name, owner, deadline),
+                    _ => Ok(Answer::Null),
+                },
+            ),
+            3 => (
+                format!("SET {name} {owner} PX {ttl}"),
+                self.put(name, owner, deadline),
+            ),
+            4 | 5 => (
+                format!("PEXPIRE {name} {ttl}"),
+                string.map(|old| {
+                    flag(old.is_some_and(|old| self.put(name, old.owner, deadline).is_ok()))
+                }),
+            ),
+            6 | 7 => (
+                format!("DELIFEQ {name} {owner}"),
+                string.map(|old| {
+                    flag(old.is_some_and(|old| old.owner == owner) && self.delete(name))
+                }),
+            ),
+            8 => {
+                let to = if name == "x" { "y" } else { "x" };
+                (format!("RENAME {name} {to}"), self.rename(name, to))
+            }
+            9 => {
+                (self.leases, self.stocks, self.receipts) = Default::default();
+                ("FLUSHDB".into(), Ok(Answer::Ok))
+            }
+            _ => (format!("DEL {name}"), Ok(flag(self.delete(name)))),
+        };
+        (line, answer.unwrap_or_else(|error| error))
+    }
+}

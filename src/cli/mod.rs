@@ -83,7 +83,15 @@ fn refuse(error: &clap::Error) -> ExitCode {
     let text = error.render().to_string();
     let is_message = |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more");
     let lines = text.lines().take_while(is_message);
-    let words: Vec<&str> = lines.flat_map(str::split_whitespace).collect();
+    // clap quotes a stray argument, and a URL may hold a password.
+    let shown = |word| {
+        if str::contains(word, "://") && str::contains(word, '@') {
+            "<URL>"
+        } else {
+            word
+        }
+    };
+    let words: Vec<&str> = lines.flat_map(str::split_whitespace).map(shown).collect();
     eprintln!("{} (see --help)", words.join(" "));
     ExitCode::from(2)
 }

@@ -249,7 +249,7 @@ fn tracking(ctx: &mut Context, args: Args) -> Outcome {
     let old = ctx.session.tracking.unwrap_or_default();
     ctx.session.tracking = match &*Keyword::of(args[0]) {
         b"on" if new.opt_in && new.opt_out => {
-            return Err(err("You can't use both OPTIN and OPTOUT"));
+            return Err(err("You can't specify both OPTIN mode and OPTOUT mode"));
         }
         b"on" if (new.opt_in && old.opt_out) || (new.opt_out && old.opt_in) => {
             return Err(err(

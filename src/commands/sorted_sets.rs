@@ -40,6 +40,12 @@ fn score(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<Option<f64>, St
     Ok(sorted(ctx, key)?.and_then(|set| set.score(member)))
 }
 
+fn store(ctx: &mut Context, key: &[u8], member: &[u8], score: f64) {
+    // Adding zero turns -0 into 0, which is how Redis stores it.
+    ctx.keys
+        .edit(key, Kind::Sorted, Change::SetScore(member, score + 0.0));
+}
+
 fn zadd(ctx: &mut Context, args: Args) -> Outcome {
     let (key, mut rest) = (args[0], &args[1..]);
     let [
@@ -104,8 +110,7 @@ fn zadd(ctx: &mut Context, args: Args) -> Outcome {
         }
         last_score = Some(new);
         if old != Some(new) {
-            ctx.keys
-                .edit(key, Kind::Sorted, Change::SetScore(member, new));
+            store(ctx, key, member, new);
             added += i64::from(old.is_none());
             changed += 1;
         }
@@ -214,8 +219,7 @@ fn zinterstore(ctx: &mut Context, args: Args) -> Outcome {
     }
     ctx.keys.delete_unannounced(destination);
     for (member, score) in &members {
-        ctx.keys
-            .edit(destination, Kind::Sorted, Change::SetScore(member, *score));
+        store(ctx, destination, member, *score);
     }
     ctx.keys.announce(destination, Class::SORTED, "zinterstore");
     Ok(Reply::count(members.len()))

@@ -26,7 +26,7 @@ pub(crate) fn format_double(number: f64) -> String {
     if number.is_nan() {
         return "nan".into();
     }
-    if number.is_infinite() {
+    if number.is_infinite() || number == 0.0 {
         return number.to_string();
     }
     if number.fract() == 0.0 && number.abs() <= LARGEST_PLAIN_INTEGER {
@@ -67,6 +67,7 @@ mod tests {
             (1e17, "100000000000000000"),
             (922337203685477.0, "922337203685477"),
             (0.1, "0.1"),
+            (-0.0, "-0"),
             (1e20, "1e+20"),
             (1.5e-9, "1.5e-9"),
             (f64::NEG_INFINITY, "-inf"),

@@ -245,7 +245,8 @@ unsafe fn read_word<'a>(state: *mut lua_State, index: c_int) -> Option<&'a [u8]>
         match ffi::lua_type(state, index) {
             ffi::LUA_TSTRING => {}
             ffi::LUA_TNUMBER => {
-                let text = format_double(ffi::lua_tonumber(state, index));
+                // Adding zero turns -0 into 0, as Redis does here.
+                let text = format_double(ffi::lua_tonumber(state, index) + 0.0);
                 ffi::lua_pushlstring_(state, text.as_ptr().cast(), text.len());
                 ffi::lua_replace(state, index);
             }

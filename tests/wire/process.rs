@@ -66,6 +66,12 @@ fn a_bad_flag_gets_one_line() {
 }
 
 #[test]
+fn a_stray_url_is_not_quoted_with_its_password() {
+    let line = refusal(&["redis://:sesame@example.test"], 2);
+    assert!(line.contains("<URL>") && !line.contains("sesame"), "{line}");
+}
+
+#[test]
 fn an_open_address_needs_a_password_or_the_waiver() {
     for address in ["0.0.0.0", "::"] {
         assert!(refusal(&["--bind", address], 1).contains("--allow-no-password"));

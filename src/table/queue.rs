@@ -11,11 +11,13 @@ use smallvec::SmallVec;
 
 use super::origin::Origins;
 use super::places::Places;
-use super::spans::Conflicts;
+use super::spans::{Conflicts, conflict};
 use super::{Change, Claim, DATABASES, Db, Entry, OriginId, Request, Token};
 use crate::clock::Time;
 use crate::limits;
 
+/// How many of the waiters just ahead are tried before the whole line is searched.
+const NEIGHBOURS: usize = 8;
 /// What a waiter takes for each of its names, besides the name and the owner.
 const WAITER_BYTES: usize = 512;
 
@@ -50,7 +52,7 @@ type Range = Option<(i64, i64)>;
 pub(super) struct Line {
     pub order: BTreeSet<WaiterId>,
     pub by_owner: HashMap<Rc<[u8]>, WaiterId>,
-    pub conflicts: Conflicts,
+    conflicts: Conflicts,
     by_stock_units: BTreeSet<(u64, WaiterId)>,
     /// Shared requests for this name alone.
     readers: BTreeSet<(Range, WaiterId)>,
@@ -139,6 +141,20 @@ impl Queues {
 
     pub(super) fn line(&self, db: Db, name: &[u8]) -> Option<&Line> {
         self.lines[db as usize].get(name)
+    }
+
+    /// The nearest waiter before `place` that conflicts with `claim`. The search is slowest in the
+    /// middle of many ranges that all overlap, which is when a neighbour is sure to do.
+    pub(super) fn conflict_before(
+        &self,
+        line: &Line,
+        claim: Claim,
+        place: WaiterId,
+    ) -> Option<WaiterId> {
+        let mut neighbours = line.order.range(..place).rev().take(NEIGHBOURS);
+        let near = neighbours.find(|id| conflict(self.waiters[id].request.claim, claim));
+        near.copied()
+            .or_else(|| line.conflicts.latest_before(claim, place.0).map(WaiterId))
     }
 
     /// The place behind everyone.

@@ -63,6 +63,11 @@ impl Span {
     }
 }
 
+/// Whether two claims keep their order in a queue.
+pub(super) fn conflict(a: Claim, b: Claim) -> bool {
+    !(a.is_shared() && b.is_shared()) && Span::of(a, 0).meets(Span::of(b, 0).sum())
+}
+
 impl Conflicts {
     fn tree(&mut self, claim: Claim) -> &mut Tree<Span> {
         if claim.is_shared() {

@@ -185,9 +185,10 @@ impl View<'_> {
             }
         }
         for (index, name) in request.names.iter().enumerate() {
-            let line = self.table.queues.line(self.db, name);
-            let ahead = line.and_then(|line| line.conflicts.latest_before(request.claim, place.0));
-            let ahead = ahead.map(|id| Blocker::Waiter(WaiterId(id)));
+            let queues = &self.table.queues;
+            let line = queues.line(self.db, name);
+            let ahead = line.and_then(|line| queues.conflict_before(line, request.claim, place));
+            let ahead = ahead.map(Blocker::Waiter);
             let twin = line.and_then(|line| line.twin_before(request.claim, place));
             if let Some(blocker) = ahead.or_else(|| self.holder_in_the_way(name, request.claim)) {
                 // Readers watch one another, so that what blocks them all wakes only the first.

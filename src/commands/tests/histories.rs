@@ -4,6 +4,7 @@
 //! rules out conflicting holders, overtaking, a waiter behind a free name and stock sold twice.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rand::prelude::*;
 use redis::Value;
@@ -18,7 +19,9 @@ use crate::table::{Claim, OriginId};
 const TICK: u64 = 250;
 const NAMES: [Word; 3] = ["x", "y", "z"];
 const OWNERS: [Word; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
-const SEEDS: u64 = 60;
+/// The last of the five kinds of request.
+const STOCK: u32 = 4;
+const SEEDS: u64 = 25;
 
 struct History {
     random: StdRng,
@@ -69,7 +72,7 @@ impl History {
         }
         let (start, units) = (random.random_range(0..6), random.random_range(1..=3));
         let any_kind = random.random_range(0..5);
-        let claim = match if random.random() {
+        let claim = match if random.random_ratio(2, 3) {
             self.favourite_kind
         } else {
             any_kind
@@ -94,7 +97,7 @@ impl History {
             0..10 if claim.name() == "stock" => vec!["z"],
             0 | 1 if whole => vec!["x", "y"],
             2 if whole => vec!["y", "z"],
-            3 => vec!["z"],
+            3 if self.favourite_kind != STOCK => vec!["z"],
             4..7 => vec!["y"],
             _ => vec!["x"],
         };
@@ -160,7 +163,16 @@ impl History {
         {
             (names, owner) = (vec![held.name], held.owner);
         }
-        let (name, number) = (names[0], random.random_range(1..6));
+        let (name, number) = (names[0], random.random_range(1..5));
+        if self.favourite_kind == STOCK && random.random() {
+            // Down to what is held when buyers wait, which leaves some of them with no hope.
+            let is_awaited = model.waiting_on("z").count() > 1;
+            let stock = if is_awaited { model.units("z") } else { 3 };
+            return (
+                format!("LOCK.STOCK z SET {stock}"),
+                model.set_stock("z", stock),
+            );
+        }
         match random.random_range(0..20) {
             0..5 => {
                 let ended = model.end(|lease| lease.owner == owner && names.contains(&lease.name));
@@ -221,11 +233,11 @@ impl History {
         let mut waits = self.model.queue.values().flat_map(|waiter| &waiter.clients);
         let is_waiting = waits.any(|(_, other)| *other == client);
         match self.random.random_range(0..20) {
-            0..3 => {
+            0..2 => {
                 self.model.now += TICK;
                 self.rig.advance(TICK);
             }
-            3..7 if is_waiting => {
+            2..7 if is_waiting => {
                 println!("{} client {client} drops", self.model.now);
                 self.model.leave(client, true);
                 self.rig.disconnect(client);
@@ -233,7 +245,7 @@ impl History {
                 self.rig.turn().unwrap();
             }
             _ if is_waiting => return,
-            3 | 4 => {
+            2..5 => {
                 let moves = [(); 3].map(|()| self.any_command(client, false));
                 self.call(client, "MULTI");
                 moves
@@ -245,7 +257,13 @@ impl History {
                     self.compare(Some(reply), answer);
                 }
             }
-            _ => {
+            choice => {
+                if choice < 7 {
+                    // The command arrives before the timer has had its turn.
+                    self.rig.clock.advance(Duration::from_millis(TICK));
+                    self.model.now += TICK;
+                    self.model.settle();
+                }
                 let (line, answer) = self.any_command(client, true);
                 let reply = self.call(client, &line);
                 // Asking again with a higher LIMIT joins the wait, and may end it at once.

@@ -152,3 +152,20 @@ fn readers_sleep_while_the_writers_before_them_give_up_or_finish() {
         })
     });
 }
+
+#[test]
+fn waiters_that_leave_the_middle_of_overlapping_ranges() {
+    assert_flat(|scene, crowd| {
+        scene.hold(OTHERS..OTHERS + 1, exclusive);
+        let wide = |owner| range(false, slot(owner).range().unwrap().0, i64::MAX);
+        let (ids, why) = (scene.queue(0..crowd, wide), Departure::TimedOut);
+        steps(|| {
+            for client in crowd / 2..crowd / 2 + ROUNDS {
+                scene
+                    .0
+                    .stop_waiting(ids[client as usize], client, why, millis(0));
+                assert_eq!(scene.hand_over(), 0);
+            }
+        })
+    });
+}

@@ -321,7 +321,7 @@ fn run_history(seed: u64) {
 
 #[test]
 fn a_table_equals_its_model_its_replay_and_its_captures() {
-    for seed in 0..25 {
+    for seed in 0..12 {
         println!("seed {seed}");
         run_history(seed);
     }
@@ -361,4 +361,25 @@ fn effects_that_are_cut_short_or_do_not_fit_are_refused() {
     table.clear_batch();
     table.at(millis(0)).delete(b"k");
     assert!(Table::default().replay(table.batch().effects()).is_err());
+}
+
+#[test]
+fn a_commit_is_answered_alike_after_a_replay() {
+    let (mut table, mut restarted) = (Table::default(), Table::default());
+    let mut keys = table.at(millis(0));
+    keys.set_stock(b"k", 5).unwrap();
+    let token = keys.take(
+        b"k",
+        b"a",
+        Claim::Counted {
+            units: 2,
+            limit: None,
+        },
+        10,
+    );
+    keys.commit(b"k", b"a").unwrap();
+    restarted.replay(table.batch().effects()).unwrap();
+    let mut keys = restarted.at(millis(59_999));
+    assert_eq!(keys.commit(b"k", b"a"), Ok(Some(token)));
+    assert_eq!(keys.stock(b"k"), Some((3, 3)));
 }

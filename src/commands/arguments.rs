@@ -13,15 +13,18 @@ pub(super) struct Keyword {
 }
 
 impl Keyword {
+    #[inline]
     pub(super) fn of(word: &[u8]) -> Self {
         let mut bytes = [0; 32];
-        let word = if word.len() <= bytes.len() { word } else { &[] };
-        bytes[..word.len()].copy_from_slice(word);
-        bytes.make_ascii_lowercase();
-        Self {
-            bytes,
-            length: word.len(),
+        let length = if word.len() <= bytes.len() {
+            word.len()
+        } else {
+            0
+        };
+        for (lower, byte) in bytes.iter_mut().zip(word) {
+            *lower = byte.to_ascii_lowercase();
         }
+        Self { bytes, length }
     }
 }
 

@@ -81,12 +81,7 @@ fn unknown_command(words: Args) -> Stop {
 
 /// Runs a command that has been admitted.
 pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> Outcome {
-    let name_words = if command.name.as_bytes().contains(&b'|') {
-        2
-    } else {
-        1
-    };
-    let outcome = (command.run)(ctx, &words[name_words..]);
+    let outcome = (command.run)(ctx, &words[command.name_words..]);
     ctx.wrote |= command.flags.contains(Flags::WRITE) && outcome.is_ok();
     ctx.host.observe(ctx.keys.table);
     if let Some(tracking) = ctx.session.tracking

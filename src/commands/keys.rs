@@ -21,7 +21,7 @@ pub(super) const COMMANDS: &[Command] = &[
         "Compare-and-delete, as Redis 8.4 spells it.",
     ),
     command("delifeq", 3, WRITE, |ctx, args| {
-        delete_if(ctx, args[0], |value| value == args[1])
+        delete_if_equal(ctx, args[0], args[1])
     })
     .help("key value", "Compare-and-delete, as Valkey 9 spells it."),
     command("unlink", -2, WRITE, unlink)
@@ -48,9 +48,9 @@ fn del(ctx: &mut Context, args: Args) -> Outcome {
     let strict = ctx.shared.settings.strict_del && !ctx.nested;
     match args {
         [key, option, owner] if option.eq_ignore_ascii_case(b"ifeq") => {
-            delete_if(ctx, key, |value| value == *owner)
+            delete_if_equal(ctx, key, owner)
         }
-        [key, owner] if strict => delete_if(ctx, key, |value| value == *owner),
+        [key, owner] if strict => delete_if_equal(ctx, key, owner),
         _ if strict => Err(fixed(
             "ERR this server runs with --strict-del: use DEL key value to release a lock that \
              you hold, or UNLINK key to delete any key",
@@ -67,25 +67,22 @@ fn delex(ctx: &mut Context, args: Args) -> Outcome {
             Err(wrong_arity("delex"))
         };
     };
-    match ctx.redis_key(key)?.map(Entry::string) {
-        None => return Ok(Reply::Integer(0)),
-        Some(None) => {
-            return Err(fixed(
-                "ERR Key should be of string type if conditions are specified",
-            ));
-        }
-        Some(Some(_)) => {}
-    }
-    match &*Keyword::of(option) {
-        b"ifeq" => delete_if(ctx, key, |value| value == *other),
-        b"ifne" => delete_if(ctx, key, |value| value != *other),
-        _ => Err(fixed("ERR Invalid condition. Use IFEQ or IFNE")),
-    }
+    let Some(entry) = ctx.redis_key(key)? else {
+        return Ok(Reply::Integer(0));
+    };
+    let not_string = fixed("ERR Key should be of string type if conditions are specified");
+    let is_equal = entry.string().ok_or(not_string)? == *other;
+    let matches = match &*Keyword::of(option) {
+        b"ifeq" => is_equal,
+        b"ifne" => !is_equal,
+        _ => return Err(fixed("ERR Invalid condition. Use IFEQ or IFNE")),
+    };
+    Ok(Reply::count(matches && ctx.keys.delete(key)))
 }
 
-fn delete_if(ctx: &mut Context, key: &[u8], test: impl FnOnce(&[u8]) -> bool) -> Outcome {
+fn delete_if_equal(ctx: &mut Context, key: &[u8], owner: &[u8]) -> Outcome {
     Ok(Reply::count(
-        ctx.string(key)?.is_some_and(test) && ctx.keys.delete(key),
+        ctx.string(key)? == Some(owner) && ctx.keys.delete(key),
     ))
 }
 

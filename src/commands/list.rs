@@ -87,13 +87,20 @@ pub(super) struct Command {
     pub syntax: &'static str,
     pub summary: &'static str,
     pub run: Handler,
+    /// How many words of a request are its name.
+    pub name_words: usize,
 }
 
 /// A command that reads or writes has one key, its first argument, unless [`Command::keys`] is used.
 pub(super) const fn command(name: &'static str, arity: i32, flags: Flags, run: Handler) -> Command {
     let has_key = flags.intersects(READ.union(WRITE));
+    let (mut rest, mut name_words) = (name.as_bytes(), 1);
+    while let [byte, after @ ..] = rest {
+        (rest, name_words) = (after, name_words + (*byte == b'|') as usize);
+    }
     Command {
         name,
+        name_words,
         arity,
         flags,
         keys: if has_key { (1, 1, 1) } else { (0, 0, 0) },

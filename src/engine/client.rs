@@ -97,6 +97,7 @@ impl Client {
             authenticated: self.session.authenticated,
             blocked: self.session.blocked,
             status,
+            waker: None,
         }
     }
 

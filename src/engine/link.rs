@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
+use std::task::Waker;
 
 use bytes::BytesMut;
-use tokio::sync::Notify;
 
 use crate::resp::Requests;
 
@@ -27,12 +27,20 @@ pub(crate) struct Mailbox {
     pub authenticated: bool,
     pub blocked: bool,
     pub status: Status,
+    /// The connection's task.
+    pub waker: Option<Waker>,
+}
+
+impl Mailbox {
+    fn update(&mut self, status: Status) {
+        self.status = self.status.max(status);
+        self.waker.iter().for_each(Waker::wake_by_ref);
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Link {
     mailbox: Mutex<Mailbox>,
-    changed: Notify,
     /// Bytes that have left the client's own buffer, and are not yet written to its socket.
     unsent: AtomicUsize,
 }
@@ -42,10 +50,6 @@ impl Link {
         self.mailbox
             .lock()
             .expect("nothing panics while it holds a mailbox")
-    }
-
-    pub(crate) async fn changed(&self) {
-        self.changed.notified().await;
     }
 
     pub(crate) fn count_written(&self, bytes: usize) {
@@ -73,13 +77,10 @@ impl Link {
             mailbox.requests = parcel.requests.take();
         }
         (mailbox.authenticated, mailbox.blocked) = (parcel.authenticated, parcel.blocked);
-        mailbox.status = mailbox.status.max(parcel.status);
-        self.changed.notify_one();
+        mailbox.update(parcel.status);
     }
 
     pub(super) fn end(&self, status: Status) {
-        let mut mailbox = self.mailbox();
-        mailbox.status = mailbox.status.max(status);
-        self.changed.notify_one();
+        self.mailbox().update(status);
     }
 }

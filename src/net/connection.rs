@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -74,46 +74,50 @@ struct Connection<'a, S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
-    async fn run(&mut self, mut auth_deadline: Option<Instant>) -> io::Result<Status> {
-        let link = self.link;
-        loop {
-            let status = self.collect();
-            if status != Status::Open {
-                return Ok(status);
+    async fn run(&mut self, auth_deadline: Option<Instant>) -> io::Result<Status> {
+        let mut too_late = auth_deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+        poll_fn(|cx| {
+            let outcome = self.poll(cx);
+            too_late.take_if(|_| self.authenticated);
+            if too_late
+                .as_mut()
+                .is_some_and(|timer| timer.as_mut().poll(cx).is_ready())
+            {
+                return Poll::Ready(Err(io::Error::other("it did not authenticate in time")));
             }
-            if self.authenticated {
-                auth_deadline = None;
+            outcome
+        })
+        .await
+    }
+
+    /// Does all that can be done now. Ready when the connection is to close.
+    fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<Status>> {
+        loop {
+            let was_behind = !self.output.is_empty();
+            let status = self.collect(cx);
+            if status != Status::Open {
+                return Poll::Ready(Ok(status));
             }
             if !self.submit() {
-                return Ok(Status::Aborted);
+                return Poll::Ready(Ok(Status::Aborted));
+            }
+            // Output that was left in the mailbox can follow now.
+            if self.poll_write(cx)?.is_ready() && was_behind {
+                continue;
             }
             if self.ended && self.requests.is_some() && self.output.is_empty() {
-                return Ok(Status::Closing);
+                return Poll::Ready(Ok(Status::Closing));
             }
-            let mut changed = pin!(link.changed());
-            let mut too_late = auth_deadline.map(|deadline| Box::pin(sleep_until(deadline)));
-            poll_fn(|cx| {
-                if too_late
-                    .as_mut()
-                    .is_some_and(|timer| timer.as_mut().poll(cx).is_ready())
-                {
-                    return Poll::Ready(Err(io::Error::other("it did not authenticate in time")));
-                }
-                // With all written, more may be waiting in the mailbox.
-                let wrote = self.poll_write(cx)?.is_ready();
-                let woken = wrote || changed.as_mut().poll(cx).is_ready();
-                if woken {
-                    Poll::Ready(Ok(()))
-                } else {
-                    self.poll_read(cx)
-                }
-            })
-            .await?;
+            ready!(self.poll_read(cx))?;
         }
     }
 
-    fn collect(&mut self) -> Status {
+    fn collect(&mut self, cx: &Context) -> Status {
         let mut mailbox = self.link.mailbox();
+        mailbox
+            .waker
+            .get_or_insert_with(|| cx.waker().clone())
+            .clone_from(cx.waker());
         if self.output.is_empty() {
             std::mem::swap(&mut self.output, &mut mailbox.bytes);
         }

@@ -1,12 +1,10 @@
 //! Requests from bytes.
 //!
-//! redis-protocol recurses, has no limits and starts again on each partial frame. So a frame first
-//! passes a check that looks at each byte once, refuses on the header, and allows only a flat array.
+//! It looks at each byte once, refuses on the header, and allows only a flat array. redis-protocol's
+//! decoder does none of that, and the tests hold this reader to its results.
 
 use std::ops::Range;
 
-use redis_protocol::resp2::decode::decode_range;
-use redis_protocol::resp2::types::RangeFrame;
 use smallvec::SmallVec;
 
 use super::{inline, parse_integer};
@@ -77,15 +75,6 @@ impl Requests {
         Some(words.iter().map(|word| &self.bytes[wide(word)]).collect())
     }
 
-    fn push(&mut self, words: impl Iterator<Item = Range<usize>>) {
-        let first = self.words.len() as u32;
-        self.words
-            .extend(words.map(|word| word.start as u32..word.end as u32));
-        if self.words.len() as u32 > first {
-            self.spans.push(first..self.words.len() as u32);
-        }
-    }
-
     fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
@@ -101,9 +90,11 @@ impl Requests {
 pub(crate) struct Reader {
     /// Append what arrives. It starts at the first request that is not yet taken.
     pub buffer: Vec<u8>,
-    /// How much of that request has passed the check.
-    checked: usize,
-    /// Its arguments still to come, once its header is read.
+    /// The words found so far.
+    words: Vec<Range<u32>>,
+    /// How far `buffer` has been read.
+    position: usize,
+    /// The arguments still to come in the request being read, once its header is read.
     missing: Option<usize>,
 }
 
@@ -114,117 +105,97 @@ impl Reader {
     /// AUTH among them lifts the limit for what follows.
     pub(crate) fn take(&mut self, requests: &mut Requests, authenticated: bool) {
         requests.clear();
-        let mut start = 0;
-        while start < self.buffer.len() {
-            match self.next_request(start, requests, authenticated) {
-                Ok(Some(length)) => (start, self.checked) = (start + length, 0),
-                Ok(None) => break,
-                Err(_) if !requests.is_empty() => break,
-                Err(fault) => return requests.fault = Some(fault),
+        // Where the request being read starts, in the buffer and among the words.
+        let (mut start, mut first_word) = (0, 0);
+        while let Some(kind) = self.buffer.get(start) {
+            let is_complete = match *kind {
+                b'*' => self.read_array(start, authenticated),
+                TLS_HANDSHAKE => Err(Fault::Tls),
+                _ => self.read_line(start, authenticated),
+            };
+            match is_complete {
+                Ok(true) => {}
+                Err(fault) if requests.is_empty() => return requests.fault = Some(fault),
+                Ok(false) | Err(_) => break,
+            }
+            let words = first_word..self.words.len() as u32;
+            (start, first_word) = (self.position, words.end);
+            if !words.is_empty() {
+                requests.spans.push(words);
             }
         }
         if start > 0 {
             std::mem::swap(&mut self.buffer, &mut requests.bytes);
+            std::mem::swap(&mut self.words, &mut requests.words);
             self.buffer.extend_from_slice(&requests.bytes[start..]);
+            let moved = |word: Range<u32>| word.start - start as u32..word.end - start as u32;
+            self.words
+                .extend(requests.words.drain(first_word as usize..).map(moved));
+            self.position -= start;
         }
     }
 
-    /// Returns the length of the request at `start`, if it is complete.
-    fn next_request(
-        &mut self,
-        start: usize,
-        requests: &mut Requests,
-        authenticated: bool,
-    ) -> Result<Option<usize>, Fault> {
-        match self.buffer[start] {
-            b'*' => {}
-            TLS_HANDSHAKE => return Err(Fault::Tls),
-            _ => return self.next_line(start, requests, authenticated),
-        }
-        let Some(length) = self.check_array(start, authenticated)? else {
-            return Ok(None);
+    /// Reads on in the array that begins at `start`. Returns whether it is complete.
+    fn read_array(&mut self, start: usize, authenticated: bool) -> Result<bool, Fault> {
+        let missing = match &mut self.missing {
+            Some(missing) => missing,
+            None => {
+                let Some((count, width)) = header(&self.buffer[start..], Fault::BadCount)? else {
+                    return Ok(false);
+                };
+                // Redis skips an array with a count below one.
+                let count = usize::try_from(count).unwrap_or(0);
+                if count > limits::REQUEST_ARGUMENTS {
+                    return Err(Fault::ManyArguments);
+                }
+                check_size(count * b"$0\r\n\r\n".len(), authenticated)?;
+                self.position += width;
+                self.missing.insert(count)
+            }
         };
-        if let Ok(Some((RangeFrame::Array(items), _))) =
-            decode_range(&self.buffer[start..][..length])
-        {
-            requests.push(items.into_iter().map(|item| match item {
-                RangeFrame::BulkString((from, to)) => start + from..start + to,
-                _ => unreachable!("the check allows only bulk strings"),
-            }));
-        }
-        Ok(Some(length))
-    }
-
-    fn check_array(&mut self, start: usize, authenticated: bool) -> Result<Option<usize>, Fault> {
-        let bytes = &self.buffer[start..];
-        loop {
-            let rest = &bytes[self.checked..];
-            let missing = match (self.missing, rest.first()) {
-                (Some(0), _) => {
-                    self.missing = None;
-                    return Ok(Some(self.checked));
-                }
-                (_, None) => return Ok(None),
-                (Some(missing), Some(b'$')) => missing,
-                (Some(_), Some(other)) => return Err(Fault::NotBulk(*other)),
-                (None, _) => {
-                    let Some((count, width)) = header(rest, Fault::BadCount)? else {
-                        return Ok(None);
-                    };
-                    // Redis skips an array with a count below one.
-                    let count = usize::try_from(count).unwrap_or(0);
-                    if count > limits::REQUEST_ARGUMENTS {
-                        return Err(Fault::ManyArguments);
-                    }
-                    check_size(count * b"$0\r\n\r\n".len(), authenticated)?;
-                    (self.missing, self.checked) = (Some(count), width);
-                    continue;
-                }
-            };
+        while *missing > 0 {
+            let rest = &self.buffer[self.position..];
+            if let Some(other) = rest.first().filter(|kind| **kind != b'$') {
+                return Err(Fault::NotBulk(*other));
+            }
             let Some((length, width)) = header(rest, Fault::BadLength)? else {
-                return Ok(None);
+                return Ok(false);
             };
             let length = usize::try_from(length).map_err(|_| Fault::BadLength)?;
             if length > limits::ARGUMENT_BYTES {
                 return Err(Fault::LongArgument);
             }
-            let end = width + length + 2;
-            check_size(self.checked + end, authenticated)?;
-            match rest.get(end - 2..end) {
-                None => return Ok(None),
-                Some(b"\r\n") => {
-                    (self.missing, self.checked) = (Some(missing - 1), self.checked + end)
-                }
+            let word = self.position + width..self.position + width + length;
+            check_size(word.end + 2 - start, authenticated)?;
+            match self.buffer.get(word.end..word.end + 2) {
+                None => return Ok(false),
+                Some(b"\r\n") => self.words.push(word.start as u32..word.end as u32),
                 Some(_) => return Err(Fault::NoLineEnd),
             }
+            (self.position, *missing) = (word.end + 2, *missing - 1);
         }
+        self.missing = None;
+        Ok(true)
     }
 
-    fn next_line(
-        &mut self,
-        start: usize,
-        requests: &mut Requests,
-        authenticated: bool,
-    ) -> Result<Option<usize>, Fault> {
-        let rest = &self.buffer[start + self.checked..];
-        let newline = memchr::memchr(b'\n', rest);
-        let length = self.checked + newline.unwrap_or(rest.len());
-        check_size(length, authenticated)?;
-        if length > limits::INLINE_BYTES {
+    /// As [`Self::read_array`], for an inline command.
+    fn read_line(&mut self, start: usize, authenticated: bool) -> Result<bool, Fault> {
+        let newline = memchr::memchr(b'\n', &self.buffer[self.position..]);
+        let end = newline.map_or(self.buffer.len(), |offset| self.position + offset);
+        check_size(end - start, authenticated)?;
+        if end - start > limits::INLINE_BYTES {
             return Err(Fault::LongLine);
         }
-        self.checked = length;
-        if newline.is_none() {
-            return Ok(None);
+        self.position = end;
+        if newline.is_some() {
+            let (text, words) = inline::split(&self.buffer[start..end])?;
+            self.buffer[start..][..text.len()].copy_from_slice(&text);
+            let placed =
+                |word: Range<usize>| (start + word.start) as u32..(start + word.end) as u32;
+            self.words.extend(words.into_iter().map(placed));
+            self.position += 1;
         }
-        let (text, words) = inline::split(&self.buffer[start..][..length])?;
-        self.buffer[start..][..text.len()].copy_from_slice(&text);
-        requests.push(
-            words
-                .into_iter()
-                .map(|word| start + word.start..start + word.end),
-        );
-        Ok(Some(length + 1))
+        Ok(newline.is_some())
     }
 }
 
@@ -239,7 +210,16 @@ fn check_size(request_bytes: usize, authenticated: bool) -> Result<(), Fault> {
 }
 
 /// The number in a header such as `$12\r\n`, and the header's width.
+#[inline]
 fn header(bytes: &[u8], fault: Fault) -> Result<Option<(i64, usize)>, Fault> {
+    // Nearly every header has one or two digits.
+    match *bytes {
+        [_, ones @ b'0'..=b'9', b'\r', b'\n', ..] => return Ok(Some(((ones - b'0').into(), 4))),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            return Ok(Some((((tens - b'0') * 10 + (ones - b'0')).into(), 5)));
+        }
+        _ => {}
+    }
     let window = &bytes[..bytes.len().min(HEADER_BYTES)];
     let Some(newline) = window.iter().position(|byte| *byte == b'\n') else {
         return if window.len() < HEADER_BYTES {

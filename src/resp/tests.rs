@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use redis_protocol::resp2::types::{OwnedFrame, Resp2Frame};
 
 use super::{Fault, Protocol, Reader, Reply, Requests, encode};
 use crate::limits;
@@ -97,6 +98,16 @@ proptest! {
             encode(&Reply::bulks(request), Protocol::Resp2, &mut bytes);
         }
         prop_assert_eq!(read(split(&bytes, &widths), true), (requests, None));
+    }
+
+    #[test]
+    fn it_agrees_with_redis_protocol(request in vec(vec(any::<u8>(), 0..130), 1..13)) {
+        let frame = OwnedFrame::Array(request.iter().cloned().map(OwnedFrame::BulkString).collect());
+        let mut bytes = vec![0; frame.encode_len(false)];
+        redis_protocol::resp2::encode::encode(&mut bytes, &frame, false).unwrap();
+        let decoded = redis_protocol::resp2::decode::decode(&bytes).unwrap();
+        prop_assert_eq!(decoded, Some((frame, bytes.len())));
+        prop_assert_eq!(read([&bytes[..]], true), (vec![request], None));
     }
 
     #[test]

@@ -21,11 +21,13 @@ const NEXT: usize = 1;
 const SLAB_SLOTS: usize = 4096;
 /// The index grows one shard at a time, so that no client waits for a whole rehash.
 const SHARDS: usize = 1024;
+/// Up to this many keys the index is one shard, which stays in the processor's cache.
+const UNSHARDED_KEYS: usize = 3500;
 
 #[derive(Default)]
 pub(super) struct Keyspace {
     slabs: Slabs,
-    /// Empty until the first key arrives.
+    /// None, then one, then [`SHARDS`].
     shards: Vec<HashTable<Id>>,
     hasher: RandomState,
     /// The head of the list of entries that are due at each time.
@@ -102,7 +104,10 @@ impl Keyspace {
     fn place(&self, key: &[u8]) -> (u64, usize) {
         let hash = self.hasher.hash_one(key);
         // hashbrown uses the lowest and the highest bits itself.
-        (hash, (hash >> 32) as usize % SHARDS)
+        (
+            hash,
+            (hash >> 32) as usize & self.shards.len().saturating_sub(1),
+        )
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<Id> {
@@ -122,16 +127,24 @@ impl Keyspace {
     /// Adds an entry whose key is absent.
     pub(super) fn insert(&mut self, entry: Entry) -> Id {
         if self.shards.is_empty() {
+            self.shards.push(HashTable::new());
+        } else if self.shards.len() == 1 && self.keys == UNSHARDED_KEYS {
+            let only = self.shards.remove(0);
             self.shards.resize_with(SHARDS, HashTable::new);
+            only.into_iter().for_each(|id| self.index(id));
         }
-        let (hash, shard) = self.place(entry.key());
         self.keys += 1;
         self.count_in(&entry);
         let id = self.slabs.insert(entry);
-        let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
-        self.shards[shard].insert_unique(hash, id, rehash);
+        self.index(id);
         self.link(id);
         id
+    }
+
+    fn index(&mut self, id: Id) {
+        let (hash, shard) = self.place(self.get(id).key());
+        let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
+        self.shards[shard].insert_unique(hash, id, rehash);
     }
 
     /// Swaps an entry for one with the same key.
@@ -148,10 +161,11 @@ impl Keyspace {
         self.unlink(id);
         let entry = self.slabs.remove(id);
         let (hash, shard) = self.place(entry.key());
+        let may_shrink = self.shards.len() > 1;
         let shard = &mut self.shards[shard];
         let indexed = shard.find_entry(hash, |found| *found == id);
         indexed.expect("every entry is indexed").remove();
-        if shard.capacity() > 64 && shard.len() < shard.capacity() / 8 {
+        if may_shrink && shard.capacity() > 64 && shard.len() < shard.capacity() / 8 {
             let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
             shard.shrink_to(shard.len() * 2, rehash);
         }

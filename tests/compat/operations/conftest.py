@@ -21,13 +21,18 @@ def start_site(servers):
 
 
 @pytest.fixture
-def tool():
-    """Runs a client tool, which must succeed, with none of the developer's own settings."""
+def shell(tmp_path):
+    """Runs a script, which must succeed, in a scratch folder and with `leasehold` on its path."""
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    (programs / "leasehold").symlink_to(os.environ["LEASEHOLD_BIN"])
 
-    def run_tool(*args, **env):
-        return run(os.environ["LEASEHOLD_BIN"], *args, env=env)
+    def run_script(script, **variables):
+        env = {name: str(value) for name, value in variables.items()}
+        env["PATH"] = f"{programs}:{os.environ['PATH']}"
+        return run("bash", "-ec", script, cwd=tmp_path, env=env)
 
-    return run_tool
+    return run_script
 
 
 @pytest.fixture(scope="module")

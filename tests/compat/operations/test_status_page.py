@@ -1,12 +1,9 @@
 """The status page, in headless Chromium."""
 
-import os
-from pathlib import Path
-
 import pytest
 from selenium.webdriver.common.by import By
 
-from harness import run, wait_until
+from harness import wait_until
 
 HOUR = 3_600_000
 
@@ -47,7 +44,7 @@ def page(chromium):
     return Page(chromium)
 
 
-def test_an_operator_finds_a_stuck_lock_and_breaks_it_with_the_command_shown(page, start_site):
+def test_an_operator_finds_a_stuck_lock_and_breaks_it_as_shown(page, start_site, shell):
     server = start_site()
     holder, waiter = server.connect(), server.connect()
     name = "it's $(due) é".encode()
@@ -69,8 +66,7 @@ def test_an_operator_finds_a_stuck_lock_and_breaks_it_with_the_command_shown(pag
     page.shows("#holders", "stuck-owner", "billing-2")
     page.shows("#queue", "next-owner")
 
-    path = f"{Path(os.environ['LEASEHOLD_BIN']).parent}:{os.environ['PATH']}"
-    run("bash", "-c", page.text("#break-command"), env={"PATH": path, "LEASEHOLD_URL": server.url})
+    shell(page.text("#break-command"), LEASEHOLD_URL=server.url)
     assert isinstance(waiter.read(), int)
     page.shows("#holders", "next-owner")
     page.shows("#lock-history", "broken", "stuck-owner")

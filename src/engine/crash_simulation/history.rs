@@ -13,7 +13,7 @@ use super::workload::Workload;
 use crate::journal::{Fault, Loss};
 
 const PROCESSES: usize = 6;
-const MOST_EVENTS_PER_PROCESS: usize = 100;
+const MOST_EVENTS_PER_PROCESS: usize = 80;
 
 pub(super) struct History {
     seed: u64,
@@ -40,7 +40,7 @@ impl History {
         let mut random = SmallRng::seed_from_u64(seed);
         let mut machine = Machine::new(seed);
         machine.shrink_sizes();
-        machine.policy.tuning.token_block = random.random_range(2..40);
+        machine.policy.tuning.token_block = 1 << random.random_range(0..5);
         let start_wait = random.random_ratio(1, 8);
         machine.policy.start_wait = Duration::from_secs(3 * u64::from(start_wait));
         let has_boot_id = random.random_ratio(9, 10);
@@ -69,6 +69,7 @@ impl History {
             let started = self.start();
             if started {
                 self.live();
+                self.sprint();
             }
             self.end(started);
         }
@@ -124,13 +125,15 @@ impl History {
         }
         // How far the disk's threads lag differs from one process to the next.
         let disk_speed = self.pick(&[1, 4, 8]);
+        // Syncs are rare while time passes slowly, which leaves the most for a power cut to take.
+        let longest_pause = self.pick(&[100, 1500, 40_000]);
         for _ in 0..self.random.random_range(0..MOST_EVENTS_PER_PROCESS) {
             if self.has_died() || self.machine.failure().is_some() {
                 return;
             }
             match self.random.random_range(0..16 + disk_speed) {
                 0..11 => self.ask(),
-                11..15 => self.let_time_pass(),
+                11..15 => self.let_time_pass(longest_pause),
                 15 => self.mishap(),
                 _ if self.random.random() => _ = self.machine.step(|steps| steps.syncs.step()),
                 _ => {
@@ -142,6 +145,21 @@ impl History {
             match self.random.random_range(0..8) {
                 0..2 => {}
                 2 => self.machine.turn_during_a_sync(),
+                _ => self.machine.turn(),
+            }
+            self.hear();
+        }
+    }
+
+    /// The disk catches up and then stalls, so that the last replies rest on no sync.
+    fn sprint(&mut self) {
+        for round in 0..self.pick(&[0, 2, 8, 16]) {
+            if self.has_died() || self.machine.failure().is_some() {
+                return;
+            }
+            self.ask();
+            match round {
+                0 => self.machine.pass(0),
                 _ => self.machine.turn(),
             }
             self.hear();
@@ -188,8 +206,9 @@ impl History {
         }
     }
 
-    fn let_time_pass(&mut self) {
+    fn let_time_pass(&mut self, longest_pause: u64) {
         let longest = self.pick(&[2, 50, 50, 700, 700, 2500, 2500, 40_000]);
+        let longest = longest.min(longest_pause);
         let mut span = Duration::from_micros(self.random.random_range(0..longest * 1000));
         if let Some(wait) = self.machine.wait_left() {
             span = self.pick(&[span, Duration::from_millis(wait)]);

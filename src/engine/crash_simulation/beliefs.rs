@@ -171,6 +171,8 @@ impl Beliefs {
                     assert_eq!(number, lease.token, "a commit was refused: {lease:?}");
                 }
                 lease.is_sold |= number.is_some();
+                // A retry whose reply was lost may have begun a new lease.
+                lease.token = number.or(lease.token);
                 self.check_stock(now);
             }
             Meaning::Stocked { added, least } => {

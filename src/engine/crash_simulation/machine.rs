@@ -192,8 +192,11 @@ impl Machine {
     /// Lets time pass for a server with a prompt timer and a prompt disk.
     pub(super) fn pass(&mut self, millis: u64) {
         let end = self.now() + Duration::from_millis(millis);
-        while self.failure().is_none() {
+        for _ in 0..100_000 {
             self.turn();
+            if self.failure().is_some() {
+                return;
+            }
             if self.step(Steps::finish) {
                 continue;
             }
@@ -204,6 +207,7 @@ impl Machine {
             }
             self.clock.advance(wake.min(end).saturating_sub(self.now()));
         }
+        panic!("the engine never comes to rest");
     }
 
     /// Moves the clock and runs one turn, while the journal's threads do nothing.

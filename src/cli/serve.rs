@@ -89,6 +89,7 @@ pub(super) async fn serve(
         tls: tls.map(Into::into),
         needs_password: settings.password.is_some(),
         handshake_timeout: flags.handshake_timeout,
+        detour: None,
     });
     let mut listeners = JoinSet::new();
     for listener in unix.into_iter().chain([Listener::Tcp(tcp)]) {

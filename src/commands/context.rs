@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{OUT_OF_MEMORY, WRONG_TYPE, fixed};
-use super::{ClientId, InfoField, KeyspaceEvents, Session, Stop, Tracking};
+use super::{ClientId, GroupRequest, InfoField, KeyspaceEvents, Session, Stop, Tracking};
 use crate::clock::Clock;
 use crate::limits;
 use crate::password::Password;
+use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
 use crate::table::{Db, Entry, Kind, Table, Value, View};
 
@@ -100,6 +101,8 @@ pub(crate) trait Host {
     fn info(&self) -> Vec<InfoField>;
 
     fn request_snapshot(&mut self) -> bool;
+
+    fn group(&mut self, request: GroupRequest) -> Reply;
 }
 
 /// One request's surroundings. Time stands still for as long as it lasts.

@@ -6,8 +6,8 @@ use ahash::HashMap;
 use bitflags::bitflags;
 
 use super::{
-    Args, Context, Outcome, client, config, connection, expiry, hashes, info, introspection, keys,
-    lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges, sorted_sets,
+    Args, Context, Outcome, client, config, connection, expiry, group, hashes, info, introspection,
+    keys, lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges, sorted_sets,
     strings, transactions,
 };
 
@@ -46,6 +46,7 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
             introspection::COMMANDS,
         ],
     ),
+    ("cluster", "Replicated group", &[group::COMMANDS]),
 ];
 
 bitflags! {

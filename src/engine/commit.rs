@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::clock::{LeaseClock, Now, Time};
+use crate::commands::GroupRequest;
 pub(crate) use crate::commands::InfoField;
+use crate::resp::Reply;
 use crate::table::{Table, Token};
 
 /// A position in the order of commits. Replies are held until theirs is reached.
@@ -19,6 +21,20 @@ pub(crate) enum Standing {
         reason: &'static str,
         until: Time,
     },
+    /// A member of a group that does not lead it, or cannot be sure that it does.
+    Unavailable {
+        reason: &'static str,
+    },
+}
+
+/// What has become of a member's role since the last turn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Shift {
+    None,
+    /// It is about to step down. Requests are left unrun, so that all that has run can commit.
+    Pending,
+    /// The next [`Commit::begin_turn`] replaces the table. Held replies and all clients must go.
+    Now,
 }
 
 /// Nothing more can be committed. The engine drops every held reply and stops.
@@ -30,6 +46,11 @@ pub(crate) struct Failure {
 }
 
 pub(crate) trait Commit {
+    /// Asked first in every turn.
+    fn shift(&self) -> Shift {
+        Shift::None
+    }
+
     /// Takes up what other threads have finished, before any command of the turn runs.
     fn begin_turn(
         &mut self,
@@ -37,7 +58,10 @@ pub(crate) trait Commit {
         clock: &mut LeaseClock,
     ) -> Result<Standing, Failure>;
 
-    /// Takes the table's batch, which may be empty, and clears it. No command ran later than `now`.
+    /// Called before [`Self::end_turn`] if the turn has anything to send.
+    fn expect_output(&mut self) {}
+
+    /// Takes the table's batch, which may be empty, or leaves it to grow. No command ran later than `now`.
     /// Returns the ticket that this turn's replies must wait for. Tickets never go down.
     fn end_turn(&mut self, table: &mut Table, now: Now) -> Result<Ticket, Failure>;
 
@@ -51,6 +75,15 @@ pub(crate) trait Commit {
     fn request_snapshot(&mut self) -> bool;
 
     fn info(&self) -> Vec<InfoField>;
+
+    /// The same, for a client that dialled another member of the group.
+    fn info_via(&self, _member: &str) -> Vec<InfoField> {
+        self.info()
+    }
+
+    fn group(&mut self, _: GroupRequest) -> Reply {
+        Reply::error("ERR this server is not a member of a group: it has no --node")
+    }
 
     /// A clean stop, after the last turn. On success every ticket is committed.
     fn close(&mut self, table: &mut Table, now: Now) -> Result<(), Failure>;

@@ -22,7 +22,12 @@ pub(crate) async fn drive(
     let mut moves = engine.clock.source().moves();
     let mut messages = Vec::new();
     loop {
+        let standing = engine.hub.standing;
         engine.turn(messages.drain(..))?;
+        if engine.hub.standing != standing {
+            // An election sets the lease clock.
+            timer_set_for = Time::NEVER;
+        }
         let wake = engine.next_wake().unwrap_or(Time::NEVER);
         let now = engine.clock.now();
         let is_due = wake <= now.time();

@@ -55,14 +55,19 @@ impl Handle {
     }
 
     /// `None` if the engine has stopped.
-    pub(crate) fn connect(&self, peer: Peer) -> Option<(ClientId, Arc<Link>)> {
+    pub(crate) fn connect(
+        &self,
+        peer: Peer,
+        via: Option<Arc<str>>,
+    ) -> Option<(ClientId, Arc<Link>)> {
         let id = self.last_client.fetch_add(1, Ordering::Relaxed) + 1;
-        let link = Arc::<Link>::default();
+        let link = Arc::new(Link::new(via));
         self.send(Message::Connect(id, peer, link.clone()))
             .then_some((id, link))
     }
 
-    /// Runs `look` between two commands, so it must be quick. `None` if the engine has stopped.
+    /// Runs `look` between two commands, so it must be quick. `None` if the engine has stopped,
+    /// or if a leader stepped down before what `look` saw was committed.
     pub(crate) async fn inspect<T: Send + 'static>(
         &self,
         look: impl FnOnce(Inspection) -> T + Send + 'static,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ahash::HashMap;
 
@@ -12,7 +13,9 @@ use super::commit::{Commit, InfoField, Standing};
 use super::subscriptions::{LEASE_CHANNELS, Subscriptions};
 use super::tracking::{Trackers, Watches};
 use crate::clock::{Now, Time};
-use crate::commands::{ClientId, Host, KeyspaceEvents, Session, Stop, Topic, Tracking};
+use crate::commands::{
+    ClientId, GroupRequest, Host, KeyspaceEvents, Session, Stop, Topic, Tracking,
+};
 use crate::limits;
 use crate::resp::Reply;
 use crate::table::{Class, Db, Event, Interest, Table, View};
@@ -28,6 +31,8 @@ pub(super) struct Hub {
     pub commit: Box<dyn Commit>,
     pub standing: Standing,
     running: Option<ClientId>,
+    /// The member that forwards the running client.
+    running_via: Option<Arc<str>>,
     /// Pushes for the running client, which must not come before the reply that it is waiting for.
     deferred: VecDeque<Push>,
     deferred_bytes: usize,
@@ -49,6 +54,7 @@ impl Hub {
             commit,
             standing: Standing::Serving,
             running: None,
+            running_via: None,
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             subscriptions: Subscriptions::default(),
@@ -67,7 +73,8 @@ impl Hub {
                 Some((reason, seconds)) => {
                     tracing::warn!("waiting {seconds} s before serving, because {reason}");
                 }
-                None => tracing::info!("now serving"),
+                None if standing == Standing::Serving => tracing::info!("now serving"),
+                None => {}
             }
         }
     }
@@ -75,7 +82,7 @@ impl Hub {
     /// Why the server is waiting, and for how many seconds more.
     fn wait(&self) -> Option<(&'static str, u64)> {
         match self.standing {
-            Standing::Serving => None,
+            Standing::Serving | Standing::Unavailable { .. } => None,
             Standing::Waiting { reason, until } => {
                 Some((reason, until.since(self.turn_began).div_ceil(1000)))
             }
@@ -84,7 +91,7 @@ impl Hub {
 
     pub(super) fn take_running(&mut self, id: ClientId) -> Option<Box<Client>> {
         let client = self.clients.remove(&id)?;
-        self.running = Some(id);
+        (self.running, self.running_via) = (Some(id), client.link.via.clone());
         Some(client)
     }
 
@@ -98,7 +105,7 @@ impl Hub {
     pub(super) fn put_back(&mut self, mut client: Box<Client>) {
         self.send_deferred(&mut client);
         let id = client.session.id;
-        self.running = None;
+        (self.running, self.running_via) = (None, None);
         self.clients.insert(id, client);
         self.with_client(id, |_| {});
     }
@@ -181,6 +188,9 @@ impl Hub {
 
 impl Host for Hub {
     fn refusal(&self) -> Option<Cow<'static, str>> {
+        if let Standing::Unavailable { reason } = self.standing {
+            return Some(format!("CLUSTERDOWN {reason}").into());
+        }
         let (reason, seconds) = self.wait()?;
         // Some clients compare the first words with Redis's.
         let start = "LOADING Redis is loading the dataset in memory";
@@ -309,8 +319,15 @@ impl Host for Hub {
             ));
             fields.push(InfoField::new("persistence", "loading_reason", reason));
         }
-        fields.extend(self.commit.info());
+        fields.extend(match &self.running_via {
+            Some(member) => self.commit.info_via(member),
+            None => self.commit.info(),
+        });
         fields
+    }
+
+    fn group(&mut self, request: GroupRequest) -> Reply {
+        self.commit.group(request)
     }
 
     fn request_snapshot(&mut self) -> bool {

@@ -1,7 +1,7 @@
 //! The way from the engine to one connection.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use bytes::BytesMut;
@@ -43,9 +43,18 @@ pub(crate) struct Link {
     mailbox: Mutex<Mailbox>,
     /// Bytes that have left the client's own buffer, and are not yet written to its socket.
     unsent: AtomicUsize,
+    /// The member that forwards this connection.
+    pub(super) via: Option<Arc<str>>,
 }
 
 impl Link {
+    pub(super) fn new(via: Option<Arc<str>>) -> Self {
+        Self {
+            via,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
         self.mailbox
             .lock()

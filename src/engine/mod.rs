@@ -21,11 +21,13 @@ mod tracking;
 
 use std::collections::VecDeque;
 
-pub(crate) use commit::{Commit, Failure, Memory, Standing};
+pub(crate) use commit::{Commit, Failure, InfoField, Memory, Shift, Standing, Ticket};
 pub(crate) use driver::drive;
-pub(crate) use durable::{Durable, DurableOptions};
+pub(crate) use durable::{Durable, DurableOptions, Stored};
 pub(crate) use handle::{Handle, Inbox, Inspection, Message, channel};
 pub(crate) use link::{Link, Status};
+
+pub(crate) use crate::commands::{GroupChange, GroupRequest, Peer};
 
 use crate::clock::{LeaseClock, Now, Time};
 use crate::commands::{self, ClientId, Context, Session, Settings, Shared, Stop};
@@ -50,6 +52,8 @@ pub(crate) struct Engine {
     /// Clients with requests to run, in the order of their turns.
     runnable: VecDeque<ClientId>,
     outbox: Outbox,
+    /// No request runs, because the member is about to step down.
+    paused: bool,
 }
 
 impl Engine {
@@ -67,6 +71,7 @@ impl Engine {
             blocked: Blocked::default(),
             runnable: VecDeque::new(),
             outbox: Outbox::default(),
+            paused: false,
         }
     }
 
@@ -77,6 +82,11 @@ impl Engine {
     }
 
     fn try_turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
+        let shift = self.hub.commit.shift();
+        self.paused = shift == Shift::Pending;
+        if shift == Shift::Now {
+            self.dismiss_clients();
+        }
         let standing = self
             .hub
             .commit
@@ -90,7 +100,8 @@ impl Engine {
         // Closed connections are seen to first, so that none is granted a lease in this turn.
         messages.for_each(|message| self.receive(message, began));
         let mut now = began;
-        while now.lease_micros - began.lease_micros < TURN_MICROS
+        while !self.paused
+            && now.lease_micros - began.lease_micros < TURN_MICROS
             && let Some(id) = self.runnable.pop_front()
         {
             now = self.run_client(id, began);
@@ -98,7 +109,7 @@ impl Engine {
 
         // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
         let now = self.clock.now();
-        if standing == Standing::Serving {
+        if standing == Standing::Serving && !self.paused {
             self.settle(now);
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
@@ -106,6 +117,9 @@ impl Engine {
             self.settle(now);
         }
         self.close_doomed(now);
+        if self.outbox.has_output(&self.hub) {
+            self.hub.commit.expect_output();
+        }
         let ticket = self.hub.commit.end_turn(&mut self.table, now)?;
         self.outbox.send(&mut self.hub, ticket);
         Ok(())
@@ -113,10 +127,14 @@ impl Engine {
 
     /// When the engine needs a turn even if no message comes.
     pub(crate) fn next_wake(&self) -> Option<Time> {
+        if self.paused {
+            return None;
+        }
         let own = match self.hub.standing {
             _ if !self.runnable.is_empty() => Some(Time(0)),
             Standing::Waiting { until, .. } => Some(until),
             Standing::Serving => self.table.next_wake(),
+            Standing::Unavailable { .. } => None,
         };
         let others = [
             self.blocked.next_timeout(),
@@ -136,8 +154,29 @@ impl Engine {
         Ok(())
     }
 
+    /// Closes every connection after its committed replies. Its watches and its place in a queue
+    /// belong to this table, and nobody can say what became of its other requests.
+    fn dismiss_clients(&mut self) {
+        let now = self.clock.now();
+        self.outbox.release(self.hub.commit.committed());
+        let mut clients: Vec<_> = self.hub.clients.keys().copied().collect();
+        clients.sort_unstable();
+        for id in clients {
+            self.close_client(id, now);
+        }
+        self.outbox.discard(Status::Closing);
+        self.runnable.clear();
+        self.hub.touched.clear();
+        self.hub.doomed.clear();
+        self.table.take_events();
+        self.table.forget_places(Now {
+            lease_micros: u64::MAX,
+            ..now
+        });
+    }
+
     fn abort_clients(&mut self) {
-        self.outbox.abort();
+        self.outbox.discard(Status::Aborted);
         for client in self.hub.clients.values() {
             client.link.end(Status::Aborted);
         }

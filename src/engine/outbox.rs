@@ -39,6 +39,10 @@ impl Outbox {
         self.this_turn.answers.push(answer);
     }
 
+    pub(super) fn has_output(&self, hub: &Hub) -> bool {
+        !(hub.touched.is_empty() && self.this_turn.is_empty())
+    }
+
     /// Ends a turn whose output must wait for `ticket`.
     pub(super) fn send(&mut self, hub: &mut Hub, ticket: Ticket) {
         let committed = hub.commit.committed();
@@ -70,13 +74,10 @@ impl Outbox {
     }
 
     /// Drops everything, and closes the connections that were waiting for it.
-    pub(super) fn abort(&mut self) {
+    pub(super) fn discard(&mut self, status: Status) {
         let held = self.held.drain(..).map(|(_, output)| output);
         for output in held.chain([std::mem::take(&mut self.this_turn)]) {
-            output
-                .parcels
-                .iter()
-                .for_each(|(link, _)| link.end(Status::Aborted));
+            output.parcels.iter().for_each(|(link, _)| link.end(status));
         }
     }
 }

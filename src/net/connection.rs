@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -23,13 +24,15 @@ const KEPT_BYTES: usize = 128 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
 /// Serves a connection to its end. It is closed if it has not authenticated by `auth_deadline`.
+/// `via` names the member of the group that forwards it.
 pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     peer: Peer,
+    via: Option<Arc<str>>,
     engine: &Handle,
     auth_deadline: Option<Instant>,
 ) {
-    let Some((id, link)) = engine.connect(peer) else {
+    let Some((id, link)) = engine.connect(peer, via) else {
         return;
     };
     let mut connection = Connection {
@@ -46,12 +49,22 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         blocked: false,
         ended: false,
     };
+    let presence = Presence(engine, id);
     let outcome = connection.run(auth_deadline).await;
-    engine.send(Message::Disconnect(id));
+    drop(presence);
     match outcome {
         Ok(Status::Closing) => drop(timeout(LINGER, connection.finish()).await),
         Ok(_) => {}
         Err(error) => tracing::debug!("client {id} is gone: {error}"),
+    }
+}
+
+/// Tells the engine that the client is gone, also when its task is cut short.
+struct Presence<'a>(&'a Handle, ClientId);
+
+impl Drop for Presence<'_> {
+    fn drop(&mut self) {
+        self.0.send(Message::Disconnect(self.1));
     }
 }
 

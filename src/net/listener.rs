@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::LocalBoxFuture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -47,7 +48,28 @@ pub(crate) fn usable_client_limit(wanted: usize) -> Result<usize> {
     Ok(usable)
 }
 
+/// For a connection that can be quiet for long and must answer at once.
+pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)
+}
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
+/// Takes the connections of a door that does not lead straight to the engine.
+pub(crate) trait Detour {
+    fn admit(
+        &self,
+        stream: Box<dyn Stream>,
+        peer: Peer,
+        auth_deadline: Option<Instant>,
+    ) -> LocalBoxFuture<'_, ()>;
+}
+
 /// What every listener shares.
+#[derive(Clone)]
 pub(crate) struct Door {
     pub engine: Handle,
     /// One permit for each client that may be connected.
@@ -56,6 +78,7 @@ pub(crate) struct Door {
     pub needs_password: bool,
     /// For the TLS handshake and AUTH together.
     pub handshake_timeout: Duration,
+    pub detour: Option<Rc<dyn Detour>>,
 }
 
 pub(crate) enum Listener {
@@ -163,8 +186,7 @@ impl Door {
 
     async fn admit_tcp(&self, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
         let deadline = Instant::now() + self.handshake_timeout;
-        stream.set_nodelay(true)?;
-        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        tune(&stream)?;
         let local_address = stream.local_addr()?.to_string().into();
         let peer = Peer {
             address: address.to_string().into(),
@@ -181,13 +203,11 @@ impl Door {
         Ok(())
     }
 
-    async fn admit(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        peer: Peer,
-        deadline: Instant,
-    ) {
+    async fn admit(&self, stream: impl Stream + 'static, peer: Peer, deadline: Instant) {
         let auth_deadline = self.needs_password.then_some(deadline);
-        connection::serve(stream, peer, &self.engine, auth_deadline).await;
+        match &self.detour {
+            None => connection::serve(stream, peer, None, &self.engine, auth_deadline).await,
+            Some(detour) => detour.admit(Box::new(stream), peer, auth_deadline).await,
+        }
     }
 }

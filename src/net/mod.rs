@@ -4,4 +4,5 @@ mod connection;
 mod listener;
 pub(crate) mod tls;
 
-pub(crate) use listener::{Door, Listener, usable_client_limit};
+pub(crate) use connection::serve;
+pub(crate) use listener::{Detour, Door, Listener, Stream, tune, usable_client_limit};

@@ -1,0 +1,87 @@
+//! The commands behind `leasehold cluster`.
+
+use super::error::err;
+use super::list::{ADMIN, Command, command};
+use super::{Args, Context, Outcome, Stop};
+use crate::resp::Reply;
+
+pub(crate) enum GroupRequest {
+    Status,
+    /// A change takes a while, and may close the connection. So it is asked for until it is done.
+    Change(GroupChange),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum GroupChange {
+    Init,
+    Add { name: String, address: String },
+    Remove { name: String },
+}
+
+pub(super) const COMMANDS: &[Command] = &[
+    command("group.status", 1, ADMIN, |ctx, _| {
+        ask(ctx, GroupRequest::Status)
+    })
+    .help("", "Describes the group and its members."),
+    command("group.init", 1, ADMIN, |ctx, _| {
+        ask(ctx, GroupRequest::Change(GroupChange::Init))
+    })
+    .help(
+        "",
+        "Forms the group. Repeat it while it answers `WORKING`, until `OK`.",
+    ),
+    command("group.add", 3, ADMIN, add).help(
+        "name address",
+        "Adds a member, or replaces the one of that name. Repeat it until `OK`.",
+    ),
+    command("group.remove", 2, ADMIN, remove)
+        .help("name", "Removes a member. Repeat it until `OK`."),
+];
+
+/// Names appear in lists with commas, in logs and in metrics.
+pub(crate) fn member_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    let is_valid = (1..=63).contains(&text.len()) && text.bytes().all(is_plain);
+    let problem = "a member's name has 1 to 63 letters, digits, dots, hyphens or underscores";
+    is_valid.then(|| text.into()).ok_or(problem)
+}
+
+pub(crate) fn member_address(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
+        let is_host = match host
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
+            Some(inner) => inner.parse::<std::net::Ipv6Addr>().is_ok(),
+            None => host.len() <= 253 && host.split('.').all(|part| member_name(part).is_ok()),
+        };
+        is_host && port.parse::<std::num::NonZeroU16>().is_ok()
+    });
+    let problem = "expected HOST:PORT, such as 10.0.0.1:7379, locks-1:7379 or [fd00::1]:7379";
+    is_valid.then(|| text.into()).ok_or(problem)
+}
+
+fn checked(word: &[u8], check: fn(&str) -> Result<String, &'static str>) -> Result<String, Stop> {
+    check(&String::from_utf8_lossy(word)).map_err(err)
+}
+
+fn add(ctx: &mut Context, args: Args) -> Outcome {
+    let name = checked(args[0], member_name)?;
+    let address = checked(args[1], member_address)?;
+    ask(
+        ctx,
+        GroupRequest::Change(GroupChange::Add { name, address }),
+    )
+}
+
+fn remove(ctx: &mut Context, args: Args) -> Outcome {
+    let name = checked(args[0], member_name)?;
+    ask(ctx, GroupRequest::Change(GroupChange::Remove { name }))
+}
+
+fn ask(ctx: &mut Context, request: GroupRequest) -> Outcome {
+    match ctx.host.group(request) {
+        Reply::Error(text) => Err(Stop::Error(text)),
+        reply => Ok(reply),
+    }
+}

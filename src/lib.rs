@@ -6,6 +6,7 @@
 
 mod cli;
 mod clock;
+mod cluster;
 mod commands;
 mod engine;
 mod glob;

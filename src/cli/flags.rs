@@ -4,9 +4,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::builder::{ArgPredicate, BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, ValueEnum, value_parser};
 
+use super::member::MemberFlags;
 use crate::commands::KeyspaceEvents;
 
 #[derive(Args, Clone)]
@@ -129,7 +130,9 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_MAX_CLIENTS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     pub max_clients: u32,
 
-    /// End a script that runs longer than this
+    /// End a script that runs longer than this. In a group the default is 200ms, so that no script
+    /// causes an election
+    #[arg(default_value_if("node", ArgPredicate::IsPresent, "200ms"))]
     #[arg(long, env = "LEASEHOLD_SCRIPT_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Limits")]
     pub script_timeout: Duration,
 
@@ -176,6 +179,9 @@ pub(crate) struct Flags {
         help_heading = "Logging"
     )]
     pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub member: MemberFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

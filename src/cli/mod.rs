@@ -1,7 +1,9 @@
 //! Flags and subcommands.
 
+mod cluster;
 mod embedded;
 mod flags;
+mod member;
 pub(crate) mod secret;
 mod serve;
 mod tools;
@@ -46,6 +48,9 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Tool(tools::Tool),
+    /// Form, inspect or change a replicated group
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(leasehold completions bash)")]
     Completions {
@@ -63,6 +68,7 @@ pub fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         Some(Command::Tool(tool)) => return tools::execute(tool),
+        Some(Command::Cluster(command)) => return tools::complete(command.execute(), 1),
         Some(Command::Completions { shell }) => print_completions(shell),
         None => serve_until_signal(cli.flags),
     };

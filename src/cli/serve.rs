@@ -13,7 +13,7 @@ use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::flags::{Durability, Flags};
-use super::secret;
+use super::{member, secret};
 use crate::clock::{Clock, LeaseClock};
 use crate::commands::Settings;
 use crate::engine::{self, Commit, Durable, DurableOptions, Engine, Handle, Memory, Message};
@@ -71,27 +71,51 @@ pub(super) async fn serve(
     let _http = http.transpose()?;
 
     let (mut table, mut clock) = (Table::default(), LeaseClock::new(clock));
-    let commit = open_commit(&flags, &mut table, &mut clock, &handle, sync_seconds)?;
+    // A member may forward a client, which takes a second socket.
+    let sockets_each = 1 + u64::from(flags.member.node.is_some());
     let settings = Settings {
         password,
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
-        max_clients: net::usable_client_limit(flags.max_clients as usize)?,
+        max_clients: net::usable_client_limit(flags.max_clients as usize, sockets_each)?,
         script_timeout: flags.script_timeout,
         script_memory: flags.script_memory,
         keyspace_events: flags.notify_keyspace_events,
         port: address.port(),
     };
     let seats = settings.max_clients as u32;
-    let door = Rc::new(Door {
+    let mut door = Door {
         engine: handle,
         seats: Arc::new(Semaphore::new(settings.max_clients)),
         tls: tls.map(Into::into),
         needs_password: settings.password.is_some(),
         handshake_timeout: flags.handshake_timeout,
         detour: None,
-    });
+    };
     let mut listeners = JoinSet::new();
+    let member = flags.member.node.as_deref().map(|name| {
+        let surroundings = member::Surroundings {
+            door: &mut door,
+            listeners: &mut listeners,
+            address,
+            password: settings.password.clone(),
+            clock: clock.source().clone(),
+            sync_seconds: sync_seconds.clone(),
+        };
+        member::start(name, &flags, surroundings)
+    });
+    let member = member.transpose()?;
+    let commit = match &member {
+        Some(member) => member.commit(),
+        None => open_commit(&flags, &mut table, &mut clock, &door.engine, sync_seconds)?,
+    };
+    let stop = async move {
+        stop.await;
+        if let Some(member) = member {
+            member.leave().await;
+        }
+    };
+    let door = Rc::new(door);
     for listener in unix.into_iter().chain([Listener::Tcp(tcp)]) {
         listeners.spawn_local(listener.run(door.clone()));
     }

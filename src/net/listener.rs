@@ -26,6 +26,7 @@ use crate::engine::Handle;
 
 /// Descriptors kept from clients, so that they can never starve the log, HTTP or the peers.
 const RESERVED_DESCRIPTORS: u64 = 256;
+pub(crate) const NO_SEAT: &[u8] = b"-ERR max number of clients reached\r\n";
 const BACKLOG: u32 = 4096;
 /// Finds waiters and subscribers whose machine has vanished, in about a minute.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -33,13 +34,14 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(5));
 
 /// Raises the limit on open files as far as it may go, and returns how many clients fit under it.
-pub(crate) fn usable_client_limit(wanted: usize) -> Result<usize> {
+pub(crate) fn usable_client_limit(wanted: usize, sockets_each: u64) -> Result<usize> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let raised = (wanted as u64)
+    let raised = (wanted as u64 * sockets_each)
         .saturating_add(RESERVED_DESCRIPTORS)
         .clamp(soft, hard);
     let limit = setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised);
-    let usable = wanted.min((limit - RESERVED_DESCRIPTORS.min(limit / 2)) as usize);
+    let usable =
+        wanted.min(((limit - RESERVED_DESCRIPTORS.min(limit / 2)) / sockets_each) as usize);
     if usable < wanted {
         tracing::warn!(
             "taking at most {usable} clients, because open files are limited to {limit}"
@@ -179,7 +181,7 @@ impl Door {
     fn seat(&self, socket: SockRef) -> Option<OwnedSemaphorePermit> {
         let seat = self.seats.clone().try_acquire_owned().ok();
         if seat.is_none() {
-            let _ = (&*socket).write(b"-ERR max number of clients reached\r\n");
+            let _ = (&*socket).write(NO_SEAT);
         }
         seat
     }

@@ -1,0 +1,181 @@
+//! The flags of a member of a group, and putting one together.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use prometheus_client::metrics::histogram::Histogram;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use super::flags::{Durability, Flags};
+use super::secret;
+use crate::clock::Clock;
+use crate::cluster::{Member, Node, Options, Router, Sentinel, Tcp, Tuning};
+use crate::commands::{member_address, member_name};
+use crate::journal::{Background, Directory};
+use crate::net::{Door, Listener};
+use crate::password::Password;
+
+/// Whoever records a handshake can try guesses at leisure.
+const SHORTEST_SECRET: usize = 16;
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Group")]
+pub(crate) struct MemberFlags {
+    /// Be the member of a replicated group that has this name in --cluster
+    #[arg(long, env = "LEASEHOLD_NODE", value_name = "NAME", value_parser = member_name)]
+    #[arg(requires_all = ["cluster", "cluster_secret_file"])]
+    pub node: Option<String>,
+
+    /// Every member's name and peer address. This member listens for peers on the port of its own
+    #[arg(long, env = "LEASEHOLD_CLUSTER", value_name = "NAME=HOST:PORT,...")]
+    #[arg(value_parser = peers, requires = "node")]
+    cluster: Option<BTreeMap<String, String>>,
+
+    /// A file that holds the secret that all members share, of 16 characters or more
+    #[arg(long, env = "LEASEHOLD_CLUSTER_SECRET_FILE", value_name = "PATH")]
+    #[arg(requires = "node")]
+    cluster_secret_file: Option<PathBuf>,
+
+    /// The address that clients are told for this member [default: its host in --cluster, and --port]
+    #[arg(long, env = "LEASEHOLD_ADVERTISE", value_name = "HOST:PORT")]
+    #[arg(value_parser = member_address, requires = "node")]
+    advertise: Option<String>,
+
+    /// Answer as a Redis Sentinel on this port, for the name `leasehold`
+    #[arg(
+        long,
+        env = "LEASEHOLD_SENTINEL_PORT",
+        value_name = "N",
+        requires = "node"
+    )]
+    sentinel_port: Option<u16>,
+}
+
+fn peers(text: &str) -> Result<BTreeMap<String, String>, String> {
+    let mut peers = BTreeMap::new();
+    for peer in text
+        .split(',')
+        .map(str::trim)
+        .filter(|peer| !peer.is_empty())
+    {
+        let (name, address) = super::cluster::peer(peer)?;
+        if peers.contains_key(&name) || peers.values().any(|other| *other == address) {
+            return Err(format!(
+                "{name} repeats the name or the address of another member"
+            ));
+        }
+        peers.insert(name, address);
+    }
+    Ok(peers)
+}
+
+/// What a member shares with the rest of the server.
+pub(super) struct Surroundings<'a> {
+    pub door: &'a mut Door,
+    pub listeners: &'a mut JoinSet<()>,
+    pub address: SocketAddr,
+    pub password: Option<Password>,
+    pub clock: Arc<dyn Clock>,
+    pub sync_seconds: Histogram,
+}
+
+/// Starts the member and its listeners, and makes the door lead to it.
+pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<Rc<Node>> {
+    let (group, door) = (&flags.member, server.door);
+    ensure!(
+        flags.durability != Durability::Memory,
+        "a member of a group syncs every write, so it cannot run with --durability memory"
+    );
+    let secret_file = group
+        .cluster_secret_file
+        .as_deref()
+        .expect("--node requires it");
+    let secret = secret::read(secret_file)?;
+    ensure!(
+        secret.len() >= SHORTEST_SECRET,
+        "the secret in {} is shorter than {SHORTEST_SECRET} characters. Try `openssl rand -hex 32`",
+        secret_file.display()
+    );
+    let founders = group.cluster.as_ref().expect("--node requires it");
+    let address = founders
+        .get(name)
+        .with_context(|| format!("--cluster does not list {name}"))?;
+    let (host, port) = address.rsplit_once(':').expect("it was checked");
+    let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
+    ensure!(
+        !is_loopback(flags.bind)
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .ok()
+                .is_none_or(is_loopback),
+        "peers dial {address}, but this member listens only on {}. Set --bind",
+        flags.bind
+    );
+    let listen = |port| Listener::bind_tcp((flags.bind, port).into());
+    let (peers, sentinel) = (
+        listen(port.parse()?)?,
+        group.sentinel_port.map(listen).transpose()?,
+    );
+    let sentinel_address = sentinel
+        .as_ref()
+        .map(|port| port.local_addr())
+        .transpose()?;
+    let own_address = || format!("{host}:{}", server.address.port());
+    let me = Member {
+        name: name.into(),
+        address: address.clone(),
+        advertise: group.advertise.clone().unwrap_or_else(own_address),
+        sentinel_port: sentinel_address.map(|address| address.port()),
+    };
+    let tcp = Rc::new(Tcp::new(
+        flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()),
+    )?);
+    let options = Options {
+        me,
+        founders: founders.clone(),
+        secret,
+        random: rand::random(),
+        start_wait: flags.start_wait,
+        tuning: Tuning::DEFAULT,
+        transport: tcp.clone(),
+        clock: server.clock,
+        engine: door.engine.clone(),
+        seats: door.seats.clone(),
+        needs_password: door.needs_password,
+        handshake_timeout: door.handshake_timeout,
+    };
+    let disk_moved = Arc::new(Notify::new());
+    let notifier = disk_moved.clone();
+    let background =
+        Background::start(Arc::new(move || notifier.notify_one()), server.sync_seconds)?;
+    let node = Node::start(
+        options,
+        &Directory::lock(&flags.dir)?,
+        background,
+        disk_moved,
+    )?;
+
+    tracing::info!("this is the member {name}; its peer port is {port}");
+    server
+        .listeners
+        .spawn_local(tcp.listen(peers, node.clone()));
+    if let Some((listener, address)) = sentinel.zip(sentinel_address) {
+        let (node, password) = (node.clone(), server.password);
+        let door = Door {
+            detour: Some(Rc::new(Sentinel { node, password })),
+            ..door.clone()
+        };
+        server
+            .listeners
+            .spawn_local(Listener::Tcp(listener).run(Rc::new(door)));
+        tracing::info!("the sentinel is on {address}");
+    }
+    door.detour = Some(Rc::new(Router(node.clone())));
+    Ok(node)
+}

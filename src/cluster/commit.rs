@@ -1,0 +1,217 @@
+//! The engine's commit on a member: a reply waits for a majority to sync a later proposal.
+
+use std::mem;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::node::Node;
+use super::replica::{Phase, State};
+use super::types::{BATCH_BYTES, Proposal};
+use super::{changes, report};
+use crate::clock::{LeaseClock, Now, Time};
+use crate::engine::{Commit, Failure, GroupRequest, InfoField, Shift, Standing, Ticket};
+use crate::resp::Reply;
+use crate::table::Table;
+
+/// While a deadline is pending, the lease clock is stored this often.
+const TICK_MILLIS: u64 = 1000;
+
+pub(super) struct Replicated {
+    node: Rc<Node>,
+    /// Something has happened that no proposal so far covers.
+    owes_proposal: bool,
+    last_stamp: Time,
+}
+
+impl Replicated {
+    pub(super) fn new(node: Rc<Node>) -> Self {
+        Self {
+            node,
+            owes_proposal: false,
+            last_stamp: Time(0),
+        }
+    }
+
+    fn next_tick(&self, state: &State, table: &Table) -> Option<Time> {
+        let is_pending =
+            table.next_deadline().is_some() || self.last_stamp < state.progress.serves_from;
+        is_pending.then(|| self.last_stamp.plus(TICK_MILLIS))
+    }
+
+    fn take_table(&mut self, state: &mut State, table: &mut Table, clock: &mut LeaseClock) {
+        mem::swap(&mut state.table, table);
+        clock.resume_at(state.lease_time(clock.source().monotonic()));
+        // Followers learn from the first proposal that they may forward.
+        self.owes_proposal = true;
+    }
+
+    fn return_table(&mut self, state: &mut State, table: &mut Table) {
+        let tenure = state.tenure.take().expect("it is over");
+        mem::swap(&mut state.table, table);
+        state.stale = tenure.has_effects_in_flight || !state.table.batch().is_empty();
+        state.snapshots.abandon(&mut state.table);
+        state.proposed.0 += 1;
+        (state.committed, self.owes_proposal) = (state.proposed, false);
+    }
+
+    fn propose(&mut self, state: &mut State, table: &mut Table, now: Now) {
+        let tenure = state.tenure.as_mut().expect("it is serving");
+        tenure.has_effects_in_flight = !table.batch().is_empty();
+        tenure.outgoing = Some(Proposal {
+            stamp: now.time(),
+            last_token: table.last_token(),
+            effects: table.batch().effects().to_vec(),
+            received: None,
+        });
+        table.clear_batch();
+        state.proposed.0 += 1;
+        (self.owes_proposal, self.last_stamp) = (false, now.time());
+        if state.snapshots.is_due(table) {
+            state.snapshots.begin(table);
+        }
+        self.node.replica.proposal_ready.notify_one();
+    }
+
+    /// Returns the ticket for the turn's replies, and whether the tenure is over.
+    fn end_leading_turn(
+        &mut self,
+        state: &mut State,
+        table: &mut Table,
+        now: Now,
+    ) -> (Ticket, bool) {
+        let is_draining = state.phase() == Some(Phase::Draining);
+        let is_tick = self
+            .next_tick(state, table)
+            .is_some_and(|tick| tick <= now.time());
+        self.owes_proposal |= !table.batch().is_empty()
+            || (!is_draining && (is_tick || state.snapshots.is_due(table)));
+        let ticket = Ticket(state.proposed.0 + u64::from(self.owes_proposal));
+        if table.batch().effects().len() > BATCH_BYTES {
+            tracing::error!("dropping a batch of more than {} MiB", BATCH_BYTES >> 20);
+            return (ticket, true);
+        }
+        if self.owes_proposal && state.committed == state.proposed {
+            self.propose(state, table, now);
+        }
+        state.snapshots.advance(table);
+        (ticket, is_draining && state.committed == ticket)
+    }
+}
+
+impl Commit for Replicated {
+    fn shift(&self) -> Shift {
+        match self.node.replica.state().phase() {
+            Some(Phase::Offered | Phase::Over) => Shift::Now,
+            Some(Phase::Draining) => Shift::Pending,
+            Some(Phase::Serving) | None => Shift::None,
+        }
+    }
+
+    fn begin_turn(
+        &mut self,
+        table: &mut Table,
+        clock: &mut LeaseClock,
+    ) -> Result<Standing, Failure> {
+        let replica = self.node.replica.clone();
+        let state = &mut *replica.state();
+        if let Some(error) = state.failure.take() {
+            let linger = Duration::ZERO;
+            return Err(Failure { error, linger });
+        }
+        if let Some(tenure) = &mut state.tenure {
+            match tenure.phase {
+                Phase::Offered => {
+                    tenure.phase = Phase::Serving;
+                    self.take_table(state, table, clock);
+                }
+                Phase::Over => {
+                    self.return_table(state, table);
+                    replica.announce_tenure();
+                }
+                Phase::Serving | Phase::Draining => {}
+            }
+        }
+        let until = state.progress.serves_from;
+        Ok(if state.tenure.is_none() {
+            let reason = self.node.why_down();
+            Standing::Unavailable { reason }
+        } else if clock.now().time() < until {
+            let reason = "leases from before the group was formed may be live";
+            Standing::Waiting { reason, until }
+        } else {
+            Standing::Serving
+        })
+    }
+
+    /// Even a reply with no effects needs a later proposal: it proves that this was still the
+    /// leader, and its stamp commits any expiry that the reply reveals.
+    fn expect_output(&mut self) {
+        self.owes_proposal |= self.node.replica.state().tenure.is_some();
+    }
+
+    fn end_turn(&mut self, table: &mut Table, now: Now) -> Result<Ticket, Failure> {
+        let replica = self.node.replica.clone();
+        let mut guard = replica.state();
+        let state = &mut *guard;
+        if state.tenure.is_some() {
+            let (ticket, is_over) = self.end_leading_turn(state, table, now);
+            drop(guard);
+            if is_over {
+                replica.wind_down(Phase::Over);
+            }
+            return Ok(ticket);
+        }
+        if state.is_settled() && state.progress.applied.is_some() {
+            if state.snapshots.is_due(&state.table) {
+                state.snapshots.begin(&mut state.table);
+                state.snapshots.confirm(&state.progress);
+            }
+            state.snapshots.advance(&mut state.table);
+        }
+        Ok(state.committed)
+    }
+
+    fn committed(&self) -> Ticket {
+        let state = self.node.replica.state();
+        #[cfg(test)]
+        if super::simulation::replies_before_commit() {
+            return Ticket(state.proposed.0 + 1);
+        }
+        state.committed
+    }
+
+    fn next_wake(&self, table: &Table) -> Option<Time> {
+        let state = self.node.replica.state();
+        if state.snapshots.wants_turn() {
+            return Some(Time(0));
+        }
+        // The commit of a proposal in flight gives the engine a turn anyway.
+        let is_idle = state.tenure.is_some() && state.committed == state.proposed;
+        self.next_tick(&state, table).filter(|_| is_idle)
+    }
+
+    fn request_snapshot(&mut self) -> bool {
+        self.node.replica.state().snapshots.requested = true;
+        true
+    }
+
+    fn info(&self) -> Vec<InfoField> {
+        report::info(&self.node, None)
+    }
+
+    fn info_via(&self, member: &str) -> Vec<InfoField> {
+        report::info(&self.node, Some(member))
+    }
+
+    fn group(&mut self, request: GroupRequest) -> Reply {
+        match request {
+            GroupRequest::Status => report::status(&self.node),
+            GroupRequest::Change(change) => changes::ask(&self.node, change),
+        }
+    }
+
+    /// [`Node::leave`] has drained the tenure. If it could not, held replies are never sent.
+    fn close(&mut self, _: &mut Table, _: Now) -> Result<(), Failure> {
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+# A replicated group of three. Clients may connect to any member.
+#   docker build -t leasehold .
+#   openssl rand -hex 32 > cluster-secret    # user 10001 must be able to read it
+#   LEASEHOLD_PASSWORD=... SECRET_FILE=$PWD/cluster-secret docker compose -f docker/compose.cluster.yaml up -d
+# In production, give each member a machine of its own.
+name: leasehold-cluster
+
+x-container: &container
+  image: leasehold
+  pull_policy: never
+  read_only: true
+  cap_drop: [ALL]
+
+x-member: &member
+  <<: *container
+  restart: unless-stopped
+  secrets: [cluster-secret]
+
+x-settings: &settings
+  LEASEHOLD_PASSWORD: ${LEASEHOLD_PASSWORD:?choose a password}
+  LEASEHOLD_CLUSTER: one=one:7379,two=two:7379,three=three:7379
+  LEASEHOLD_CLUSTER_SECRET_FILE: /run/secrets/cluster-secret
+  # For containers on this network: it answers with the names of these services.
+  LEASEHOLD_SENTINEL_PORT: 26379
+  # After losing every volume, set this to your longest lease.
+  LEASEHOLD_START_WAIT: ${LEASEHOLD_START_WAIT:-0}
+
+services:
+  one:
+    <<: *member
+    environment: { <<: *settings, LEASEHOLD_NODE: one }
+    ports: ["127.0.0.1:6379:6379", "127.0.0.1:9121:9121"]
+    volumes: ["one:/data"]
+  two:
+    <<: *member
+    environment: { <<: *settings, LEASEHOLD_NODE: two }
+    ports: ["127.0.0.1:6380:6379", "127.0.0.1:9122:9121"]
+    volumes: ["two:/data"]
+  three:
+    <<: *member
+    environment: { <<: *settings, LEASEHOLD_NODE: three }
+    ports: ["127.0.0.1:6381:6379", "127.0.0.1:9123:9121"]
+    volumes: ["three:/data"]
+
+  # Forms the group and exits. On a formed group it changes nothing.
+  init:
+    <<: *container
+    command: [cluster, init, --url, "redis://one"]
+    depends_on: [one, two, three]
+    restart: on-failure:10
+    healthcheck: { disable: true }
+    environment:
+      LEASEHOLD_PASSWORD: ${LEASEHOLD_PASSWORD:?choose a password}
+
+secrets:
+  cluster-secret:
+    file: ${SECRET_FILE:?name a file that holds the secret of the group}
+
+volumes:
+  one:
+  two:
+  three:

@@ -1,0 +1,135 @@
+# A replicated group of three, at redis://leasehold:6379. Set `image` to where you pushed it, then:
+#   kubectl create secret generic leasehold --from-literal=password=... \
+#     --from-literal=cluster-secret="$(openssl rand -hex 32)"
+#   kubectl apply -f docker/kubernetes-cluster.yaml
+#   kubectl exec leasehold-0 -- leasehold cluster init    # once, when all three pods run
+apiVersion: v1
+kind: Service
+metadata:
+  name: leasehold
+spec:
+  # Any ready member will do: it forwards the connection to the leader.
+  selector:
+    app.kubernetes.io/name: leasehold
+  ports:
+    - { name: redis, port: 6379, targetPort: redis }
+    - { name: sentinel, port: 26379, targetPort: sentinel }
+    - { name: http, port: 9121, targetPort: http }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: leasehold-pods
+spec:
+  clusterIP: None
+  # Members must find each other before any of them can be ready.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: leasehold
+  ports:
+    - { name: peer, port: 7379, targetPort: peer }
+    - { name: http, port: 9121, targetPort: http }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: leasehold
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: leasehold
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: leasehold
+spec:
+  serviceName: leasehold-pods
+  # To change this, change LEASEHOLD_CLUSTER too, and use `leasehold cluster add` or `remove`.
+  replicas: 3
+  podManagementPolicy: Parallel
+  # Lets a restarted member catch up before the next one stops.
+  minReadySeconds: 5
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: leasehold
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: leasehold
+    spec:
+      # A service named leasehold-http would otherwise set LEASEHOLD_HTTP_PORT to a URL.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: leasehold
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: leasehold
+          image: leasehold
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: LEASEHOLD_NODE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.name }
+            - name: LEASEHOLD_CLUSTER
+              value: leasehold-0=leasehold-0.leasehold-pods:7379,leasehold-1=leasehold-1.leasehold-pods:7379,leasehold-2=leasehold-2.leasehold-pods:7379
+            - { name: LEASEHOLD_CLUSTER_SECRET_FILE, value: /secrets/cluster-secret }
+            - name: LEASEHOLD_PASSWORD
+              valueFrom:
+                secretKeyRef: { name: leasehold, key: password }
+            # It answers with the names above. For clients in other namespaces, write them in full.
+            - { name: LEASEHOLD_SENTINEL_PORT, value: "26379" }
+            # Your longest lease. It applies once, when the group is formed on empty volumes.
+            - { name: LEASEHOLD_START_WAIT, value: 60s }
+            - { name: LEASEHOLD_MAX_MEMORY, value: 256mb }
+            - { name: LEASEHOLD_LOG_FORMAT, value: json }
+          ports:
+            - { name: redis, containerPort: 6379 }
+            - { name: peer, containerPort: 7379 }
+            - { name: sentinel, containerPort: 26379 }
+            - { name: http, containerPort: 9121 }
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 10
+            timeoutSeconds: 5
+          # An election is over before three probes have failed.
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            periodSeconds: 1
+            failureThreshold: 3
+          # No CPU limit: throttling would bring elections.
+          resources:
+            requests: { cpu: 250m, memory: 1Gi }
+            limits: { memory: 1Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: data, mountPath: /data }
+            - { name: secrets, mountPath: /secrets, readOnly: true }
+      volumes:
+        - name: secrets
+          secret:
+            secretName: leasehold
+            items: [{ key: cluster-secret, path: cluster-secret }]
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 2Gi }

@@ -1,0 +1,94 @@
+"""A formed group of three, and client programs that compete for one lock on it."""
+
+import itertools
+import json
+import os
+import secrets
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from harness import PATIENCE, command_for, run, wait_until
+
+NAMES = "abc"
+HERE = Path(__file__).parent
+
+
+def member_flags(home, peers):
+    """The flags of each member, given their peer addresses."""
+    secret = home / "secret"
+    secret.write_text(secrets.token_hex(16))
+    cluster = ",".join(f"{name}={peer}" for name, peer in zip(NAMES, peers, strict=True))
+    shared = [f"--cluster={cluster}", f"--cluster-secret-file={secret}"]
+    return [[f"--node={name}", f"--unix-socket={home / name}", *shared] for name in NAMES]
+
+
+class Group:
+    """The test itself reaches the members by their Unix sockets, which no partition cuts."""
+
+    def __init__(self, servers, home, members):
+        self.servers, self.home, self.members = servers, home, members
+        self.outputs = []
+        url = f"unix://{home / NAMES[0]}"
+        run(os.environ["LEASEHOLD_BIN"], "cluster", "init", "--url", url, "--timeout=30s")
+        self.token = self.insist(members[0], "LOCK.ACQUIRE", "kept", "test", 3_600_000)
+
+    def call(self, member, *command):
+        path = str(self.home / NAMES[self.members.index(member)])
+        options = {"socket_timeout": PATIENCE, "retry": Retry(NoBackoff(), 0)}
+        with redis.Redis(unix_socket_path=path, **options) as client:
+            return client.execute_command(*command)
+
+    def insist(self, member, *command):
+        def attempt():
+            with suppress(redis.ConnectionError, redis.exceptions.ClusterDownError):
+                return self.call(member, *command)
+
+        return wait_until(attempt, command)
+
+    def leader(self):
+        def leads(member):
+            return self.insist(member, "INFO", "cluster")["cluster_role"] == "leader"
+
+        return wait_until(lambda: next(filter(leads, self.members), None), "a leader")
+
+    def start_workers(self, addresses, sentinels, prefix=()):
+        for program, *args in [
+            ("python_worker.py", "sentinel", *sentinels),
+            ("python_worker.py", "direct", *addresses),
+            ("ioredis_worker.cjs", *sentinels),
+        ]:
+            self.outputs.append(self.home / f"holds-{len(self.outputs)}")
+            with self.outputs[-1].open("w") as output:
+                command = [*prefix, *command_for(HERE / program, *args)]
+                worker = self.servers.enter_context(subprocess.Popen(command, stdout=output))
+            self.servers.callback(worker.kill)
+        self.await_progress()
+
+    def holds(self):
+        """For each worker, the times that it held the lock. Its last line may be half written."""
+        lines = [output.read_text().split("\n")[:-1] for output in self.outputs]
+        return [list(map(json.loads, worker)) for worker in lines]
+
+    def await_progress(self):
+        goals = [len(holds) + 3 for holds in self.holds()]
+        wait_until(
+            lambda: all(len(h) >= goal for h, goal in zip(self.holds(), goals, strict=True)),
+            "every worker to get the lock",
+        )
+
+    def check(self):
+        """No lock was held twice, and none was lost."""
+        self.await_progress()
+        holds = sorted(itertools.chain(*self.holds()), key=lambda hold: hold["began"])
+        assert not [hold for hold in holds if hold["lost"]]
+        in_time = [hold for hold in holds if hold["began"] < hold["ended"]]
+        for earlier, later in itertools.pairwise(in_time):
+            assert earlier["ended"] <= later["began"]
+        for member in self.members:
+            assert self.insist(member, "LOCK.CHECK", "kept", "test")[0] == self.token
+        assert self.insist(self.members[0], "LOCK.ACQUIRE", "new", "test", 60_000) > self.token

@@ -97,11 +97,11 @@ fn a_client_certificate_must_come_from_the_authority() {
 }
 
 #[test]
-fn one_file_may_hold_the_key_and_the_chain_with_windows_line_ends() {
+fn one_file_may_hold_the_key_and_the_chain_as_windows_saves_it() {
     let files = Files::new();
     let all = ["server.key", "server.pem", "ca.pem"].map(|name| files.read(name));
     let all = all.join("a remark\n").replace('\n', "\r\n");
-    files.write("server.pem", &all);
+    files.write("server.pem", &format!("\u{feff}{all}"));
     files.write("server.key", &all);
     assert_eq!(files.lock(&files.serve(&[]), None).unwrap().unwrap(), "OK");
 }
@@ -123,6 +123,8 @@ fn a_bad_file_is_named_and_its_key_is_not_shown() {
         ("server.pem", "ca.pem", "ca.pem", "ca.pem"),
         ("server.pem", "client.key", "ca.pem", "client.key"),
         ("server.pem", "server.key", "empty", "empty"),
+        ("server.pem", "one-line.key", "ca.pem", "one-line.key"),
+        ("one-line.key", "server.key", "ca.pem", "one-line.key"),
     ] {
         let mut command = assert_cmd::Command::from_std(leasehold());
         command.current_dir(&files.0).timeout(PATIENCE);

@@ -180,21 +180,27 @@ impl Named {
     }
 }
 
-static INDEX: LazyLock<HashMap<&'static [u8], Named>> = LazyLock::new(|| {
+/// A word of up to 16 bytes, in lower case, as one number: quicker to hash than its bytes.
+fn packed(word: &[u8]) -> Option<(u128, u8)> {
+    let append = |number: u128, byte: &u8| number << 8 | u128::from(byte.to_ascii_lowercase());
+    (word.len() <= 16).then(|| (word.iter().fold(0, append), word.len() as u8))
+}
+
+static INDEX: LazyLock<HashMap<(u128, u8), Named>> = LazyLock::new(|| {
     let mut index = HashMap::<_, Named>::default();
     for (_, command) in all() {
+        let word = packed(command.container().unwrap_or(command.name).as_bytes());
+        let named = index
+            .entry(word.expect("a name has at most 16 bytes"))
+            .or_default();
         match command.container() {
-            Some(name) => index
-                .entry(name.as_bytes())
-                .or_default()
-                .subcommands
-                .push(command),
-            None => index.entry(command.name.as_bytes()).or_default().command = Some(command),
+            Some(_) => named.subcommands.push(command),
+            None => named.command = Some(command),
         }
     }
     index
 });
 
 pub(super) fn find(word: &[u8]) -> Option<&'static Named> {
-    INDEX.get(&*super::arguments::Keyword::of(word))
+    INDEX.get(&packed(word)?)
 }

@@ -133,7 +133,7 @@ impl Engine {
         while !self.blocked.clients.is_empty() {
             self.hub.observe(&mut self.table);
             // A killed client is only marked, until the command that killed it is over.
-            for id in self.hub.doomed.clone() {
+            while let Some(id) = self.hub.doomed_waiters.pop() {
                 self.unblock(id, Departure::Disconnected, now);
             }
             if let Some(answer) = self.table.hand_over(now) {

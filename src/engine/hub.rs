@@ -27,6 +27,8 @@ pub(super) struct Hub {
     pub touched: Vec<ClientId>,
     /// Clients to close once the running command is over.
     pub doomed: Vec<ClientId>,
+    /// Those of them that are blocked, and must be granted nothing meanwhile.
+    pub doomed_waiters: Vec<ClientId>,
     pub list_waiters: ListWaiters,
     pub commit: Box<dyn Commit>,
     pub standing: Standing,
@@ -50,6 +52,7 @@ impl Hub {
             clients: HashMap::default(),
             touched: Vec::new(),
             doomed: Vec::new(),
+            doomed_waiters: Vec::new(),
             list_waiters: ListWaiters::default(),
             commit,
             standing: Standing::Serving,
@@ -121,6 +124,8 @@ impl Hub {
         }
         if client.is_ending() && self.doomed.last() != Some(&id) {
             self.doomed.push(id);
+            self.doomed_waiters
+                .extend(client.session.blocked.then_some(id));
         }
     }
 

@@ -263,6 +263,7 @@ impl Engine {
 
     /// Closes the clients that quit, were killed, or fell too far behind.
     fn close_doomed(&mut self, now: Now) {
+        self.hub.doomed_waiters.clear();
         while let Some(id) = self.hub.doomed.pop() {
             self.close_client(id, now);
             if self.hub.doomed.is_empty() {

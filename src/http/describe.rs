@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::clock::Now;
-use crate::table::{Claim, Db, Ending, HolderReport, Origin, PastLease, Report, WaiterReport};
+use crate::table::{
+    Claim, Db, Ending, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, WaiterReport,
+};
 
 const SHOWN_BYTES: usize = 512;
-/// What the table's history and contention counts keep of a name.
-const KEPT_TEXT_BYTES: usize = 1024;
 
 /// Escapes what is not UTF-8, does not show or reorders text, so that no name passes for another.
 fn escape(bytes: &[u8]) -> String {

@@ -1,9 +1,10 @@
 //! Certificates and keys from files.
 
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -42,22 +43,29 @@ pub(crate) fn server_config(
     })?))
 }
 
+/// A PEM file's text, checked to hold at least one `T`, and every `T` in it.
+pub(crate) fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<(String, Vec<T>)> {
+    let name = path.display();
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {name} as PEM text"))?;
+    let text = text.trim_start_matches('\u{feff}');
+    // The parser's own error quotes the line, which may be a whole key.
+    let Ok(items) = T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<T>, _>>() else {
+        bail!("{name} is not valid PEM: it needs a BEGIN line, base64 lines and an END line");
+    };
+    ensure!(!items.is_empty(), "{name} holds no {what} in PEM format");
+    Ok((text.to_owned(), items))
+}
+
+pub(crate) const CERTIFICATE: &str = "certificate";
+pub(crate) const PRIVATE_KEY: &str = "unencrypted private key";
+
 pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-    let chain: Vec<_> =
-        read.with_context(|| format!("cannot read certificates from {}", path.display()))?;
-    ensure!(
-        !chain.is_empty(),
-        "{} holds no certificate in PEM format",
-        path.display()
-    );
-    Ok(chain)
+    Ok(read_pem(path, CERTIFICATE)?.1)
 }
 
 pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    let what = "an unencrypted private key in PEM format";
-    PrivateKeyDer::from_pem_file(path)
-        .with_context(|| format!("cannot read {what} from {}", path.display()))
+    Ok(read_pem(path, PRIVATE_KEY)?.1.swap_remove(0))
 }
 
 pub(crate) fn roots(path: &Path) -> Result<RootCertStore> {

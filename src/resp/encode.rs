@@ -26,6 +26,8 @@ pub(crate) fn encode(reply: &Reply, protocol: Protocol, out: &mut BytesMut) {
     match reply {
         Reply::Status(text) => line(b'+', text, out),
         Reply::Error(text) => line(b'-', text, out),
+        // The answer to nearly every unlock.
+        Reply::Integer(digit @ 0..=9) => out.put_slice(&[b':', b'0' + *digit as u8, b'\r', b'\n']),
         Reply::Integer(number) => frame(&BorrowedFrame::Integer(*number), out),
         Reply::Bulk(bytes) => frame(&BorrowedFrame::BulkString(bytes), out),
         Reply::Null | Reply::NullArray if resp3 => out.put_slice(b"_\r\n"),

@@ -11,7 +11,7 @@ use crate::clock::Time;
 const HISTORY_LEASES: usize = 1000;
 const CONTENDED_NAMES: usize = 1000;
 /// Longer names and owners are cut to this in the history and the contention counts.
-const KEPT_TEXT_BYTES: usize = 1024;
+pub(crate) const KEPT_TEXT_BYTES: usize = 1024;
 const CONTENTION_HALF_LIFE_MILLIS: u64 = 60_000;
 
 /// A name or an owner, kept without an allocation when it is short.

@@ -104,10 +104,11 @@ impl Keyspace {
     fn place(&self, key: &[u8]) -> (u64, usize) {
         let hash = self.hasher.hash_one(key);
         // hashbrown uses the lowest and the highest bits itself.
-        (
-            hash,
-            (hash >> 32) as usize & self.shards.len().saturating_sub(1),
-        )
+        let even = u64::from((hash >> 32) as u16);
+        // The last shard gets twice the first one's share. With equal shares all would double at
+        // once, and leave their old tables lying unused.
+        let skewed = (even * ((4 << 16) - even) / 3) >> 16;
+        (hash, (skewed as usize * self.shards.len()) >> 16)
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<Id> {

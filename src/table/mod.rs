@@ -31,7 +31,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use activity::{Activity, Ending, Histogram, PastLease};
+pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES, PastLease};
 pub(crate) use apply::BadEffects;
 pub(crate) use batch::Batch;
 pub(crate) use effect::{Change, End};

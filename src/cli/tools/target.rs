@@ -1,17 +1,19 @@
 //! The flags that say which servers to dial, and with what credentials.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use redis::io::tcp::{TcpSettings, socket2::TcpKeepalive};
 use redis::{
     Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates,
 };
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::connection::Connection;
 use crate::cli::secret;
+use crate::net::tls;
 
 /// A waiter's connection is silent, and firewalls forget silent connections.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -98,16 +100,19 @@ impl Target {
     }
 
     fn certificates(&self) -> Result<TlsCertificates> {
-        let read =
-            |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let certificates = |path: &Path| {
+            tls::read_pem::<CertificateDer>(path, tls::CERTIFICATE).map(|(text, _)| text.into())
+        };
         let client_tls = match (&self.tls_cert, &self.tls_key) {
             (Some(cert), Some(key)) => Some(ClientTlsConfig {
-                client_cert: read(cert)?,
-                client_key: read(key)?,
+                client_cert: certificates(cert)?,
+                client_key: tls::read_pem::<PrivateKeyDer>(key, tls::PRIVATE_KEY)?
+                    .0
+                    .into(),
             }),
             _ => None,
         };
-        let root_cert = self.tls_ca.as_deref().map(read).transpose()?;
+        let root_cert = self.tls_ca.as_deref().map(certificates).transpose()?;
         Ok(TlsCertificates {
             client_tls,
             root_cert,

@@ -83,8 +83,7 @@ async fn work(node: &Node, change: GroupChange) -> Result<Reply> {
     let Some(raft) = node.raft.get() else {
         founding::form(node).await?;
         // The group is formed when its leader says so.
-        let mut route = node.route.subscribe();
-        let formed = route.wait_for(|route| *route != Route::Down);
+        let formed = node.until_route(|route| route != Route::Down);
         let _ = tokio::time::timeout(PATIENCE, formed).await;
         return Ok(WORKING);
     };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
-use tokio::sync::{Notify, Semaphore, SetOnce, watch};
+use tokio::sync::{Notify, Semaphore, SetOnce};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout};
 
@@ -59,7 +59,8 @@ pub(crate) struct Node {
     pub(super) raft: SetOnce<Raft>,
     joined: Notify,
     pub(super) seed: RefCell<Option<Seed>>,
-    pub(super) route: watch::Sender<Route>,
+    pub(super) route: RefCell<Route>,
+    pub(super) route_moved: Notify,
     pub(super) route_changed: Cell<Instant>,
     pub(super) heard: Cell<Option<Heard>>,
     /// What peers have said of themselves, since the last upkeep on a leader.
@@ -98,7 +99,8 @@ impl Node {
             raft: SetOnce::new(),
             joined: Notify::new(),
             seed: RefCell::new(seed),
-            route: watch::Sender::new(Route::Down),
+            route: RefCell::new(Route::Down),
+            route_moved: Notify::new(),
             route_changed: Cell::new(Instant::now()),
             heard: Cell::new(None),
             introductions: RefCell::default(),

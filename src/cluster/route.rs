@@ -97,7 +97,7 @@ impl Node {
         if *self.route.borrow() == route {
             return;
         }
-        match (self.route.send_replace(route), leader) {
+        match (self.route.replace(route), leader) {
             (_, Some((_, name))) => tracing::info!("following {name}"),
             (Route::Leader(_), None) if route == Route::Down => {
                 tracing::info!("the leader is gone")
@@ -105,14 +105,13 @@ impl Node {
             _ => {}
         }
         self.route_changed.set(Instant::now());
+        self.route_moved.notify_waiters();
     }
 
-    async fn until_route(&self, is_reached: impl Fn(Route) -> bool) {
-        let _ = self
-            .route
-            .subscribe()
-            .wait_for(|route| is_reached(*route))
-            .await;
+    pub(super) async fn until_route(&self, is_reached: impl Fn(Route) -> bool) {
+        while !is_reached(*self.route.borrow()) {
+            self.route_moved.notified().await;
+        }
     }
 
     /// Gives a connection to this member's engine, for as long as that is the best place for it.
@@ -125,9 +124,7 @@ impl Node {
     ) {
         let outdated = async {
             // An operator's session with a member that is in no group may last.
-            while self.group().is_none() {
-                sleep(RETRY_PAUSE).await;
-            }
+            self.raft.wait().await;
             loop {
                 self.until_route(|route| route != Route::Here).await;
                 let settled = self.until_route(|route| route != Route::Down);

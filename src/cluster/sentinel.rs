@@ -77,7 +77,7 @@ impl Sentinel {
             subscriptions: BTreeSet::new(),
         };
         let (mut reader, mut requests) = (Reader::default(), Requests::default());
-        let mut route = self.node.route.subscribe();
+        let mut route = *self.node.route.borrow();
         let mut told = leader(&self.node).map(|(_, member)| member);
         let mut output = BytesMut::new();
         while !session.closing {
@@ -89,7 +89,9 @@ impl Sentinel {
                 tokio::select! {
                     read = stream.read_buf(&mut reader.buffer) => session.closing = read? == 0,
                     () = too_late, if !session.authenticated => break,
-                    _ = route.changed() => if let Some((_, new)) = leader(&self.node) {
+                    () = self.node.until_route(move |now| now != route) => {
+                        route = *self.node.route.borrow();
+                        let Some((_, new)) = leader(&self.node) else { continue };
                         let old = told.replace(new.clone()).unwrap_or_else(|| new.clone());
                         encode(&session.switch(&old, &new), session.protocol, &mut output);
                     },

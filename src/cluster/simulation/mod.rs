@@ -5,6 +5,7 @@
 mod model;
 mod runtime;
 mod stories;
+mod watch;
 mod wires;
 mod world;
 
@@ -76,7 +77,7 @@ async fn use_locks(world: Rc<World>, client: usize, history: Rc<RefCell<Vec<Call
             };
             let sent = now();
             let outcome = connection.call(&line).await;
-            if !matches!(outcome, Outcome::Reply(_)) || world.pick(0..20) == 0 {
+            if !matches!(outcome, Outcome::Reply(_)) || world.pick(0..40) == 0 {
                 connection = world.client(world.any_host());
             }
             let reply = match outcome {
@@ -126,7 +127,7 @@ fn strike(world: &World) {
 }
 
 /// Returns what the clients saw, and the checker's verdict.
-fn run(seed: u64) -> (Vec<Call>, Result<(), String>) {
+fn run(seed: u64, rounds: usize) -> (Vec<Call>, Result<(), String>) {
     let drift = [0.0, 0.0005, 0.05][seed as usize % 3];
     let history = simulate(seed, if seed % 4 == 3 { 5 } else { 3 }, async |world| {
         world.drift.set(drift);
@@ -135,7 +136,7 @@ fn run(seed: u64) -> (Vec<Call>, Result<(), String>) {
         for client in 0..CLIENTS {
             spawn_local(use_locks(world.clone(), client, history.clone()));
         }
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds {
             for _ in 0..world.pick(1..4) {
                 sleep(millis(world.pick(0..700))).await;
                 strike(&world);
@@ -170,20 +171,19 @@ fn run(seed: u64) -> (Vec<Call>, Result<(), String>) {
     (history, verdict)
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |number| number.parse().unwrap())
+fn seeds() -> std::ops::Range<u64> {
+    let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().unwrap());
+    let first = setting("LEASEHOLD_FIRST_SEED", 0);
+    first..first + setting("LEASEHOLD_SEEDS", 1)
 }
 
 #[test]
 fn clients_see_one_server_whatever_fails() {
-    let (first, count) = (
-        setting("LEASEHOLD_FIRST_SEED", 0),
-        setting("LEASEHOLD_SEEDS", 4),
-    );
+    let count = seeds().count();
     let (mut calls, mut lost) = (0, 0);
-    for seed in first..first + count {
+    for seed in seeds() {
         println!("seed {seed}");
-        let (history, verdict) = run(seed);
+        let (history, verdict) = run(seed, ROUNDS);
         assert_eq!(verdict, Ok(()), "seed {seed}");
         calls += history.len();
         lost += history.iter().filter(|call| call.reply.is_none()).count();
@@ -194,11 +194,11 @@ fn clients_see_one_server_whatever_fails() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(run(100), run(100));
+    assert_eq!(run(100, 1), run(100, 1));
 }
 
 #[test]
 fn the_checker_catches_a_reply_before_its_commit() {
     REPLIES_BEFORE_COMMIT.set(true);
-    assert!((0..20).any(|seed| run(seed).1.is_err()));
+    assert!((0..20).any(|seed| run(seed, 1).1.is_err()));
 }

@@ -23,7 +23,7 @@ impl AsyncRuntime for SeededRuntime {
     type Timeout<R, T: Future<Output = R>> = tokio::time::Timeout<T>;
     type ThreadLocalRng = SmallRng;
     type Mpsc = <TokioRuntime as AsyncRuntime>::Mpsc;
-    type Watch = <TokioRuntime as AsyncRuntime>::Watch;
+    type Watch = super::watch::Ordered;
     type Oneshot = <TokioRuntime as AsyncRuntime>::Oneshot;
     type Mutex<T: 'static> = <TokioRuntime as AsyncRuntime>::Mutex<T>;
 

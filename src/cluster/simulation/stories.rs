@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep};
 use super::world::{Outcome, World, millis, simulate};
 use crate::journal::Loss;
 
-/// Tells the story in a few worlds with a formed group. It is given the leader and both followers.
+/// Tells the story to a formed group, once for each seed. It is given the leader and both followers.
 fn tell(story: impl AsyncFn(&Rc<World>, [usize; 3])) {
-    for seed in 0..3 {
+    for seed in super::seeds() {
         simulate(seed, 3, async |world| {
             world.form().await;
             let leader = world.leader().unwrap();

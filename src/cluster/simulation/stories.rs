@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use redis::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::world::{Outcome, World, millis, simulate};
 use crate::journal::Loss;
@@ -58,16 +58,31 @@ fn service_resumes_within_a_second_and_leases_keep_their_time() {
 
 #[test]
 fn a_stamp_that_arrives_late_credits_only_the_time_since() {
+    tell(async |world, [leader, follower, _]| {
+        let due = hold_job(world, leader).await;
+        world.isolate(leader);
+        let mut client = world.client(leader);
+        let _ = timeout(millis(300), client.call("SET held back")).await;
+        world.crash(leader, None);
+        world.wires.cut.take();
+        assert_eq!(number(world, follower, "EXISTS held").await, 1);
+        let late = lateness(world, follower, due).await;
+        assert!((290..400).contains(&late), "{late}");
+    });
+}
+
+#[test]
+fn a_member_that_restarts_and_catches_up_keeps_the_leaders_time() {
     tell(async |world, [leader, slow, other]| {
         let due = hold_job(world, leader).await;
         world.crash(slow, Some(Loss::All));
         sleep(millis(5000)).await;
-        world.isolate(other);
+        world.crash(other, None);
         world.start(slow);
         // Only the member that was away gets the last entries, so it must be the next leader.
         world.insist(leader, "SET caught up").await;
         world.crash(leader, None);
-        world.wires.cut.take();
+        world.start(other);
         let late = lateness(world, slow, due).await;
         assert_eq!(world.leader(), Some(slow));
         assert!((0..100).contains(&late), "{late}");

@@ -2,7 +2,6 @@
 //!
 //! Most people run the `leasehold` binary. This library starts the same server inside a test:
 //! see [`Server`] and [`ManualClock`].
-#![allow(dead_code, unused_imports)]
 
 mod cli;
 mod clock;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{Commit, Engine, Failure, Link, Memory, Message, Status};
+use super::{Commit, Engine, Failure, Link, Memory, Message};
 use crate::clock::{LeaseClock, ManualClock};
 use crate::commands::{ClientId, Peer, Settings};
 use crate::resp::{Protocol, Reader, Reply, Requests, encode};
@@ -92,10 +92,6 @@ impl Rig {
     pub(crate) fn disconnect(&mut self, client: ClientId) {
         self.connections.remove(&client);
         self.messages.push(Message::Disconnect(client));
-    }
-
-    pub(crate) fn is_closed(&self, client: ClientId) -> bool {
-        self.connections[&client].link.mailbox().status != Status::Open
     }
 
     /// Queues a request for the next turn in which the client's earlier ones have been answered.

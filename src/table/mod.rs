@@ -32,7 +32,6 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES, PastLease};
-pub(crate) use apply::BadEffects;
 pub(crate) use batch::Batch;
 pub(crate) use effect::{Change, End};
 pub(crate) use entry::{Entry, Kind, Value};

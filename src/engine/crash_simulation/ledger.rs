@@ -4,7 +4,7 @@
 //! that are still live must be those of the last acknowledged turn, or of a later one.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 use std::rc::Rc;
 
 use crate::clock::{Now, Time};

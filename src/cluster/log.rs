@@ -133,8 +133,8 @@ impl Inner {
     }
 
     fn append(&mut self, entries: impl Iterator<Item = Entry>) -> Result<(), StorageError> {
-        let now = self.clock.monotonic();
-        for (position, mut entry) in entries.enumerate() {
+        let entries = Vec::from_iter(entries);
+        for (position, entry) in entries.iter().enumerate() {
             let index = entry.log_id.index;
             let is_empty = self.journal.first_index() > self.journal.last_index();
             // openraft lets an empty log start anywhere.
@@ -142,8 +142,13 @@ impl Inner {
                 self.papers.update(|facts| facts.log_base = index)?;
                 self.journal.purge_through(index)?;
             }
-            let record = self.journal.stage(&[&encode(&entry)]);
+            let record = self.journal.stage(&[&encode(entry)]);
             assert_eq!(record, index + 1, "the log has no holes");
+        }
+        // `recent` must end where the journal does, also when the write fails.
+        self.journal.write()?;
+        let now = self.clock.monotonic();
+        for mut entry in entries {
             mark(&mut entry, Some(now));
             self.recent_bytes += weight(&entry);
             self.recent.push_back(entry);
@@ -153,7 +158,7 @@ impl Inner {
         {
             self.recent_bytes -= weight(&oldest);
         }
-        self.journal.write().map(drop)
+        Ok(())
     }
 
     /// Before the end of the log moves, so that no callback is left waiting for an erased record.
@@ -239,7 +244,8 @@ impl RaftLogStorage<Types> for RaftLog {
         self.change(|log| {
             let kept = last.next_index().max(log.journal.first_index() - 1);
             log.settle()?;
-            log.keep_recent(|index| index < kept);
+            // If the journal fails half way, nothing is left that could be out of step with it.
+            log.keep_recent(|_| false);
             log.loaded_through = log.loaded_through.min(kept);
             log.journal.truncate_after(kept)
         })

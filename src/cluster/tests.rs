@@ -4,6 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::entry::RaftEntry;
+use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::testing::log::{StoreBuilder, Suite};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::task::{LocalSet, spawn_local};
@@ -15,20 +17,18 @@ use super::papers::Papers;
 use super::replica::Replica;
 use super::simulation::TINY;
 use super::transport::Channel;
-use super::types::Types;
+use super::types::{Entry, LeaderId, LogId, Types};
 use super::wire::{self, Wire};
 use crate::clock::ManualClock;
 use crate::engine;
-use crate::journal::{Background, FakeDisk};
+use crate::journal::{Background, FakeDisk, Fault};
 
 struct OnFakeDisk;
 
-impl StoreBuilder<Types, RaftLog, Machine> for OnFakeDisk {
-    async fn build(&self) -> Result<((), RaftLog, Machine), openraft::StorageError<Types>> {
-        let (dir, clock) = (
-            FakeDisk::new(0).directory().for_member(),
-            Arc::new(ManualClock::new()),
-        );
+impl StoreBuilder<Types, RaftLog, Machine, FakeDisk> for OnFakeDisk {
+    async fn build(&self) -> Result<(FakeDisk, RaftLog, Machine), openraft::StorageError<Types>> {
+        let disk = FakeDisk::new(0);
+        let (dir, clock) = (disk.directory().for_member(), Arc::new(ManualClock::new()));
         let (background, steps) = Background::stepped();
         let papers = Rc::new(Papers::open(&dir, "a", 0).unwrap());
         let log = RaftLog::open(&dir, papers, background.clone(), clock.clone(), TINY).unwrap();
@@ -48,7 +48,7 @@ impl StoreBuilder<Types, RaftLog, Machine> for OnFakeDisk {
             engine::channel().0,
             TINY,
         );
-        Ok(((), log, Machine::open(Rc::new(replica)).await.unwrap()))
+        Ok((disk, log, Machine::open(Rc::new(replica)).await.unwrap()))
     }
 }
 
@@ -58,6 +58,27 @@ async fn openrafts_storage_suite_passes() {
         .run_until(Suite::test_all(OnFakeDisk))
         .await
         .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_append_does_not_shift_the_entries_before_it() {
+    let tasks = LocalSet::new();
+    let (disk, mut log, _) = tasks.run_until(OnFakeDisk.build()).await.unwrap();
+    let leader = LeaderId {
+        term: 1,
+        node_id: 1,
+    };
+    let blank = |index| Entry::new_blank(LogId::new(leader, index));
+    log.append([blank(0), blank(1)], IOFlushed::noop())
+        .await
+        .unwrap();
+    disk.plan(0, Fault::Error);
+    log.append([blank(2)], IOFlushed::noop()).await.unwrap_err();
+    let entries = log.entries(1..3, usize::MAX).unwrap();
+    assert_eq!(
+        Vec::from_iter(entries.iter().map(|entry| entry.log_id.index)),
+        [1]
+    );
 }
 
 /// Each end has a secret, a side, and what its TLS session exported.

@@ -132,7 +132,13 @@ fn describe(session: &Session, now: Time) -> String {
                 .map_or(-1, |t| t.queued.len() as i64)
                 .to_string(),
         ),
-        ("cmd", session.last_command.into()),
+        (
+            "cmd",
+            session
+                .last_command
+                .map_or("NULL", |command| command.name)
+                .into(),
+        ),
         ("user", "default".into()),
         ("resp", (session.protocol as u8).to_string()),
         ("lib-name", session.library_name.clone()),

@@ -11,7 +11,7 @@ use crate::resp::{Reply, quotable};
 pub(crate) fn execute(ctx: &mut Context, words: Args) -> Outcome {
     ctx.session.last_active = ctx.keys.now.time();
     let command = admit(ctx, words).map_err(|stop| transactions::refuse(ctx, words, stop))?;
-    ctx.session.last_command = command.name;
+    ctx.session.last_command = Some(command);
     if ctx.session.transaction.is_some() && !command.flags.contains(Flags::NEVER_QUEUED) {
         return transactions::enqueue(ctx, command, words);
     }

@@ -2,7 +2,7 @@
 
 use super::arguments::{Keyword, Options};
 use super::error::{SYNTAX, fixed, wrong_arity};
-use super::list::{Command, READ, WRITE, command};
+use super::list::{Command, FAST_WRITE, READ, WRITE, command};
 use super::{Args, Context, Outcome, Stop};
 use crate::glob::Glob;
 use crate::resp::Reply;
@@ -12,15 +12,15 @@ use crate::table::{Class, Entry};
 const SCAN_ENTRIES: usize = 10_000;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("del", -2, WRITE, del).keys(1, -1, 1).help(
+    command("del", -2, FAST_WRITE, del).keys(1, -1, 1).help(
         "key... [IFEQ value]",
         "Deletes keys. `DEL key IFEQ value` deletes one key only if it holds that value.",
     ),
-    command("delex", -2, WRITE, delex).help(
+    command("delex", -2, FAST_WRITE, delex).help(
         "key [IFEQ value | IFNE value]",
         "Compare-and-delete, as Redis 8.4 spells it.",
     ),
-    command("delifeq", 3, WRITE, |ctx, args| {
+    command("delifeq", 3, FAST_WRITE, |ctx, args| {
         delete_if_equal(ctx, args[0], args[1])
     })
     .help("key value", "Compare-and-delete, as Valkey 9 spells it."),

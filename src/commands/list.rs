@@ -65,12 +65,15 @@ bitflags! {
         const WHILE_SUBSCRIBED = 1 << 7;
         /// Runs at once after MULTI.
         const NEVER_QUEUED = 1 << 8;
+        /// Takes about a microsecond on a lock.
+        const FAST = 1 << 9;
     }
 }
 
 pub(super) const NONE: Flags = Flags::empty();
 pub(super) const READ: Flags = Flags::READONLY;
 pub(super) const WRITE: Flags = Flags::WRITE;
+pub(super) const FAST_WRITE: Flags = WRITE.union(Flags::FAST);
 /// For commands about the connection or the server rather than about keys.
 pub(super) const ADMIN: Flags = Flags::NOSCRIPT.union(Flags::LOADING);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Topic;
-use super::list::Command;
+use super::list::{Command, Flags};
 use crate::clock::Time;
 use crate::resp::Protocol;
 use crate::table::{Db, Origin, OriginId, Table};
@@ -40,7 +40,7 @@ pub(crate) struct Session {
     pub(super) transaction: Option<Transaction>,
     pub(super) connected: Time,
     pub(super) last_active: Time,
-    pub(super) last_command: &'static str,
+    pub(super) last_command: Option<&'static Command>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -95,12 +95,17 @@ impl Session {
             transaction: None,
             connected: now,
             last_active: now,
-            last_command: "NULL",
+            last_command: None,
         }
     }
 
     pub(crate) fn subscriptions(&self) -> usize {
         self.channels + self.patterns
+    }
+
+    pub(crate) fn ran_fast_command(&self) -> bool {
+        self.last_command
+            .is_some_and(|command| command.flags.contains(Flags::FAST))
     }
 
     /// On RESP2 a subscriber could not tell a reply from a message, so it may do little else.

@@ -40,6 +40,8 @@ use outbox::Outbox;
 
 /// After this long a turn ends between two commands, so that one pipeline cannot hold up the rest.
 const TURN_MICROS: u64 = 5000;
+/// How many fast commands of one pipeline may share a reading of the clock.
+const FAST_COMMANDS_PER_INSTANT: usize = 16;
 /// Keys that the timer frees in one turn, besides one for each that the turn added.
 const EXPIRIES_PER_TURN: usize = 128;
 
@@ -225,6 +227,7 @@ impl Engine {
             .requests
             .take()
             .expect("a runnable client has requests");
+        let mut since_clock = 0;
         while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
             if now.lease_micros - turn_began.lease_micros >= TURN_MICROS {
                 self.runnable.push_back(id);
@@ -232,7 +235,12 @@ impl Engine {
             }
             self.settle(now);
             self.run_request(&mut client, &mut requests, now);
-            now = self.clock.now();
+            since_clock += 1;
+            // These requests had all arrived when the clock was read, so no lease starts before
+            // its client asked for it.
+            if !client.session.ran_fast_command() || since_clock == FAST_COMMANDS_PER_INSTANT {
+                (now, since_clock) = (self.clock.now(), 0);
+            }
         }
         client.requests = Some(requests);
         self.hub.put_back(client);

@@ -39,3 +39,6 @@ type Result<T> = std::result::Result<T, StorageError>;
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().expect("a journal thread panicked")
 }
+
+/// The log's writes and syncs can queue behind a sync of a large file, so each is kept short.
+const BYTES_PER_SYNC: u64 = 1024 * 1024;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::directory::{Directory, File, numbered};
 use super::frame::{FILE_HEADER, FrameReader};
-use super::{Index, Result};
+use super::{BYTES_PER_SYNC, Index, Result};
 
 pub(super) const KIND: &str = "log";
 
@@ -94,7 +94,12 @@ impl Segment {
 pub(super) fn prepare(dir: &Directory, number: u64, capacity: u64) -> Result<File> {
     let name = numbered(KIND, number);
     let draft = dir.draft(&name)?;
-    fill_with_zeros(&draft, FILE_HEADER..capacity)?;
+    for start in (FILE_HEADER..capacity).step_by(BYTES_PER_SYNC as usize) {
+        if start > FILE_HEADER {
+            draft.sync()?;
+        }
+        fill_with_zeros(&draft, start..capacity.min(start + BYTES_PER_SYNC))?;
+    }
     dir.publish(draft, &name)
 }
 

@@ -2,12 +2,9 @@
 
 use super::directory::{Directory, File, numbered};
 use super::frame::{self, FILE_HEADER, FrameReader};
-use super::{Index, Result, StorageError};
+use super::{BYTES_PER_SYNC, Index, Result, StorageError};
 
 const KIND: &str = "snapshot";
-
-/// A sync of the log may have to wait for one of a snapshot, so each is kept short.
-const BYTES_PER_SYNC: u64 = 4 * 1024 * 1024;
 
 /// Its calls block. One that is dropped unfinished leaves a draft, until the next start.
 pub(crate) struct SnapshotWriter {

@@ -24,10 +24,11 @@ pub(crate) fn encode(reply: &Reply, protocol: Protocol, out: &mut BytesMut) {
         items.iter().for_each(|item| encode(item, protocol, out));
     };
     match reply {
+        // The answers to nearly every lock and unlock.
+        Reply::Status(text) if text == "OK" => out.put_slice(b"+OK\r\n"),
+        Reply::Integer(digit @ 0..=9) => out.put_slice(&[b':', b'0' + *digit as u8, b'\r', b'\n']),
         Reply::Status(text) => line(b'+', text, out),
         Reply::Error(text) => line(b'-', text, out),
-        // The answer to nearly every unlock.
-        Reply::Integer(digit @ 0..=9) => out.put_slice(&[b':', b'0' + *digit as u8, b'\r', b'\n']),
         Reply::Integer(number) => frame(&BorrowedFrame::Integer(*number), out),
         Reply::Bulk(bytes) => frame(&BorrowedFrame::BulkString(bytes), out),
         Reply::Null | Reply::NullArray if resp3 => out.put_slice(b"_\r\n"),

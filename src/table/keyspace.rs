@@ -3,7 +3,9 @@
 //! No step here takes time in proportion to the whole database. An entry keeps its id for life,
 //! which gives SCAN and snapshots a cursor that survives any change.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, Hasher};
 
 use ahash::RandomState;
 use hashbrown::HashTable;
@@ -32,6 +34,8 @@ pub(super) struct Keyspace {
     hasher: RandomState,
     /// The head of the list of entries that are due at each time.
     due: BTreeMap<Time, Id>,
+    /// A command or a script looks one key up several times.
+    last_found: Cell<Option<Id>>,
     keys: usize,
     keys_with_deadline: usize,
     pub bytes: usize,
@@ -96,13 +100,21 @@ impl Slabs {
     }
 }
 
+/// Of the bytes alone: the hasher mixes their length in by itself.
+fn hash(keys: &RandomState, key: &[u8]) -> u64 {
+    let mut hasher = keys.build_hasher();
+    hasher.write(key);
+    hasher.finish()
+}
+
 impl Keyspace {
     pub(super) fn counts(&self) -> (usize, usize) {
         (self.keys, self.keys_with_deadline)
     }
 
+    #[inline]
     fn place(&self, key: &[u8]) -> (u64, usize) {
-        let hash = self.hasher.hash_one(key);
+        let hash = hash(&self.hasher, key);
         // hashbrown uses the lowest and the highest bits itself.
         let even = u64::from((hash >> 32) as u16);
         // The last shard gets twice the first one's share. With equal shares all would double at
@@ -112,9 +124,14 @@ impl Keyspace {
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<Id> {
-        let (hash, shard) = self.place(key);
         let same_key = |id: &Id| self.slabs.get(*id).key() == key;
-        self.shards.get(shard)?.find(hash, same_key).copied()
+        if let Some(id) = self.last_found.get().filter(same_key) {
+            return Some(id);
+        }
+        let (hash, shard) = self.place(key);
+        let found = self.shards.get(shard)?.find(hash, same_key).copied();
+        self.last_found.set(found);
+        found
     }
 
     pub(super) fn get(&self, id: Id) -> &Entry {
@@ -144,7 +161,7 @@ impl Keyspace {
 
     fn index(&mut self, id: Id) {
         let (hash, shard) = self.place(self.get(id).key());
-        let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
+        let rehash = |id: &Id| self::hash(&self.hasher, self.slabs.get(*id).key());
         self.shards[shard].insert_unique(hash, id, rehash);
     }
 
@@ -159,6 +176,7 @@ impl Keyspace {
     }
 
     pub(super) fn remove(&mut self, id: Id) -> Entry {
+        self.last_found.set(None);
         self.unlink(id);
         let entry = self.slabs.remove(id);
         let (hash, shard) = self.place(entry.key());
@@ -167,7 +185,7 @@ impl Keyspace {
         let indexed = shard.find_entry(hash, |found| *found == id);
         indexed.expect("every entry is indexed").remove();
         if may_shrink && shard.capacity() > 64 && shard.len() < shard.capacity() / 8 {
-            let rehash = |id: &Id| self.hasher.hash_one(self.slabs.get(*id).key());
+            let rehash = |id: &Id| self::hash(&self.hasher, self.slabs.get(*id).key());
             shard.shrink_to(shard.len() * 2, rehash);
         }
         self.keys -= 1;

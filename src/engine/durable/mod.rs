@@ -60,7 +60,7 @@ impl Tuning {
         segments: SegmentSizes::DEFAULT,
         token_block: 1 << 20,
         log_slack: 4 * 1024 * 1024,
-        snapshot_slice: 16 * 1024,
+        snapshot_slice: 32 * 1024,
     };
 }
 
@@ -79,6 +79,7 @@ pub(crate) struct Durable {
     cover: Cover,
     /// The last record that replies must see synced.
     awaited: Index,
+    last_turn: Time,
     next_beat: Time,
     /// The log's last index at the last beat.
     beaten: Index,
@@ -173,6 +174,7 @@ impl Durable {
             demand: Demand::up_to(longest_horizon),
             cover: Cover::default(),
             awaited: 0,
+            last_turn: stamp,
             next_beat: stamp.plus(BEAT_MILLIS),
             beaten: 0,
             heading: Vec::new(),
@@ -192,6 +194,7 @@ impl Durable {
         // The stamp counts too: a scan reveals expiries that the timer has yet to turn into effects.
         // The timer ends a turn, so while any are left the batch is not empty.
         let reach = (!batch.is_empty()).then(|| batch.reach().max(now));
+        self.last_turn = now;
         let is_beat = now >= self.next_beat;
         if is_beat {
             self.demand.forget_ended(now);
@@ -348,7 +351,8 @@ impl Commit for Durable {
 
     fn next_wake(&self, table: &Table) -> Option<Time> {
         if self.snapshots.wants_turn() {
-            return Some(self.stamp);
+            // A slice each millisecond, not one after another, leaves the core free for clients.
+            return Some(self.last_turn.plus(1));
         }
         let needs_beat = self.log.last_index() > self.beaten || self.needs_ticks(table);
         let wait_ends = match self.standing {

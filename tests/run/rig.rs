@@ -7,7 +7,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 use redis::{FromRedisValue, Value};
 
@@ -30,6 +31,11 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
+        // Tests that were started in the background, or by nohup, would pass these on as ignored.
+        for ignored in [SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { signal(ignored, SigHandler::SigDfl) }.unwrap();
+        }
         let server = Server::start(&[]);
         Self { server }
     }

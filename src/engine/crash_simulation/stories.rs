@@ -143,7 +143,7 @@ fn a_snapshot_that_outruns_the_disk_stops_and_replies_do_not() {
     assert_eq!(machine.reply(0), Some(Value::Okay));
     let queued = std::iter::from_fn(|| machine.step(|steps| steps.chores.step()).then_some(()));
     assert!(queued.count() <= 10);
-    machine.pass(0);
+    machine.pass(1000);
     assert_eq!(machine.info("rdb_saves"), 1);
 }
 

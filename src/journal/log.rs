@@ -7,7 +7,7 @@ use super::directory::{Directory, File};
 use super::frame::{self, FILE_HEADER};
 use super::segment::{self, Segment};
 use super::syncer::Syncer;
-use super::{Background, Index, Result, SegmentSizes, locked};
+use super::{BYTES_PER_SYNC, Background, Index, Result, SegmentSizes, locked};
 
 /// Capacity that the staging buffer may keep between writes.
 const KEPT_BYTES: usize = 256 * 1024;
@@ -27,6 +27,7 @@ pub(crate) struct Log {
     first: Index,
     last: Index,
     sync_requested: Index,
+    bytes_since_request: u64,
     staged: Vec<u8>,
     staged_records: u64,
 }
@@ -60,6 +61,7 @@ impl Log {
             first,
             last,
             sync_requested: last,
+            bytes_since_request: 0,
             staged: Vec::new(),
             staged_records: 0,
         })
@@ -106,6 +108,7 @@ impl Log {
         self.current().grow(first, bytes);
         self.last += std::mem::take(&mut self.staged_records);
         self.syncer.wrote(self.last);
+        self.bytes_since_request += bytes;
         self.staged.clear();
         self.staged.shrink_to(KEPT_BYTES);
         if self.spare.is_none() && offset + bytes > self.capacity / 2 {
@@ -114,10 +117,15 @@ impl Log {
         Ok(bytes)
     }
 
+    /// A sync of much data fills the disk's queue while it holds pages that the next write needs.
+    pub(crate) fn is_due_for_sync(&self) -> bool {
+        self.bytes_since_request >= BYTES_PER_SYNC
+    }
+
     /// Has the sync thread cover all that is written. Requests that pile up share one sync.
     pub(crate) fn request_sync(&mut self) {
         if self.sync_requested < self.last {
-            self.sync_requested = self.last;
+            (self.sync_requested, self.bytes_since_request) = (self.last, 0);
             let (syncer, wanted) = (self.syncer.clone(), self.last);
             self.background.sync(move || syncer.sync(wanted));
         }

@@ -213,7 +213,7 @@ impl Durable {
             self.awaited = self.log.last_index();
             self.cover.awaiting(self.awaited, now, &self.terms);
             self.log.request_sync();
-        } else if is_beat || self.terms.reserved > reserved {
+        } else if is_beat || self.terms.reserved > reserved || self.log.is_due_for_sync() {
             self.sync_in_background();
         }
         if is_beat {

@@ -168,10 +168,12 @@ impl Snapshots {
     pub(super) fn abandon(&mut self, table: &mut Table) {
         if let Stage::Uncommitted | Stage::Capturing(_) = self.stage {
             table.abandon_capture();
+            if let Stage::Capturing(writer) = &self.stage {
+                self.queue(writer, |writer| {
+                    writer.take().expect("it was created").discard()
+                });
+            }
             (self.stage, self.requested) = (Stage::Idle, true);
-            let dir = self.dir.clone();
-            let is_draft = |name: &str| name.starts_with("snapshot-") && name.ends_with(".draft");
-            self.background.chore(move || remove_files(&dir, is_draft));
         }
     }
 

@@ -16,12 +16,14 @@ use super::machine::Machine;
 use super::papers::Papers;
 use super::replica::Replica;
 use super::simulation::TINY;
+use super::snapshots::{Progress, Snapshots};
 use super::transport::Channel;
 use super::types::{Entry, LeaderId, LogId, Types};
 use super::wire::{self, Wire};
 use crate::clock::ManualClock;
 use crate::engine;
 use crate::journal::{Background, FakeDisk, Fault};
+use crate::table::Table;
 
 struct OnFakeDisk;
 
@@ -58,6 +60,20 @@ async fn openrafts_storage_suite_passes() {
         .run_until(Suite::test_all(OnFakeDisk))
         .await
         .unwrap();
+}
+
+#[test]
+fn an_abandoned_snapshot_leaves_no_file() {
+    let (dir, mut table) = (FakeDisk::new(0).directory().for_member(), Table::default());
+    let (background, steps) = Background::stepped();
+    let mut snapshots = Snapshots::new(&dir, &background, TINY);
+    snapshots.begin(&mut table);
+    snapshots.confirm(&Progress::default());
+    steps.finish();
+    assert_eq!(dir.names().unwrap().len(), 1);
+    snapshots.abandon(&mut table);
+    steps.finish();
+    assert_eq!(dir.names().unwrap(), Vec::<String>::new());
 }
 
 #[tokio::test(start_paused = true)]

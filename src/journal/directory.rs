@@ -155,6 +155,10 @@ impl Directory {
         drafts.try_for_each(|name| self.remove(name))
     }
 
+    pub(super) fn remove_draft(&self, name: &str) -> Result<()> {
+        self.remove(&format!("{name}{DRAFT_SUFFIX}"))
+    }
+
     pub(super) fn path_of(&self, name: &str) -> PathBuf {
         self.path().join(self.full_name(name))
     }

@@ -56,6 +56,11 @@ impl SnapshotWriter {
         Ok(self.size)
     }
 
+    /// Removes its draft.
+    pub(crate) fn discard(self) -> Result<()> {
+        self.dir.remove_draft(&numbered(KIND, self.index))
+    }
+
     fn write_frame(&mut self, contents: &[u8]) -> Result<()> {
         self.buffer.clear();
         frame::encode(self.next_number, &[contents], &mut self.buffer);

@@ -56,7 +56,7 @@ class Group:
 
         return wait_until(lambda: next(filter(leads, self.members), None), "a leader")
 
-    def start_workers(self, addresses, sentinels, prefix=()):
+    def start_workers(self, addresses, sentinels):
         for program, *args in [
             ("python_worker.py", "sentinel", *sentinels),
             ("python_worker.py", "direct", *addresses),
@@ -64,7 +64,7 @@ class Group:
         ]:
             self.outputs.append(self.home / f"holds-{len(self.outputs)}")
             with self.outputs[-1].open("w") as output:
-                command = [*prefix, *command_for(HERE / program, *args)]
+                command = command_for(HERE / program, *args)
                 worker = self.servers.enter_context(subprocess.Popen(command, stdout=output))
             self.servers.callback(worker.kill)
         self.await_progress()

@@ -15,12 +15,13 @@ from .wire import Connection
 class Server:
     """One server. Its port and directory outlive the process, so `start` brings it back."""
 
-    def __init__(self, program, flags, ready_line, port, home):
+    def __init__(self, program, flags, ready_line, port, home, host="127.0.0.1"):
         self.program = program
         self.flags = list(flags)
         self.ready_line = ready_line
+        self.host = host
         self.port = port
-        self.url = f"redis://127.0.0.1:{port}"
+        self.url = f"redis://{host}:{port}"
         self.dir = home / "data"
         self.dir.mkdir()
         self.log_path = home / "log"
@@ -47,7 +48,7 @@ class Server:
         return self.log_path.read_text(errors="replace")
 
     def connect(self, protocol=2):
-        self.connections.append(Connection(self.port, protocol))
+        self.connections.append(Connection(self.port, protocol, self.host))
         return self.connections[-1]
 
     def kill(self):
@@ -89,8 +90,8 @@ class Servers(ExitStack):
         holder.bind(("127.0.0.1", 0))
         return holder.getsockname()[1]
 
-    def leasehold(self, *flags, port=None):
-        return self._start(os.environ["LEASEHOLD_BIN"], flags, "listening on", port)
+    def leasehold(self, *flags, port=None, program=None):
+        return self._start(program or os.environ["LEASEHOLD_BIN"], flags, "listening on", port)
 
     def redis(self, *flags, port=None):
         flags = ["--bind", "127.0.0.1", "--save", "", *flags]

@@ -52,12 +52,18 @@ def to_bytes(argument):
 class Connection:
     """Call it with a command's words to get the reply."""
 
-    def __init__(self, port, protocol=2):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
+    def __init__(self, port, protocol=2, host="127.0.0.1"):
+        self.socket = socket.create_connection((host, port), timeout=PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.stream = self.socket.makefile("rb")
         if protocol == 3:
             assert self("HELLO", 3)[b"proto"] == 3
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
 
     def __call__(self, *command):
         return self.ask(*command).value()

@@ -7,6 +7,7 @@ mod cli;
 mod clock;
 mod cluster;
 mod commands;
+mod commit;
 mod engine;
 mod glob;
 mod http;
@@ -16,7 +17,13 @@ mod net;
 mod password;
 mod resp;
 mod script;
+mod secret;
+mod server;
+mod status;
 mod table;
+#[cfg(test)]
+mod testing;
 
-pub use cli::{Server, main};
+pub use cli::main;
 pub use clock::ManualClock;
+pub use server::Server;

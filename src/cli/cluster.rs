@@ -12,7 +12,8 @@ use serde::Serialize;
 use super::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
 use super::tools::output;
 use super::tools::target::Target;
-use crate::commands::{member_address, member_name};
+use crate::commands::member_name;
+use crate::server::peer;
 
 /// A change may bring an election, which closes connections. This outlasts one.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -60,11 +61,6 @@ pub(crate) enum Cluster {
         #[command(flatten)]
         target: Target,
     },
-}
-
-pub(super) fn peer(text: &str) -> Result<(String, String), &'static str> {
-    let (name, address) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
-    Ok((member_name(name.trim())?, member_address(address.trim())?))
 }
 
 #[derive(Serialize)]

@@ -1,11 +1,6 @@
 //! Flags and subcommands.
 
 mod cluster;
-mod embedded;
-mod flags;
-mod member;
-pub(crate) mod secret;
-mod serve;
 mod tools;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
@@ -19,10 +14,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-pub use embedded::Server;
-
 use crate::clock::SystemClock;
-use flags::{Flags, LogFormat};
+use crate::server::{self, Flags, LogFormat};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -117,7 +110,7 @@ fn serve_until_signal(flags: Flags) -> Result<()> {
         report(panic);
         std::process::abort();
     }));
-    serve::runtime()?.block_on(async {
+    server::runtime()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let stop = async move {
@@ -126,7 +119,7 @@ fn serve_until_signal(flags: Flags) -> Result<()> {
                 _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             }
         };
-        serve::serve(flags, Arc::new(SystemClock::new()), |_| {}, stop).await
+        server::serve(flags, Arc::new(SystemClock::new()), |_| {}, stop).await
     })
 }
 

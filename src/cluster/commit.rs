@@ -9,8 +9,9 @@ use super::replica::{Phase, State};
 use super::types::{BATCH_BYTES, Proposal};
 use super::{changes, report};
 use crate::clock::{LeaseClock, Now, Time};
-use crate::engine::{Commit, Failure, GroupRequest, InfoField, Shift, Standing, Ticket};
+use crate::engine::{Commit, Failure, GroupRequest, RoleChange, Ticket};
 use crate::resp::Reply;
+use crate::status::{CommitStatus, ServingState};
 use crate::table::Table;
 
 /// While a deadline is pending, the lease clock is stored this often.
@@ -99,11 +100,11 @@ impl Replicated {
 }
 
 impl Commit for Replicated {
-    fn shift(&self) -> Shift {
+    fn role_change(&self) -> RoleChange {
         match self.node.replica.state().phase() {
-            Some(Phase::Offered | Phase::Over) => Shift::Now,
-            Some(Phase::Draining) => Shift::Pending,
-            Some(Phase::Serving) | None => Shift::None,
+            Some(Phase::Offered | Phase::Over) => RoleChange::Now,
+            Some(Phase::Draining) => RoleChange::Pending,
+            Some(Phase::Serving) | None => RoleChange::None,
         }
     }
 
@@ -111,7 +112,7 @@ impl Commit for Replicated {
         &mut self,
         table: &mut Table,
         clock: &mut LeaseClock,
-    ) -> Result<Standing, Failure> {
+    ) -> Result<ServingState, Failure> {
         let replica = self.node.replica.clone();
         let state = &mut *replica.state();
         if let Some(error) = state.failure.take() {
@@ -133,13 +134,12 @@ impl Commit for Replicated {
         }
         let until = state.progress.serves_from;
         Ok(if state.tenure.is_none() {
-            let reason = self.node.why_down();
-            Standing::Unavailable { reason }
+            self.node.state_as_follower()
         } else if clock.now().time() < until {
             let reason = "leases from before the group was formed may be live";
-            Standing::Waiting { reason, until }
+            ServingState::Waiting { reason, until }
         } else {
-            Standing::Serving
+            ServingState::Serving
         })
     }
 
@@ -195,12 +195,8 @@ impl Commit for Replicated {
         true
     }
 
-    fn info(&self) -> Vec<InfoField> {
-        report::info(&self.node, None)
-    }
-
-    fn info_via(&self, member: &str) -> Vec<InfoField> {
-        report::info(&self.node, Some(member))
+    fn status(&self) -> CommitStatus {
+        report::commit_status(&self.node)
     }
 
     fn group(&mut self, request: GroupRequest) -> Reply {

@@ -13,7 +13,7 @@ use super::node::{Node, Options};
 use super::snapshots::{self, Progress, remove_files};
 use super::types::{LeaderId, LogId, Members, Membership};
 use crate::clock::{LeaseClock, Time};
-use crate::engine::Stored;
+use crate::commit::local::Stored;
 use crate::journal::Directory;
 use crate::table::{Table, Token};
 

@@ -8,8 +8,8 @@ use super::lead::{is_in_touch, matched};
 use super::node::Node;
 use super::route::Route;
 use super::types::{Member, Metrics, NodeId};
-use crate::engine::InfoField;
 use crate::resp::Reply;
+use crate::status::{CommitStatus, GroupStatus, Role, StorageStatus};
 
 fn metrics(node: &Node) -> Metrics {
     let metrics = node.with_metrics(Metrics::clone);
@@ -27,62 +27,44 @@ pub(super) fn leader(node: &Node) -> Option<(NodeId, Member)> {
 }
 
 /// A leader that has lost its majority leads nobody, so it counts as a candidate.
-fn own_role(node: &Node, metrics: &Metrics) -> &'static str {
+fn own_role(node: &Node, metrics: &Metrics) -> Role {
     match metrics.state {
-        _ if node.group().is_none() => "unformed",
-        _ if *node.route.borrow() == Route::Here => "leader",
-        ServerState::Leader | ServerState::Candidate => "candidate",
-        ServerState::Follower => "follower",
-        ServerState::Learner | ServerState::Shutdown => "learner",
+        _ if node.group().is_none() => Role::Unformed,
+        _ if *node.route.borrow() == Route::Here => Role::Leader,
+        ServerState::Leader | ServerState::Candidate => Role::Candidate,
+        ServerState::Follower => Role::Follower,
+        ServerState::Learner | ServerState::Shutdown => Role::Learner,
     }
 }
 
-fn names(metrics: &Metrics, ids: impl Iterator<Item = NodeId>) -> BTreeSet<&str> {
+fn names(metrics: &Metrics, ids: impl Iterator<Item = NodeId>) -> BTreeSet<String> {
     let members = ids.filter_map(|id| metrics.membership_config.get_node(&id));
-    members.map(|member| member.name.as_str()).collect()
+    members.map(|member| member.name.clone()).collect()
 }
 
-/// `via` is the member that the client dialled, if that is another one.
-fn summary(node: &Node, metrics: &Metrics, via: Option<&str>) -> [(&'static str, String); 8] {
+pub(super) fn commit_status(node: &Node) -> CommitStatus {
+    let metrics = metrics(node);
     let membership = metrics.membership_config.membership();
-    let voters = names(metrics, membership.voter_ids());
-    let role = match via {
-        None => own_role(node, metrics),
-        Some(name) if voters.contains(name) => "follower",
-        Some(_) => "learner",
+    let group = GroupStatus {
+        node: node.options.me.name.clone(),
+        role: own_role(node, &metrics),
+        leader: leader(node).map(|(_, member)| member.name),
+        term: metrics.current_term,
+        commit_index: metrics.local_committed.map_or(0, |id| id.index),
+        voters: names(&metrics, membership.voter_ids()),
+        learners: names(&metrics, membership.learner_ids()),
     };
-    let list = |names: BTreeSet<&str>| Vec::from_iter(names).join(",");
-    let commit_index = metrics.local_committed.map_or(0, |id| id.index);
-    [
-        ("cluster_node", via.unwrap_or(&node.options.me.name).into()),
-        ("cluster_role", role.into()),
-        ("cluster_leader", leader(node).unwrap_or_default().1.name),
-        ("cluster_term", metrics.current_term.to_string()),
-        ("cluster_ready", u8::from(node.is_ready()).to_string()),
-        ("cluster_commit_index", commit_index.to_string()),
-        ("cluster_voters", list(voters)),
-        (
-            "cluster_learners",
-            list(names(metrics, membership.learner_ids())),
-        ),
-    ]
-}
-
-pub(super) fn info(node: &Node, via: Option<&str>) -> Vec<InfoField> {
-    let group = summary(node, &metrics(node), via);
-    let group = group.map(|(name, value)| InfoField::new("cluster", name, value));
     let snapshots = &node.replica.state().snapshots;
-    let storage = [
-        ("durability", "replicated".to_owned()),
-        (
-            "rdb_bgsave_in_progress",
-            u8::from(snapshots.in_progress()).to_string(),
-        ),
-        ("rdb_saves", snapshots.completed.to_string()),
-        ("log_bytes", node.replica.log.bytes().to_string()),
-    ];
-    let storage = storage.map(|(name, value)| InfoField::new("persistence", name, value));
-    storage.into_iter().chain(group).collect()
+    CommitStatus {
+        durability: "replicated",
+        storage: Some(StorageStatus {
+            is_taking_snapshot: snapshots.in_progress(),
+            snapshots_taken: snapshots.completed,
+            log_bytes: node.replica.log.bytes(),
+        }),
+        local: None,
+        group: Some(group),
+    }
 }
 
 pub(super) fn status(node: &Node) -> Reply {
@@ -122,7 +104,7 @@ pub(super) fn status(node: &Node) -> Reply {
     });
     Reply::fields([
         ("node", Reply::bulk(&node.options.me.name)),
-        ("role", Reply::bulk(own_role(node, &metrics))),
+        ("role", Reply::bulk(own_role(node, &metrics).name())),
         ("term", Reply::count(metrics.current_term)),
         ("ready", Reply::count(u8::from(node.is_ready()))),
         ("members", Reply::Array(members.collect())),

@@ -14,7 +14,8 @@ use super::replica::Phase;
 use super::types::{NodeId, Offer, SILENCE, Vote};
 use super::wire;
 use crate::engine::Peer;
-use crate::net::{self, Detour, Stream};
+use crate::net::{self, ConnectionHandler, Stream};
+use crate::status::ServingState;
 
 /// For this long after a leader is lost, a new connection waits for the next one.
 const ELECTION_WAIT: Duration = Duration::from_millis(400);
@@ -64,6 +65,16 @@ impl Node {
                 .is_some_and(|heard| heard.offer == Offer::Service),
             Route::Down => false,
         }
+    }
+
+    pub(super) fn state_as_follower(&self) -> ServingState {
+        let offer = self.heard.get().map(|heard| heard.offer);
+        let reason = match (*self.route.borrow(), offer) {
+            (Route::Leader(_), Some(Offer::Service)) => return ServingState::Following,
+            (Route::Leader(_), _) => "the group waits for leases from before it was formed",
+            _ => self.why_down(),
+        };
+        ServingState::Unavailable { reason }
     }
 
     pub(super) fn hear(&self, vote: Vote, offer: Offer) {
@@ -224,7 +235,7 @@ async fn relay(client: impl Stream, leader: impl Stream) -> io::Result<()> {
 /// The way in for a member's own clients.
 pub(crate) struct Router(pub Rc<Node>);
 
-impl Detour for Router {
+impl ConnectionHandler for Router {
     fn admit(
         &self,
         stream: Box<dyn Stream>,

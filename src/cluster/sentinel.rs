@@ -14,7 +14,7 @@ use super::report::leader;
 use super::types::{Member, NodeId};
 use crate::engine::Peer;
 use crate::glob::Glob;
-use crate::net::{Detour, Stream};
+use crate::net::{ConnectionHandler, Stream};
 use crate::password::Password;
 use crate::resp::{Protocol, Reader, Reply, Requests, encode, quotable};
 
@@ -39,7 +39,7 @@ struct Session<'a> {
     subscriptions: BTreeSet<(bool, Vec<u8>)>,
 }
 
-impl Detour for Sentinel {
+impl ConnectionHandler for Sentinel {
     fn admit(
         &self,
         stream: Box<dyn Stream>,

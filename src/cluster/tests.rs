@@ -22,8 +22,9 @@ use super::types::{Entry, LeaderId, LogId, Types};
 use super::wire::{self, Wire};
 use crate::clock::ManualClock;
 use crate::engine;
-use crate::journal::{Background, FakeDisk, Fault};
+use crate::journal::Background;
 use crate::table::Table;
+use crate::testing::fake_disk::{FakeDisk, Fault};
 
 struct OnFakeDisk;
 

@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 
 use super::error::{NOT_FLOAT, NOT_INTEGER, SYNTAX, fixed};
-use super::{Args, Stop};
+use super::{Args, CommandError};
 use crate::resp::{parse_double, parse_integer};
 
 /// A word in lower case, to match against names and options. One too long to be either is empty.
@@ -44,25 +44,25 @@ impl<'a> Options<'a> {
         self.0.split_off_first().map(|word| Keyword::of(word))
     }
 
-    pub(super) fn value(&mut self) -> Result<&'a [u8], Stop> {
+    pub(super) fn value(&mut self) -> Result<&'a [u8], CommandError> {
         self.0.split_off_first().copied().ok_or(SYNTAX)
     }
 
-    pub(super) fn integer(&mut self) -> Result<i64, Stop> {
+    pub(super) fn integer(&mut self) -> Result<i64, CommandError> {
         integer(self.value()?)
     }
 }
 
-pub(super) fn integer(word: &[u8]) -> Result<i64, Stop> {
+pub(super) fn integer(word: &[u8]) -> Result<i64, CommandError> {
     parse_integer(word).ok_or(NOT_INTEGER)
 }
 
-pub(super) fn double(word: &[u8]) -> Result<f64, Stop> {
+pub(super) fn double(word: &[u8]) -> Result<f64, CommandError> {
     parse_double(word).ok_or(NOT_FLOAT)
 }
 
 /// The optional count of a pop.
-pub(super) fn pop_count(word: Option<&&[u8]>) -> Result<Option<usize>, Stop> {
+pub(super) fn pop_count(word: Option<&&[u8]>) -> Result<Option<usize>, CommandError> {
     let count = |word: &&[u8]| usize::try_from(parse_integer(word)?).ok();
     let refusal = fixed("ERR value is out of range, must be positive");
     word.map(|word| count(word).ok_or(refusal)).transpose()

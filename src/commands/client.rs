@@ -2,29 +2,29 @@
 
 use super::arguments::{Keyword, Options, integer};
 use super::error::{SYNTAX, err};
-use super::list::{ADMIN, Command, command};
+use super::list::{ADMIN, Command, LOCAL_ADMIN, command};
 use super::session::Tracking;
-use super::{Args, Context, Outcome, Session, Stop, introspection};
+use super::{Args, CommandError, CommandResult, Context, Session, introspection};
 use crate::clock::Time;
 use crate::limits;
 use crate::resp::{Reply, parse_integer, quotable};
 use crate::table::Origin;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("client|id", 2, ADMIN, |ctx, _| {
+    command("client|id", 2, LOCAL_ADMIN, |ctx, _| {
         Ok(Reply::count(ctx.session.id))
     })
     .help("", "Returns the connection's id."),
-    command("client|setname", 3, ADMIN, setname).help(
+    command("client|setname", 3, LOCAL_ADMIN, setname).help(
         "name",
         "Names the connection. LOCK.INFO shows the name beside its leases.",
     ),
-    command("client|getname", 2, ADMIN, getname).help("", "Returns the connection's name."),
-    command("client|setinfo", 4, ADMIN, setinfo).help(
+    command("client|getname", 2, LOCAL_ADMIN, getname).help("", "Returns the connection's name."),
+    command("client|setinfo", 4, LOCAL_ADMIN, setinfo).help(
         "<LIB-NAME name | LIB-VER version>",
         "Records the client's library.",
     ),
-    command("client|info", 2, ADMIN, info).help("", "Describes this connection."),
+    command("client|info", 2, LOCAL_ADMIN, info).help("", "Describes this connection."),
     command("client|list", -2, ADMIN, list)
         .help("[TYPE type | ID id...]", "Describes every connection."),
     command("client|kill", -3, ADMIN, kill).help(
@@ -39,14 +39,14 @@ pub(super) const COMMANDS: &[Command] = &[
         "<YES | NO>",
         "Opts the next command in to tracking, or out of it.",
     ),
-    command("client|help", 2, ADMIN, |_, _| {
+    command("client|help", 2, LOCAL_ADMIN, |_, _| {
         introspection::help("client")
     })
     .help("", "Lists the subcommands."),
 ];
 
 /// Names go into CLIENT LIST's lines, so they are printable and have no spaces.
-fn checked<'a>(text: &'a [u8], what: &str) -> Result<&'a str, Stop> {
+fn checked<'a>(text: &'a [u8], what: &str) -> Result<&'a str, CommandError> {
     if text.len() > limits::CLIENT_NAME_BYTES {
         return Err(err(format_args!(
             "{what} may have at most {} bytes",
@@ -63,7 +63,7 @@ fn checked<'a>(text: &'a [u8], what: &str) -> Result<&'a str, Stop> {
     })
 }
 
-pub(super) fn checked_name(name: &[u8]) -> Result<&str, Stop> {
+pub(super) fn checked_name(name: &[u8]) -> Result<&str, CommandError> {
     checked(name, "Client names")
 }
 
@@ -79,18 +79,18 @@ pub(super) fn set_name(ctx: &mut Context, name: &str) {
     ctx.keys.origin = session.origin;
 }
 
-fn setname(ctx: &mut Context, args: Args) -> Outcome {
+fn setname(ctx: &mut Context, args: Args) -> CommandResult {
     set_name(ctx, checked_name(args[0])?);
     Ok(Reply::OK)
 }
 
-fn getname(ctx: &mut Context, _: Args) -> Outcome {
+fn getname(ctx: &mut Context, _: Args) -> CommandResult {
     Ok(Reply::bulk_or_null(
         Some(&*ctx.session.name).filter(|name| !name.is_empty()),
     ))
 }
 
-fn setinfo(ctx: &mut Context, args: Args) -> Outcome {
+fn setinfo(ctx: &mut Context, args: Args) -> CommandResult {
     let attribute = quotable(args[0]);
     let field = match &*Keyword::of(args[0]) {
         b"lib-name" => &mut ctx.session.library_name,
@@ -150,7 +150,7 @@ fn describe(session: &Session, now: Time) -> String {
         + "\n"
 }
 
-fn info(ctx: &mut Context, _: Args) -> Outcome {
+fn info(ctx: &mut Context, _: Args) -> CommandResult {
     Ok(Reply::Text(describe(ctx.session, ctx.keys.now.time())))
 }
 
@@ -161,7 +161,7 @@ fn all_sessions<'a>(ctx: &'a Context) -> Vec<&'a Session> {
     sessions
 }
 
-fn keep_type(sessions: &mut Vec<&Session>, word: &[u8]) -> Result<(), Stop> {
+fn keep_type(sessions: &mut Vec<&Session>, word: &[u8]) -> Result<(), CommandError> {
     match &*Keyword::of(word) {
         b"normal" => sessions.retain(|session| session.subscriptions() == 0),
         b"pubsub" => sessions.retain(|session| session.subscriptions() > 0),
@@ -176,7 +176,7 @@ fn keep_type(sessions: &mut Vec<&Session>, word: &[u8]) -> Result<(), Stop> {
     Ok(())
 }
 
-fn list(ctx: &mut Context, args: Args) -> Outcome {
+fn list(ctx: &mut Context, args: Args) -> CommandResult {
     let mut sessions = all_sessions(ctx);
     match (args.first().map(|word| Keyword::of(word)).as_deref(), args) {
         (None, _) => {}
@@ -197,7 +197,7 @@ fn list(ctx: &mut Context, args: Args) -> Outcome {
     ))
 }
 
-fn kill(ctx: &mut Context, args: Args) -> Outcome {
+fn kill(ctx: &mut Context, args: Args) -> CommandResult {
     if let [address] = args {
         let killed = kill(ctx, &[b"addr", address, b"skipme", b"no"])?;
         return if killed == Reply::Integer(0) {
@@ -234,7 +234,7 @@ fn kill(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::count(ids.len()))
 }
 
-fn tracking(ctx: &mut Context, args: Args) -> Outcome {
+fn tracking(ctx: &mut Context, args: Args) -> CommandResult {
     let (mut new, mut options) = (Tracking::default(), Options(&args[1..]));
     while let Some(keyword) = options.keyword() {
         match &*keyword {
@@ -271,7 +271,7 @@ fn tracking(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn caching(ctx: &mut Context, args: Args) -> Outcome {
+fn caching(ctx: &mut Context, args: Args) -> CommandResult {
     let Some(tracking) = &mut ctx.session.tracking else {
         return Err(err(
             "CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or \

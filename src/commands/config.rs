@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::error::{SYNTAX, err};
-use super::list::{ADMIN, Command, command};
-use super::{Args, Context, Outcome, introspection};
+use super::list::{ADMIN, Command, LOCAL_ADMIN, command};
+use super::{Args, CommandResult, Context, introspection};
 use crate::glob::Glob;
 use crate::resp::{Reply, quotable};
 use crate::table::{Class, DATABASES};
@@ -13,7 +13,7 @@ use crate::table::{Class, DATABASES};
 const EVENTS: &str = "notify-keyspace-events";
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("config|get", -3, ADMIN, get).help(
+    command("config|get", -3, LOCAL_ADMIN, get).help(
         "parameter...",
         "Returns the settings that Redis clients ask about.",
     ),
@@ -21,7 +21,7 @@ pub(super) const COMMANDS: &[Command] = &[
         "parameter value",
         "Changes `notify-keyspace-events` until the next start.",
     ),
-    command("config|help", 2, ADMIN, |_, _| {
+    command("config|help", 2, LOCAL_ADMIN, |_, _| {
         introspection::help("config")
     })
     .help("", "Lists the subcommands."),
@@ -100,7 +100,7 @@ impl fmt::Display for KeyspaceEvents {
     }
 }
 
-fn get(ctx: &mut Context, patterns: Args) -> Outcome {
+fn get(ctx: &mut Context, patterns: Args) -> CommandResult {
     let settings = &ctx.shared.settings;
     let parameters = [
         (EVENTS, ctx.host.keyspace_events().to_string()),
@@ -132,7 +132,7 @@ fn get(ctx: &mut Context, patterns: Args) -> Outcome {
     ))
 }
 
-fn set(ctx: &mut Context, args: Args) -> Outcome {
+fn set(ctx: &mut Context, args: Args) -> CommandResult {
     let (pairs, []) = args.as_chunks() else {
         return Err(SYNTAX);
     };

@@ -4,12 +4,12 @@ use super::arguments::{Keyword, integer};
 use super::client::{checked_name, set_name};
 use super::error::{SYNTAX, err, fixed, wrong_arity};
 use super::info::REDIS_VERSION;
-use super::list::{ADMIN, Command, Flags, command};
-use super::{Args, Context, Outcome, Stop, transactions};
+use super::list::{ALWAYS, Command, Flags, LOCAL_ADMIN, command};
+use super::{Args, CommandError, CommandResult, Context, transactions};
 use crate::resp::{Protocol, Reply, parse_integer, quotable};
 use crate::table::{DATABASES, Db};
 
-const GREETS: Flags = ADMIN.union(Flags::NO_AUTH);
+const GREETS: Flags = LOCAL_ADMIN.union(Flags::NO_AUTH);
 const ENDS: Flags = GREETS
     .union(Flags::WHILE_SUBSCRIBED)
     .union(Flags::NEVER_QUEUED);
@@ -25,16 +25,14 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
     command("ping", -1, Flags::WHILE_SUBSCRIBED, ping)
         .help("[message]", "Answers PONG when the server is serving."),
-    command("echo", 2, Flags::LOADING, |_, args| {
-        Ok(Reply::bulk(args[0]))
-    })
-    .help("message", "Returns its argument."),
-    command("select", 2, Flags::LOADING, select).help("index", "Chooses a database, from 0 to 15."),
+    command("echo", 2, ALWAYS, |_, args| Ok(Reply::bulk(args[0])))
+        .help("message", "Returns its argument."),
+    command("select", 2, ALWAYS, select).help("index", "Chooses a database, from 0 to 15."),
     command("reset", 1, ENDS, reset).help("", "Makes the connection as new. Leases stay."),
     command("quit", -1, ENDS, quit).help("", "Closes the connection. Leases stay."),
 ];
 
-fn hello(ctx: &mut Context, args: Args) -> Outcome {
+fn hello(ctx: &mut Context, args: Args) -> CommandResult {
     let protocol = match args.first().map(|version| parse_integer(version)) {
         None => ctx.session.protocol,
         Some(Some(2)) => Protocol::Resp2,
@@ -88,7 +86,7 @@ fn hello(ctx: &mut Context, args: Args) -> Outcome {
     ]))
 }
 
-fn auth(ctx: &mut Context, args: Args) -> Outcome {
+fn auth(ctx: &mut Context, args: Args) -> CommandResult {
     match args {
         [_] if ctx.shared.settings.password.is_none() => Err(err(
             "AUTH <password> called without any password configured for the default user. \
@@ -101,7 +99,7 @@ fn auth(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn log_in(ctx: &mut Context, user: &[u8], attempt: &[u8]) -> Result<(), Stop> {
+fn log_in(ctx: &mut Context, user: &[u8], attempt: &[u8]) -> Result<(), CommandError> {
     let password = ctx.shared.settings.password.as_ref();
     if password.is_some_and(|password| !password.matches(attempt)) || user != b"default" {
         return Err(fixed(
@@ -112,7 +110,7 @@ fn log_in(ctx: &mut Context, user: &[u8], attempt: &[u8]) -> Result<(), Stop> {
     Ok(())
 }
 
-fn ping(ctx: &mut Context, args: Args) -> Outcome {
+fn ping(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(match (args, ctx.session.is_only_subscribing()) {
         ([], false) => Reply::status("PONG"),
         ([message], false) => Reply::bulk(message),
@@ -122,7 +120,7 @@ fn ping(ctx: &mut Context, args: Args) -> Outcome {
     })
 }
 
-fn select(ctx: &mut Context, args: Args) -> Outcome {
+fn select(ctx: &mut Context, args: Args) -> CommandResult {
     let index = integer(args[0])?;
     if i32::try_from(index).is_err() {
         let (least, most) = (i32::MIN, i32::MAX);
@@ -137,7 +135,7 @@ fn select(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn reset(ctx: &mut Context, _: Args) -> Outcome {
+fn reset(ctx: &mut Context, _: Args) -> CommandResult {
     transactions::abandon(ctx);
     for topic in ctx.session.topics.clone() {
         ctx.leave(&topic);
@@ -150,7 +148,7 @@ fn reset(ctx: &mut Context, _: Args) -> Outcome {
     Ok(Reply::status("RESET"))
 }
 
-fn quit(ctx: &mut Context, _: Args) -> Outcome {
+fn quit(ctx: &mut Context, _: Args) -> CommandResult {
     ctx.session.closing = true;
     Ok(Reply::OK)
 }

@@ -1,17 +1,17 @@
 //! What a handler works with: the keys, its client, and the rest of the server.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{OUT_OF_MEMORY, WRONG_TYPE, fixed};
-use super::{ClientId, GroupRequest, InfoField, KeyspaceEvents, Session, Stop, Tracking};
+use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Session, Tracking};
 use crate::clock::Clock;
 use crate::limits;
 use crate::password::Password;
 use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
+use crate::status::{ServingState, Status};
 use crate::table::{Db, Entry, Kind, Table, Value, View};
 
 #[derive(Clone)]
@@ -61,8 +61,7 @@ impl Topic {
 
 /// The engine, as far as handlers need it: everything that involves other clients.
 pub(crate) trait Host {
-    /// The error for commands that touch leases, while the server cannot serve them.
-    fn refusal(&self) -> Option<Cow<'static, str>>;
+    fn serving(&self) -> ServingState;
 
     /// Passes the table's events on to the clients that listen for them.
     fn observe(&mut self, table: &mut Table);
@@ -70,7 +69,7 @@ pub(crate) trait Host {
     /// Called just before these databases are flushed.
     fn flushing(&mut self, keys: &mut View, databases: Range<Db>);
 
-    fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), Stop>;
+    fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), CommandError>;
 
     fn leave(&mut self, client: ClientId, topic: &Topic);
 
@@ -98,7 +97,7 @@ pub(crate) trait Host {
 
     fn kill(&mut self, client: ClientId);
 
-    fn info(&self) -> Vec<InfoField>;
+    fn status(&self) -> Status;
 
     fn request_snapshot(&mut self) -> bool;
 
@@ -137,7 +136,7 @@ impl<'a> Context<'a> {
     }
 
     /// The string at a key, or WRONGTYPE.
-    pub(super) fn string(&mut self, key: &[u8]) -> Result<Option<&[u8]>, Stop> {
+    pub(super) fn string(&mut self, key: &[u8]) -> Result<Option<&[u8]>, CommandError> {
         let entry = self.keys.get(key);
         entry
             .map(|entry| entry.string().ok_or(WRONG_TYPE))
@@ -149,7 +148,7 @@ impl<'a> Context<'a> {
         &mut self,
         key: &[u8],
         pick: impl FnOnce(&Value) -> Option<&T>,
-    ) -> Result<Option<&T>, Stop> {
+    ) -> Result<Option<&T>, CommandError> {
         let entry = self.keys.get(key);
         entry
             .map(|entry| entry.value().and_then(pick).ok_or(WRONG_TYPE))
@@ -157,7 +156,7 @@ impl<'a> Context<'a> {
     }
 
     /// A key of any Redis type. Only LOCK commands and DEL may change a key of type `lease`.
-    pub(super) fn redis_key(&mut self, key: &[u8]) -> Result<Option<&Entry>, Stop> {
+    pub(super) fn redis_key(&mut self, key: &[u8]) -> Result<Option<&Entry>, CommandError> {
         match self.keys.get(key) {
             Some(entry) if entry.kind() == Kind::Leases => Err(WRONG_TYPE),
             entry => Ok(entry),
@@ -179,7 +178,7 @@ impl<'a> Context<'a> {
     }
 
     /// Call it before any write that may take more memory.
-    pub(super) fn make_room(&self, grows: bool) -> Result<(), Stop> {
+    pub(super) fn make_room(&self, grows: bool) -> Result<(), CommandError> {
         if grows && !self.has_room() {
             Err(OUT_OF_MEMORY)
         } else {
@@ -187,7 +186,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub(super) fn join(&mut self, topic: Topic) -> Result<(), Stop> {
+    pub(super) fn join(&mut self, topic: Topic) -> Result<(), CommandError> {
         let session = &mut *self.session;
         if session.topics.contains(&topic) {
             return Ok(());

@@ -3,17 +3,18 @@
 use std::fmt::Write;
 
 use super::error::{err, fixed, wrong_arity};
-use super::list::{self, Command, Flags};
-use super::{Args, Context, Outcome, Stop, transactions};
+use super::list::{self, Command, Flags, Handler};
+use super::{Args, CommandError, CommandResult, Context, Outcome, transactions};
 use crate::resp::{Reply, quotable};
+use crate::status::ServingState;
 
 /// Runs one request from a client.
-pub(crate) fn execute(ctx: &mut Context, words: Args) -> Outcome {
+pub(crate) fn execute(ctx: &mut Context, words: Args) -> CommandResult<Outcome> {
     ctx.session.last_active = ctx.keys.now.time();
-    let command = admit(ctx, words).map_err(|stop| transactions::refuse(ctx, words, stop))?;
+    let command = admit(ctx, words).map_err(|error| transactions::refuse(ctx, words, error))?;
     ctx.session.last_command = Some(command);
     if ctx.session.transaction.is_some() && !command.flags.contains(Flags::NEVER_QUEUED) {
-        return transactions::enqueue(ctx, command, words);
+        return transactions::enqueue(ctx, command, words).map(Outcome::Reply);
     }
     let outcome = run(ctx, command, words);
     if let Some(tracking) = &mut ctx.session.tracking
@@ -25,7 +26,7 @@ pub(crate) fn execute(ctx: &mut Context, words: Args) -> Outcome {
     outcome
 }
 
-fn admit(ctx: &Context, words: Args) -> Result<&'static Command, Stop> {
+fn admit(ctx: &Context, words: Args) -> Result<&'static Command, CommandError> {
     let command = resolve(words)?;
     if !command.accepts(words.len()) {
         return Err(wrong_arity(command.name));
@@ -40,13 +41,22 @@ fn admit(ctx: &Context, words: Args) -> Result<&'static Command, Stop> {
             command.name
         )));
     }
-    match ctx.host.refusal() {
-        Some(refusal) if !command.flags.contains(Flags::LOADING) => Err(Stop::Error(refusal)),
-        _ => Ok(command),
+    let serving = ctx.host.serving();
+    let exemption = if serving.is_in_charge() {
+        Flags::LOADING
+    } else {
+        Flags::LOCAL
+    };
+    if serving != ServingState::Serving
+        && !command.flags.contains(exemption)
+        && let Some(refusal) = serving.refusal(ctx.keys.now.time())
+    {
+        return Err(CommandError(refusal.into()));
     }
+    Ok(command)
 }
 
-fn resolve(words: Args) -> Result<&'static Command, Stop> {
+fn resolve(words: Args) -> Result<&'static Command, CommandError> {
     let named = list::find(words[0]).ok_or_else(|| unknown_command(words))?;
     match words.get(1) {
         Some(word) if !named.subcommands.is_empty() => named.subcommand(word).ok_or_else(|| {
@@ -61,7 +71,7 @@ fn resolve(words: Args) -> Result<&'static Command, Stop> {
     }
 }
 
-fn unknown_command(words: Args) -> Stop {
+fn unknown_command(words: Args) -> CommandError {
     const QUOTED_BYTES: usize = 128;
     let mut arguments = String::new();
     for word in &words[1..] {
@@ -80,8 +90,12 @@ fn unknown_command(words: Args) -> Stop {
 }
 
 /// Runs a command that has been admitted.
-pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> Outcome {
-    let outcome = (command.run)(ctx, &words[command.name_words..]);
+fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outcome> {
+    let args = &words[command.name_words..];
+    let outcome = match command.run {
+        Handler::Immediate(run) => run(ctx, args).map(Outcome::Reply),
+        Handler::Blocking(run) => run(ctx, args),
+    };
     ctx.wrote |= command.flags.contains(Flags::WRITE) && outcome.is_ok();
     ctx.host.observe(ctx.keys.table);
     if let Some(tracking) = ctx.session.tracking
@@ -94,6 +108,15 @@ pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> Outcome 
         ctx.host.observe(ctx.keys.table);
     }
     outcome
+}
+
+/// Runs a command of a script or a transaction.
+pub(super) fn run_nested(ctx: &mut Context, command: &Command, words: Args) -> Reply {
+    match run(ctx, command, words) {
+        Ok(Outcome::Reply(reply)) => reply,
+        Ok(Outcome::Block(_)) => unreachable!("a handler blocks only where it may"),
+        Err(error) => error.into_reply(),
+    }
 }
 
 /// `redis.call`.
@@ -110,5 +133,5 @@ pub(super) fn call_from_script(ctx: &mut Context, words: Args, read_only: bool) 
     if read_only && (command.flags.contains(Flags::WRITE) || command.name == "publish") {
         return Reply::error("ERR Write commands are not allowed from read-only scripts.");
     }
-    run(ctx, command, words).unwrap_or_else(Stop::into_reply)
+    run_nested(ctx, command, words)
 }

@@ -1,78 +1,57 @@
-//! Why a handler did not reply, and the errors that several families share. Their text is API.
+//! A command's error, and those that several families share. Their text is API.
 
 use std::borrow::Cow;
 
-use crate::clock::Time;
 use crate::glob::LongPattern;
 use crate::resp::Reply;
-use crate::table::{End, LeaseError, WaiterId};
+use crate::table::LeaseError;
 
+/// Starts with its code, such as `ERR` or `WRONGTYPE`.
 #[derive(Debug)]
-pub(crate) enum Stop {
-    Error(Cow<'static, str>),
-    Block(Box<Wish>),
-}
+pub(crate) struct CommandError(pub Cow<'static, str>);
 
-/// What a client wants to wait for, and until when.
-#[derive(Debug)]
-pub(crate) struct Wish {
-    pub wait: Wait,
-    pub until: Time,
-}
-
-#[derive(Debug)]
-pub(crate) enum Wait {
-    /// An item at this end of any of these lists.
-    Pop(Vec<Box<[u8]>>, End),
-    Lease(WaiterId),
-}
-
-pub(super) const fn fixed(text: &'static str) -> Stop {
-    Stop::Error(Cow::Borrowed(text))
+pub(super) const fn fixed(text: &'static str) -> CommandError {
+    CommandError(Cow::Borrowed(text))
 }
 
 /// An error with the code `ERR`.
-pub(super) fn err(text: impl std::fmt::Display) -> Stop {
-    Stop::Error(format!("ERR {text}").into())
+pub(super) fn err(text: impl std::fmt::Display) -> CommandError {
+    CommandError(format!("ERR {text}").into())
 }
 
-pub(super) const SYNTAX: Stop = fixed("ERR syntax error");
-pub(super) const NOT_INTEGER: Stop = fixed("ERR value is not an integer or out of range");
-pub(super) const NOT_FLOAT: Stop = fixed("ERR value is not a valid float");
-pub(super) const OVERFLOW: Stop = fixed("ERR increment or decrement would overflow");
-pub(super) const WRONG_TYPE: Stop =
+pub(super) const SYNTAX: CommandError = fixed("ERR syntax error");
+pub(super) const NOT_INTEGER: CommandError = fixed("ERR value is not an integer or out of range");
+pub(super) const NOT_FLOAT: CommandError = fixed("ERR value is not a valid float");
+pub(super) const OVERFLOW: CommandError = fixed("ERR increment or decrement would overflow");
+pub(super) const WRONG_TYPE: CommandError =
     fixed("WRONGTYPE Operation against a key holding the wrong kind of value");
-pub(super) const OUT_OF_MEMORY: Stop =
+pub(super) const OUT_OF_MEMORY: CommandError =
     fixed("OOM command not allowed when used memory > 'maxmemory'.");
-pub(super) const HUGE_REPLY: Stop = fixed("ERR the reply would be larger than 64 MiB");
+pub(super) const HUGE_REPLY: CommandError = fixed("ERR the reply would be larger than 64 MiB");
 
-pub(super) fn wrong_arity(name: &str) -> Stop {
+pub(super) fn wrong_arity(name: &str) -> CommandError {
     err(format_args!(
         "wrong number of arguments for '{name}' command"
     ))
 }
 
-impl Stop {
-    /// For places where nothing blocks.
+impl CommandError {
     pub(crate) fn into_reply(self) -> Reply {
-        match self {
-            Self::Error(text) => Reply::Error(text),
-            Self::Block(_) => unreachable!("a handler blocks only where it may"),
-        }
+        Reply::Error(self.0)
     }
 }
 
-impl From<LeaseError> for Stop {
+impl From<LeaseError> for CommandError {
     fn from(error: LeaseError) -> Self {
         match error {
-            LeaseError::NoRoom => Self::Error(format!("NOROOM {error}").into()),
+            LeaseError::NoRoom => Self(format!("NOROOM {error}").into()),
             LeaseError::OutOfMemory => OUT_OF_MEMORY,
             _ => err(error),
         }
     }
 }
 
-impl From<LongPattern> for Stop {
+impl From<LongPattern> for CommandError {
     fn from(error: LongPattern) -> Self {
         err(error)
     }

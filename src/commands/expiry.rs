@@ -3,7 +3,7 @@
 use super::arguments::{Keyword, integer};
 use super::error::{err, fixed};
 use super::list::{Command, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::clock::Time;
 use crate::resp::{Reply, quotable};
 use crate::table::{Class, Entry};
@@ -64,7 +64,7 @@ pub(super) enum Unit {
     UnixMillis,
 }
 
-fn invalid_time(command: &str) -> Stop {
+fn invalid_time(command: &str) -> CommandError {
     err(format_args!("invalid expire time in '{command}' command"))
 }
 
@@ -77,7 +77,12 @@ impl Unit {
     }
 
     /// `None` is a time that has already come.
-    fn deadline(self, ctx: &Context, amount: i64, command: &str) -> Result<Option<Time>, Stop> {
+    fn deadline(
+        self,
+        ctx: &Context,
+        amount: i64,
+        command: &str,
+    ) -> Result<Option<Time>, CommandError> {
         let now = ctx.keys.now;
         let millis = amount
             .checked_mul(self.millis())
@@ -96,7 +101,7 @@ impl Unit {
         ctx: &Context,
         amount: &[u8],
         command: &str,
-    ) -> Result<Option<Time>, Stop> {
+    ) -> Result<Option<Time>, CommandError> {
         match integer(amount)? {
             amount @ 1.. => self.deadline(ctx, amount, command),
             _ => Err(invalid_time(command)),
@@ -104,7 +109,7 @@ impl Unit {
     }
 }
 
-fn expire(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> Outcome {
+fn expire(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> CommandResult {
     let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
     for option in &args[2..] {
         match &*Keyword::of(option) {
@@ -150,7 +155,7 @@ pub(super) fn apply_deadline(ctx: &mut Context, key: &[u8], deadline: Option<Tim
     }
 }
 
-pub(super) fn persist(ctx: &mut Context, args: Args) -> Outcome {
+pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
     let had_ttl = ctx
         .redis_key(args[0])?
         .is_some_and(|entry| entry.ends() != Time::NEVER);
@@ -161,7 +166,7 @@ pub(super) fn persist(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::count(had_ttl))
 }
 
-fn time_left(ctx: &mut Context, args: Args, unit: Unit) -> Outcome {
+fn time_left(ctx: &mut Context, args: Args, unit: Unit) -> CommandResult {
     let now = ctx.keys.now;
     let millis = match (ctx.keys.get(args[0]).map(Entry::ends), unit) {
         (None, _) => return Ok(Reply::Integer(-2)),

@@ -1,8 +1,8 @@
 //! The commands behind `leasehold cluster`.
 
 use super::error::err;
-use super::list::{ADMIN, Command, command};
-use super::{Args, Context, Outcome, Stop};
+use super::list::{Command, LOCAL_ADMIN, command};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
 
 pub(crate) enum GroupRequest {
@@ -19,22 +19,22 @@ pub(crate) enum GroupChange {
 }
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("group.status", 1, ADMIN, |ctx, _| {
+    command("group.status", 1, LOCAL_ADMIN, |ctx, _| {
         ask(ctx, GroupRequest::Status)
     })
     .help("", "Describes the group and its members."),
-    command("group.init", 1, ADMIN, |ctx, _| {
+    command("group.init", 1, LOCAL_ADMIN, |ctx, _| {
         ask(ctx, GroupRequest::Change(GroupChange::Init))
     })
     .help(
         "",
         "Forms the group. Repeat it while it answers `WORKING`, until `OK`.",
     ),
-    command("group.add", 3, ADMIN, add).help(
+    command("group.add", 3, LOCAL_ADMIN, add).help(
         "name address",
         "Adds a member, or replaces the one of that name. Repeat it until `OK`.",
     ),
-    command("group.remove", 2, ADMIN, remove)
+    command("group.remove", 2, LOCAL_ADMIN, remove)
         .help("name", "Removes a member. Repeat it until `OK`."),
 ];
 
@@ -61,11 +61,14 @@ pub(crate) fn member_address(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.into()).ok_or(problem)
 }
 
-fn checked(word: &[u8], check: fn(&str) -> Result<String, &'static str>) -> Result<String, Stop> {
+fn checked(
+    word: &[u8],
+    check: fn(&str) -> Result<String, &'static str>,
+) -> Result<String, CommandError> {
     check(&String::from_utf8_lossy(word)).map_err(err)
 }
 
-fn add(ctx: &mut Context, args: Args) -> Outcome {
+fn add(ctx: &mut Context, args: Args) -> CommandResult {
     let name = checked(args[0], member_name)?;
     let address = checked(args[1], member_address)?;
     ask(
@@ -74,14 +77,14 @@ fn add(ctx: &mut Context, args: Args) -> Outcome {
     )
 }
 
-fn remove(ctx: &mut Context, args: Args) -> Outcome {
+fn remove(ctx: &mut Context, args: Args) -> CommandResult {
     let name = checked(args[0], member_name)?;
     ask(ctx, GroupRequest::Change(GroupChange::Remove { name }))
 }
 
-fn ask(ctx: &mut Context, request: GroupRequest) -> Outcome {
+fn ask(ctx: &mut Context, request: GroupRequest) -> CommandResult {
     match ctx.host.group(request) {
-        Reply::Error(text) => Err(Stop::Error(text)),
+        Reply::Error(text) => Err(CommandError(text)),
         reply => Ok(reply),
     }
 }

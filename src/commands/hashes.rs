@@ -3,7 +3,7 @@
 use super::arguments::integer;
 use super::error::{HUGE_REPLY, OVERFLOW, fixed, wrong_arity};
 use super::list::{Command, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::limits;
 use crate::resp::{Reply, parse_integer};
 use crate::table::{Change, Class, Kind, Members, Value};
@@ -40,14 +40,18 @@ pub(super) const COMMANDS: &[Command] = &[
 
 type Hash = Members<Box<[u8]>>;
 
-fn hash<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Hash>, Stop> {
+fn hash<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Hash>, CommandError> {
     ctx.collection(key, |value| match value {
         Value::Hash(fields) => Some(fields),
         _ => None,
     })
 }
 
-fn field<'a>(ctx: &'a mut Context, key: &[u8], field: &[u8]) -> Result<Option<&'a [u8]>, Stop> {
+fn field<'a>(
+    ctx: &'a mut Context,
+    key: &[u8],
+    field: &[u8],
+) -> Result<Option<&'a [u8]>, CommandError> {
     Ok(hash(ctx, key)?
         .and_then(|hash| hash.get(field))
         .map(|value| &**value))
@@ -56,12 +60,12 @@ fn field<'a>(ctx: &'a mut Context, key: &[u8], field: &[u8]) -> Result<Option<&'
 fn all<'a>(
     ctx: &'a mut Context,
     key: &[u8],
-) -> Result<impl Iterator<Item = (&'a [u8], &'a [u8])>, Stop> {
+) -> Result<impl Iterator<Item = (&'a [u8], &'a [u8])>, CommandError> {
     let fields = hash(ctx, key)?.into_iter().flat_map(Members::iter);
     Ok(fields.map(|(field, value)| (field, &**value)))
 }
 
-fn set(ctx: &mut Context, args: Args, name: &str) -> Outcome {
+fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
     let (key, (pairs, [])) = (args[0], args[1..].as_chunks()) else {
         return Err(wrong_arity(name));
     };
@@ -82,14 +86,14 @@ fn set(ctx: &mut Context, args: Args, name: &str) -> Outcome {
     ))
 }
 
-fn hsetnx(ctx: &mut Context, args: Args) -> Outcome {
+fn hsetnx(ctx: &mut Context, args: Args) -> CommandResult {
     match field(ctx, args[0], args[1])? {
         Some(_) => Ok(Reply::Integer(0)),
         None => set(ctx, args, "hsetnx"),
     }
 }
 
-fn hincrby(ctx: &mut Context, args: Args) -> Outcome {
+fn hincrby(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, name, amount) = (args[0], args[1], integer(args[2])?);
     let number = |value| parse_integer(value).ok_or(fixed("ERR hash value is not an integer"));
     let old = field(ctx, key, name)?.map(number).transpose()?;
@@ -103,12 +107,12 @@ fn hincrby(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::Integer(new))
 }
 
-fn hdel(ctx: &mut Context, args: Args) -> Outcome {
+fn hdel(ctx: &mut Context, args: Args) -> CommandResult {
     let has = |ctx: &mut Context, name: &[u8]| Ok(field(ctx, args[0], name)?.is_some());
     super::sets::remove_members(ctx, args, has, Kind::Hash, Class::HASH, "hdel")
 }
 
-fn hmget(ctx: &mut Context, args: Args) -> Outcome {
+fn hmget(ctx: &mut Context, args: Args) -> CommandResult {
     let hash = hash(ctx, args[0])?;
     let values = args[1..]
         .iter()
@@ -125,15 +129,15 @@ fn hmget(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::Array(values.map(Reply::bulk_or_null).collect()))
 }
 
-fn hexists(ctx: &mut Context, args: Args) -> Outcome {
+fn hexists(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(field(ctx, args[0], args[1])?.is_some()))
 }
 
-fn hlen(ctx: &mut Context, args: Args) -> Outcome {
+fn hlen(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(hash(ctx, args[0])?.map_or(0, Members::len)))
 }
 
-fn hgetall(ctx: &mut Context, args: Args) -> Outcome {
+fn hgetall(ctx: &mut Context, args: Args) -> CommandResult {
     let pairs = all(ctx, args[0])?.map(|(field, value)| (Reply::bulk(field), Reply::bulk(value)));
     Ok(Reply::Map(pairs.collect()))
 }

@@ -1,10 +1,12 @@
 //! INFO.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::list::{Command, Flags, command};
-use super::{Args, Context, Outcome};
+use super::list::{ALWAYS, Command, command};
+use super::{Args, CommandResult, Context};
 use crate::resp::Reply;
+use crate::status::Status;
 use crate::table::{DATABASES, Db};
 
 /// Clients choose what to send by this version. From 8.4 on some would need more than we offer.
@@ -23,7 +25,7 @@ const SECTIONS: [&str; 9] = [
 ];
 
 pub(super) const COMMANDS: &[Command] =
-    &[command("info", -1, Flags::LOADING, info).help("[section]...", "Describes the server.")];
+    &[command("info", -1, ALWAYS, info).help("[section]...", "Describes the server.")];
 
 /// One line of INFO.
 pub(crate) struct InfoField {
@@ -33,7 +35,7 @@ pub(crate) struct InfoField {
 }
 
 impl InfoField {
-    pub(crate) fn new(section: &'static str, name: &'static str, value: impl ToString) -> Self {
+    fn new(section: &'static str, name: &'static str, value: impl ToString) -> Self {
         let value = value.to_string();
         Self {
             section,
@@ -74,14 +76,67 @@ fn own_fields(ctx: &Context) -> Vec<InfoField> {
     ]
 }
 
-fn info(ctx: &mut Context, args: Args) -> Outcome {
+/// The lines that do not come from the table or the flags.
+pub(crate) fn status_fields(status: &Status) -> Vec<InfoField> {
+    let stored =
+        |name, value: &dyn ToString| InfoField::new("persistence", name, value.to_string());
+    let mut fields = vec![
+        InfoField::new("server", "uptime_in_seconds", status.uptime.as_secs()),
+        InfoField::new("clients", "connected_clients", status.clients),
+        InfoField::new("clients", "blocked_clients", status.blocked_clients),
+        stored("loading", &u8::from(status.wait().is_some())),
+    ];
+    if let Some((reason, seconds)) = status.wait() {
+        fields.push(stored("loading_eta_seconds", &seconds));
+        fields.push(stored("loading_reason", &reason));
+    }
+    fields.push(stored("durability", &status.commit.durability));
+    if let Some(storage) = &status.commit.storage {
+        fields.extend([
+            stored(
+                "rdb_bgsave_in_progress",
+                &u8::from(storage.is_taking_snapshot),
+            ),
+            stored("rdb_saves", &storage.snapshots_taken),
+            stored("log_bytes", &storage.log_bytes),
+        ]);
+    }
+    if let Some(local) = &status.commit.local {
+        fields.extend([
+            stored("recovery_horizon_ms", &local.horizon_millis),
+            stored("snapshot_bytes", &local.snapshot_bytes),
+            stored("log_last_index", &local.last_index),
+            stored("log_synced_index", &local.synced_index),
+        ]);
+    }
+    if let Some(group) = &status.commit.group {
+        let list = |names: &BTreeSet<String>| Vec::from_iter(names.iter().cloned()).join(",");
+        let lines = [
+            ("cluster_node", group.node.clone()),
+            ("cluster_role", group.role.name().into()),
+            ("cluster_leader", group.leader.clone().unwrap_or_default()),
+            ("cluster_term", group.term.to_string()),
+            (
+                "cluster_ready",
+                u8::from(status.obstacle().is_none()).to_string(),
+            ),
+            ("cluster_commit_index", group.commit_index.to_string()),
+            ("cluster_voters", list(&group.voters)),
+            ("cluster_learners", list(&group.learners)),
+        ];
+        fields.extend(lines.map(|(name, value)| InfoField::new("cluster", name, value)));
+    }
+    fields
+}
+
+fn info(ctx: &mut Context, args: Args) -> CommandResult {
     let is_asked = |name: &str| {
         args.iter()
             .any(|word| word.eq_ignore_ascii_case(name.as_bytes()))
     };
     let everything = args.is_empty() || ["all", "default", "everything"].into_iter().any(is_asked);
     let mut fields = own_fields(ctx);
-    fields.extend(ctx.host.info());
+    fields.extend(status_fields(&ctx.host.status()));
     let sections = SECTIONS
         .into_iter()
         .filter(|section| everything || is_asked(section));

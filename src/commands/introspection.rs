@@ -2,22 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::list::{self, Command, Flags, command};
-use super::{Args, Context, Outcome, syntax};
+use super::list::{self, ALWAYS, Command, Flags, command};
+use super::{Args, CommandResult, Context, syntax};
 use crate::resp::Reply;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("command", -1, Flags::LOADING, info).help("", "Describes every command."),
-    command("command|count", 2, Flags::LOADING, |_, _| {
+    command("command", -1, ALWAYS, info).help("", "Describes every command."),
+    command("command|count", 2, ALWAYS, |_, _| {
         Ok(Reply::count(top_level().len()))
     })
     .help("", "Counts the commands."),
-    command("command|info", -2, Flags::LOADING, info)
+    command("command|info", -2, ALWAYS, info)
         .help("[name]...", "Gives the arity, flags and keys of commands."),
-    command("command|docs", -2, Flags::LOADING, docs)
+    command("command|docs", -2, ALWAYS, docs)
         .help("[name]...", "Gives the summary and arguments of commands."),
-    command("command|help", 2, Flags::LOADING, |_, _| help("command"))
-        .help("", "Lists the subcommands."),
+    command("command|help", 2, ALWAYS, |_, _| help("command")).help("", "Lists the subcommands."),
 ];
 
 /// Each first word, with its group.
@@ -48,7 +47,7 @@ fn subcommands(name: &str) -> &'static [&'static Command] {
     list::find(name.as_bytes()).map_or(&[], |named| &named.subcommands)
 }
 
-fn info(_: &mut Context, args: Args) -> Outcome {
+fn info(_: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::Array(
         asked(args).iter().map(|name| describe(name)).collect(),
     ))
@@ -81,7 +80,7 @@ fn describe(name: &str) -> Reply {
     Reply::Array(fields)
 }
 
-fn docs(_: &mut Context, args: Args) -> Outcome {
+fn docs(_: &mut Context, args: Args) -> CommandResult {
     let groups = top_level();
     let known = asked(args).into_iter().filter_map(|name| {
         let group = groups.get(name.split('|').next()?)?;
@@ -116,7 +115,7 @@ pub(super) fn usage(command: &Command) -> String {
     format!("{name} {}", command.syntax).trim_end().into()
 }
 
-pub(super) fn help(container: &str) -> Outcome {
+pub(super) fn help(container: &str) -> CommandResult {
     let lines = subcommands(container)
         .iter()
         .flat_map(|c| [usage(c), format!("    {}", c.summary)]);

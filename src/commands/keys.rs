@@ -3,7 +3,7 @@
 use super::arguments::{Keyword, Options};
 use super::error::{SYNTAX, fixed, wrong_arity};
 use super::list::{Command, FAST_WRITE, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::glob::Glob;
 use crate::resp::Reply;
 use crate::table::{Class, Entry};
@@ -44,7 +44,7 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
 ];
 
-fn del(ctx: &mut Context, args: Args) -> Outcome {
+fn del(ctx: &mut Context, args: Args) -> CommandResult {
     let strict = ctx.shared.settings.strict_del && !ctx.nested;
     match args {
         [key, option, owner] if option.eq_ignore_ascii_case(b"ifeq") => {
@@ -59,7 +59,7 @@ fn del(ctx: &mut Context, args: Args) -> Outcome {
     }
 }
 
-fn delex(ctx: &mut Context, args: Args) -> Outcome {
+fn delex(ctx: &mut Context, args: Args) -> CommandResult {
     let [key, option, other] = args else {
         return if args.len() == 1 {
             unlink(ctx, args)
@@ -80,19 +80,19 @@ fn delex(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::count(matches && ctx.keys.delete(key)))
 }
 
-fn delete_if_equal(ctx: &mut Context, key: &[u8], owner: &[u8]) -> Outcome {
+fn delete_if_equal(ctx: &mut Context, key: &[u8], owner: &[u8]) -> CommandResult {
     Ok(Reply::count(
         ctx.string(key)? == Some(owner) && ctx.keys.delete(key),
     ))
 }
 
-fn unlink(ctx: &mut Context, keys: Args) -> Outcome {
+fn unlink(ctx: &mut Context, keys: Args) -> CommandResult {
     Ok(Reply::count(
         keys.iter().filter(|key| ctx.keys.delete(key)).count(),
     ))
 }
 
-fn exists(ctx: &mut Context, keys: Args) -> Outcome {
+fn exists(ctx: &mut Context, keys: Args) -> CommandResult {
     Ok(Reply::count(
         keys.iter()
             .filter(|key| ctx.keys.get(key).is_some())
@@ -100,7 +100,7 @@ fn exists(ctx: &mut Context, keys: Args) -> Outcome {
     ))
 }
 
-fn key_type(ctx: &mut Context, args: Args) -> Outcome {
+fn key_type(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::status(
         ctx.keys
             .get(args[0])
@@ -108,7 +108,7 @@ fn key_type(ctx: &mut Context, args: Args) -> Outcome {
     ))
 }
 
-fn rename(ctx: &mut Context, args: Args) -> Outcome {
+fn rename(ctx: &mut Context, args: Args) -> CommandResult {
     let (from, to) = (args[0], args[1]);
     ctx.redis_key(from)?.ok_or(fixed("ERR no such key"))?;
     ctx.redis_key(to)?;
@@ -121,13 +121,13 @@ fn rename(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn keys(ctx: &mut Context, args: Args) -> Outcome {
+fn keys(ctx: &mut Context, args: Args) -> CommandResult {
     let pattern = Glob::new(args[0])?;
     let names = ctx.keys.scan(0).filter_map(|(_, entry)| Some(entry?.key()));
     Ok(Reply::bulks(names.filter(|name| pattern.matches(name))))
 }
 
-fn scan(ctx: &mut Context, args: Args) -> Outcome {
+fn scan(ctx: &mut Context, args: Args) -> CommandResult {
     let (cursor, names) = scan_names(ctx, args)?;
     Ok(Reply::Array(vec![
         cursor,
@@ -143,7 +143,7 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn parse(args: Args, count: usize, takes_type: bool) -> Result<Self, Stop> {
+    pub(super) fn parse(args: Args, count: usize, takes_type: bool) -> Result<Self, CommandError> {
         let mut filter = Self {
             pattern: None,
             count,
@@ -172,7 +172,7 @@ impl Filter {
 }
 
 /// One step of a scan: the next cursor, and the names that pass the options.
-pub(super) fn scan_names(ctx: &Context, args: Args) -> Result<(Reply, Vec<Vec<u8>>), Stop> {
+pub(super) fn scan_names(ctx: &Context, args: Args) -> Result<(Reply, Vec<Vec<u8>>), CommandError> {
     let cursor = str::from_utf8(args[0])
         .ok()
         .and_then(|text| text.parse().ok());

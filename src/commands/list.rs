@@ -6,9 +6,9 @@ use ahash::HashMap;
 use bitflags::bitflags;
 
 use super::{
-    Args, Context, Outcome, client, config, connection, expiry, group, hashes, info, introspection,
-    keys, lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges, sorted_sets,
-    strings, transactions,
+    Args, CommandResult, Context, Outcome, client, config, connection, expiry, group, hashes, info,
+    introspection, keys, lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges,
+    sorted_sets, strings, transactions,
 };
 
 /// Groups as COMMAND DOCS names them, each with its heading and its commands.
@@ -56,7 +56,7 @@ bitflags! {
         /// Reads its keys, which tracking then follows.
         const READONLY = 1 << 1;
         const NOSCRIPT = 1 << 2;
-        /// Works while the server is not serving leases.
+        /// Works while the server waits to serve leases.
         const LOADING = 1 << 3;
         const NO_AUTH = 1 << 4;
         const BLOCKING = 1 << 5;
@@ -67,6 +67,9 @@ bitflags! {
         const NEVER_QUEUED = 1 << 8;
         /// Takes about a microsecond on a lock.
         const FAST = 1 << 9;
+        /// Works on a member that has no leader, since it says nothing of the group's locks or of
+        /// other clients. A subscription can be a lock.
+        const LOCAL = 1 << 10;
     }
 }
 
@@ -74,10 +77,21 @@ pub(super) const NONE: Flags = Flags::empty();
 pub(super) const READ: Flags = Flags::READONLY;
 pub(super) const WRITE: Flags = Flags::WRITE;
 pub(super) const FAST_WRITE: Flags = WRITE.union(Flags::FAST);
-/// For commands about the connection or the server rather than about keys.
+/// For commands about the server rather than about keys.
 pub(super) const ADMIN: Flags = Flags::NOSCRIPT.union(Flags::LOADING);
+/// For commands that any server can answer at any time.
+pub(super) const ALWAYS: Flags = Flags::LOADING.union(Flags::LOCAL);
+/// For commands about this connection or this member alone.
+pub(super) const LOCAL_ADMIN: Flags = ADMIN.union(Flags::LOCAL);
 
-pub(super) type Handler = fn(&mut Context, Args) -> Outcome;
+type Immediate = fn(&mut Context, Args) -> CommandResult;
+type Blocking = fn(&mut Context, Args) -> CommandResult<Outcome>;
+
+pub(super) enum Handler {
+    Immediate(Immediate),
+    /// It blocks only outside scripts and transactions.
+    Blocking(Blocking),
+}
 
 pub(super) struct Command {
     /// In lower case. A subcommand is `container|subcommand`.
@@ -96,7 +110,30 @@ pub(super) struct Command {
 }
 
 /// A command that reads or writes has one key, its first argument, unless [`Command::keys`] is used.
-pub(super) const fn command(name: &'static str, arity: i32, flags: Flags, run: Handler) -> Command {
+pub(super) const fn command(
+    name: &'static str,
+    arity: i32,
+    flags: Flags,
+    run: Immediate,
+) -> Command {
+    row(name, arity, flags, Handler::Immediate(run))
+}
+
+pub(super) const fn blocking_command(
+    name: &'static str,
+    arity: i32,
+    flags: Flags,
+    run: Blocking,
+) -> Command {
+    row(
+        name,
+        arity,
+        flags.union(Flags::BLOCKING),
+        Handler::Blocking(run),
+    )
+}
+
+const fn row(name: &'static str, arity: i32, flags: Flags, run: Handler) -> Command {
     let has_key = flags.intersects(READ.union(WRITE));
     let (mut rest, mut name_words) = (name.as_bytes(), 1);
     while let [byte, after @ ..] = rest {

@@ -4,13 +4,11 @@ use std::collections::VecDeque;
 
 use super::arguments::{integer, pop_count, positions};
 use super::error::{err, fixed, wrong_arity};
-use super::list::{Command, Flags, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop, Wait, Wish};
+use super::list::{Command, READ, WRITE, blocking_command, command};
+use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
 use crate::clock::Time;
 use crate::resp::{Reply, parse_double};
 use crate::table::{Change, Class, End, Kind, Value, View};
-
-const BLOCKS: Flags = WRITE.union(Flags::BLOCKING);
 
 pub(super) const COMMANDS: &[Command] = &[
     command("lpush", -3, WRITE, |ctx, args| {
@@ -25,7 +23,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .help("key [count]", "Takes elements from the front."),
     command("rpop", -2, WRITE, |ctx, args| pop(ctx, args, End::Back))
         .help("key [count]", "Takes elements from the back."),
-    command("blpop", -3, BLOCKS, |ctx, args| {
+    blocking_command("blpop", -3, WRITE, |ctx, args| {
         blocking_pop(ctx, args, End::Front)
     })
     .keys(1, -2, 1)
@@ -33,7 +31,7 @@ pub(super) const COMMANDS: &[Command] = &[
         "key... timeout",
         "As LPOP, waiting in order for an element. 0 waits for ever.",
     ),
-    command("brpop", -3, BLOCKS, |ctx, args| {
+    blocking_command("brpop", -3, WRITE, |ctx, args| {
         blocking_pop(ctx, args, End::Back)
     })
     .keys(1, -2, 1)
@@ -57,7 +55,7 @@ fn as_list(value: &Value) -> Option<&List> {
     }
 }
 
-fn length(ctx: &mut Context, key: &[u8]) -> Result<usize, Stop> {
+fn length(ctx: &mut Context, key: &[u8]) -> Result<usize, CommandError> {
     Ok(ctx.collection(key, as_list)?.map_or(0, List::len))
 }
 
@@ -68,7 +66,7 @@ fn pop_name(end: End) -> &'static str {
     }
 }
 
-fn push(ctx: &mut Context, args: Args, end: End, event: &'static str) -> Outcome {
+fn push(ctx: &mut Context, args: Args, end: End, event: &'static str) -> CommandResult {
     let (key, items) = (args[0], &args[1..]);
     let before = length(ctx, key)?;
     ctx.make_room(true)?;
@@ -94,7 +92,7 @@ fn take(keys: &mut View, key: &[u8], end: End, most: usize) -> Option<Vec<Reply>
     Some(taken)
 }
 
-fn pop(ctx: &mut Context, args: Args, end: End) -> Outcome {
+fn pop(ctx: &mut Context, args: Args, end: End) -> CommandResult {
     if args.len() > 2 {
         return Err(wrong_arity(pop_name(end)));
     }
@@ -115,7 +113,7 @@ pub(crate) fn pop_for_waiter(keys: &mut View, key: &[u8], end: End) -> Option<Re
     Some(Reply::Array(vec![Reply::bulk(key), item]))
 }
 
-fn blocking_pop(ctx: &mut Context, args: Args, end: End) -> Outcome {
+fn blocking_pop(ctx: &mut Context, args: Args, end: End) -> CommandResult<Outcome> {
     let (timeout, keys) = args.split_last().expect("the arity was checked");
     let seconds =
         parse_double(timeout).ok_or(fixed("ERR timeout is not a float or out of range"))?;
@@ -132,23 +130,22 @@ fn blocking_pop(ctx: &mut Context, args: Args, end: End) -> Outcome {
     for key in keys {
         length(ctx, key)?;
         if let Some(reply) = pop_for_waiter(&mut ctx.keys, key, end) {
-            return Ok(reply);
+            return Ok(Outcome::Reply(reply));
         }
     }
     if ctx.nested {
-        return Ok(Reply::NullArray);
+        return Ok(Outcome::Reply(Reply::NullArray));
     }
-    Err(Stop::Block(Box::new(Wish {
-        wait: Wait::Pop(keys.iter().map(|key| Box::from(*key)).collect(), end),
-        until: if millis == 0.0 {
-            Time::NEVER
-        } else {
-            ctx.keys.now.after(millis as u64)
-        },
-    })))
+    let until = if millis == 0.0 {
+        Time::NEVER
+    } else {
+        ctx.keys.now.after(millis as u64)
+    };
+    let keys = keys.iter().map(|key| Box::from(*key)).collect();
+    Ok(Outcome::block(Wait::Pop(keys, end), until))
 }
 
-fn lrem(ctx: &mut Context, args: Args) -> Outcome {
+fn lrem(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, limit, value) = (args[0], integer(args[1])?, args[2]);
     if limit == i64::MIN {
         return Err(err(format_args!(
@@ -177,7 +174,7 @@ fn lrem(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::count(count))
 }
 
-fn ltrim(ctx: &mut Context, args: Args) -> Outcome {
+fn ltrim(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, start, stop) = (args[0], integer(args[1])?, integer(args[2])?);
     let length = length(ctx, key)?;
     if length > 0 {
@@ -192,7 +189,7 @@ fn ltrim(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn lindex(ctx: &mut Context, args: Args) -> Outcome {
+fn lindex(ctx: &mut Context, args: Args) -> CommandResult {
     let Some(items) = ctx.collection(args[0], as_list)? else {
         return Ok(Reply::Null);
     };
@@ -202,7 +199,7 @@ fn lindex(ctx: &mut Context, args: Args) -> Outcome {
     ))
 }
 
-fn lrange(ctx: &mut Context, args: Args) -> Outcome {
+fn lrange(ctx: &mut Context, args: Args) -> CommandResult {
     let (start, stop) = (integer(args[1])?, integer(args[2])?);
     let list = ctx.collection(args[0], as_list)?.into_iter();
     Ok(Reply::bulks(list.flat_map(|items| {

@@ -7,14 +7,14 @@ use smallvec::{SmallVec, smallvec};
 use super::arguments::{Options, integer};
 use super::error::{SYNTAX, err, fixed};
 use super::expiry::Unit;
-use super::list::{Command, Flags, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop, Wait, Wish};
+use super::list::{Command, READ, WRITE, blocking_command, command};
+use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
 use crate::limits;
 use crate::resp::Reply;
 use crate::table::{Acquired, Claim, LeaseError, Request, Token};
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("lock.acquire", -4, WRITE.union(Flags::BLOCKING), acquire).help(
+    blocking_command("lock.acquire", -4, WRITE, acquire).help(
         "name owner ttl [WAIT milliseconds] [SHARED] [RANGE start end] [LIMIT limit] \
          [UNITS units] [ALSO name]...",
         "Takes a lease, waiting its turn. Returns the fencing token, or null.",
@@ -51,7 +51,7 @@ fn token_or_null(token: Option<Token>) -> Reply {
     token.map_or(Reply::Null, |token| Reply::count(token.0))
 }
 
-fn bounded<'a>(text: &'a [u8], what: &str) -> Result<&'a [u8], Stop> {
+fn bounded<'a>(text: &'a [u8], what: &str) -> Result<&'a [u8], CommandError> {
     if text.len() > limits::LOCK_TEXT_BYTES {
         return Err(err(format_args!(
             "{what} may have at most {} bytes",
@@ -61,7 +61,7 @@ fn bounded<'a>(text: &'a [u8], what: &str) -> Result<&'a [u8], Stop> {
     Ok(text)
 }
 
-fn owner(word: &[u8]) -> Result<&[u8], Stop> {
+fn owner(word: &[u8]) -> Result<&[u8], CommandError> {
     if word.is_empty() {
         Err(err("the owner must not be empty"))
     } else {
@@ -69,12 +69,12 @@ fn owner(word: &[u8]) -> Result<&[u8], Stop> {
     }
 }
 
-fn ttl(ctx: &Context, word: &[u8], command: &str) -> Result<u64, Stop> {
+fn ttl(ctx: &Context, word: &[u8], command: &str) -> Result<u64, CommandError> {
     Unit::Millis.positive_deadline(ctx, word, command)?;
     Ok(integer(word)? as u64)
 }
 
-fn positive(options: &mut Options, what: &str) -> Result<u64, Stop> {
+fn positive(options: &mut Options, what: &str) -> Result<u64, CommandError> {
     let number = u64::try_from(options.integer()?)
         .ok()
         .filter(|number| *number > 0);
@@ -82,7 +82,7 @@ fn positive(options: &mut Options, what: &str) -> Result<u64, Stop> {
 }
 
 /// A name given twice counts once.
-fn also<'a>(names: &mut Names<'a>, name: &'a [u8]) -> Result<(), Stop> {
+fn also<'a>(names: &mut Names<'a>, name: &'a [u8]) -> Result<(), CommandError> {
     if !names.contains(&name) {
         names.push(name);
     }
@@ -95,7 +95,7 @@ fn also<'a>(names: &mut Names<'a>, name: &'a [u8]) -> Result<(), Stop> {
     Ok(())
 }
 
-fn acquire(ctx: &mut Context, args: Args) -> Outcome {
+fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
     let (owner, ttl) = (owner(args[1])?, ttl(ctx, args[2], "lock.acquire")?);
     let (mut names, mut options): (Names, _) = (smallvec![args[0]], Options(&args[3..]));
     let (mut wait, mut shared, mut range, mut limit, mut units) = (None, false, None, None, None);
@@ -152,17 +152,14 @@ fn acquire(ctx: &mut Context, args: Args) -> Outcome {
     };
     let waiting_client = (wait > 0 && !ctx.nested).then_some(ctx.session.id);
     let has_room = ctx.has_room();
-    match ctx.keys.acquire(request, waiting_client, has_room)? {
-        Acquired::Granted(token) => Ok(Reply::count(token.0)),
-        Acquired::Refused => Ok(Reply::Null),
-        Acquired::Queued(waiter) => Err(Stop::Block(Box::new(Wish {
-            wait: Wait::Lease(waiter),
-            until: ctx.keys.now.after(wait),
-        }))),
-    }
+    Ok(match ctx.keys.acquire(request, waiting_client, has_room)? {
+        Acquired::Granted(token) => Outcome::Reply(Reply::count(token.0)),
+        Acquired::Refused => Outcome::Reply(Reply::Null),
+        Acquired::Queued(waiter) => Outcome::block(Wait::Lease(waiter), ctx.keys.now.after(wait)),
+    })
 }
 
-fn renew(ctx: &mut Context, args: Args) -> Outcome {
+fn renew(ctx: &mut Context, args: Args) -> CommandResult {
     let (owner, ttl) = (owner(args[1])?, ttl(ctx, args[2], "lock.renew")?);
     let (mut names, mut options): (Names, _) = (smallvec![args[0]], Options(&args[3..]));
     let mut units = None;
@@ -180,7 +177,7 @@ fn renew(ctx: &mut Context, args: Args) -> Outcome {
     }))
 }
 
-fn release(ctx: &mut Context, args: Args) -> Outcome {
+fn release(ctx: &mut Context, args: Args) -> CommandResult {
     let owner = owner(args[1])?;
     let (mut names, mut options): (Names, _) = (smallvec![args[0]], Options(&args[2..]));
     while let Some(keyword) = options.keyword() {
@@ -197,7 +194,7 @@ fn release(ctx: &mut Context, args: Args) -> Outcome {
     ))
 }
 
-fn check(ctx: &mut Context, args: Args) -> Outcome {
+fn check(ctx: &mut Context, args: Args) -> CommandResult {
     let Some((token, deadline)) = ctx.keys.check(args[0], owner(args[1])?) else {
         return Ok(Reply::Null);
     };
@@ -208,7 +205,7 @@ fn check(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::Array(vec![Reply::count(token.0), left]))
 }
 
-fn stock(ctx: &mut Context, args: Args) -> Outcome {
+fn stock(ctx: &mut Context, args: Args) -> CommandResult {
     let name = args[0];
     let current = ctx.keys.stock(name).map(|(stock, _)| stock as i64);
     let new = match &args[1..] {
@@ -232,11 +229,11 @@ fn stock(ctx: &mut Context, args: Args) -> Outcome {
         }))
 }
 
-fn commit(ctx: &mut Context, args: Args) -> Outcome {
+fn commit(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(token_or_null(ctx.keys.commit(args[0], owner(args[1])?)?))
 }
 
-fn break_lease(ctx: &mut Context, args: Args) -> Outcome {
+fn break_lease(ctx: &mut Context, args: Args) -> CommandResult {
     let token =
         u64::try_from(integer(args[1])?).map_err(|_| fixed("ERR a token is not negative"))?;
     let reason = match &args[2..] {

@@ -2,7 +2,7 @@
 
 use super::keys::{Filter, scan_names};
 use super::list::{Command, NONE, READ, command};
-use super::{Args, Context, Outcome};
+use super::{Args, CommandResult, Context};
 use crate::resp::Reply;
 use crate::table::{Claim, Ending, HolderReport, Kind, Origin, PastLease, Summary, WaiterReport};
 
@@ -98,7 +98,7 @@ fn waiter(waiter: WaiterReport) -> Reply {
     )
 }
 
-fn info(ctx: &mut Context, args: Args) -> Outcome {
+fn info(ctx: &mut Context, args: Args) -> CommandResult {
     let report = ctx.keys.report(args[0], SHOWN);
     let mut fields = summary_fields(report.summary);
     fields.push((
@@ -112,7 +112,7 @@ fn info(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::fields(fields))
 }
 
-fn list(ctx: &mut Context, args: Args) -> Outcome {
+fn list(ctx: &mut Context, args: Args) -> CommandResult {
     let (cursor, names) = scan_names(ctx, args)?;
     let summaries = names
         .iter()
@@ -123,7 +123,7 @@ fn list(ctx: &mut Context, args: Args) -> Outcome {
     ]))
 }
 
-fn history(ctx: &mut Context, args: Args) -> Outcome {
+fn history(ctx: &mut Context, args: Args) -> CommandResult {
     let filter = Filter::parse(args, 100, false)?;
     let describe = |lease: &PastLease| {
         let (by, reason) = match &lease.ending {

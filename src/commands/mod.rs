@@ -17,6 +17,7 @@ mod list;
 mod lists;
 mod lock;
 mod lock_reports;
+mod outcome;
 mod pubsub;
 #[cfg(test)]
 mod reference;
@@ -35,10 +36,11 @@ mod transactions;
 pub(crate) use config::KeyspaceEvents;
 pub(crate) use context::{Context, Host, Settings, Shared, Topic};
 pub(crate) use dispatch::execute;
-pub(crate) use error::{Stop, Wait, Wish};
+pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
-pub(crate) use info::InfoField;
+pub(crate) use info::status_fields;
 pub(crate) use lists::pop_for_waiter;
+pub(crate) use outcome::{BlockOn, Outcome, Wait};
 pub(crate) use session::{ClientId, Peer, Session, Tracking};
 
 use crate::resp::Reply;
@@ -46,5 +48,4 @@ use crate::resp::Reply;
 /// A command's arguments, without its name.
 type Args<'a> = &'a [&'a [u8]];
 
-/// A reply, an error, or a wish to block.
-type Outcome = Result<Reply, Stop>;
+type CommandResult<T = Reply> = Result<T, CommandError>;

@@ -2,7 +2,7 @@
 
 use super::error::err;
 use super::list::{ADMIN, Command, Flags, command};
-use super::{Args, Context, Outcome, Topic, introspection};
+use super::{Args, CommandResult, Context, Topic, introspection};
 use crate::glob::Glob;
 use crate::resp::Reply;
 
@@ -57,17 +57,17 @@ fn confirmation(ctx: &Context, word: &str, name: Option<&[u8]>) -> Reply {
     Reply::Push(vec![Reply::bulk(word), Reply::bulk_or_null(name), count])
 }
 
-fn subscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> Outcome {
+fn subscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> CommandResult {
     let replies = names
         .iter()
         .map(|name| match ctx.join(topic(Box::from(*name))) {
             Ok(()) => confirmation(ctx, word, Some(name)),
-            Err(stop) => stop.into_reply(),
+            Err(error) => error.into_reply(),
         });
     Ok(Reply::Several(replies.collect()))
 }
 
-fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> Outcome {
+fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> CommandResult {
     let mut topics: Vec<Topic> = names.iter().map(|name| topic(Box::from(*name))).collect();
     if names.is_empty() {
         let kind = std::mem::discriminant(&topic(Box::default()));
@@ -88,7 +88,7 @@ fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> 
     Ok(Reply::Several(replies.collect()))
 }
 
-fn channels(ctx: &mut Context, args: Args) -> Outcome {
+fn channels(ctx: &mut Context, args: Args) -> CommandResult {
     let pattern = match args {
         [] => Glob::new(b"*")?,
         [pattern] => Glob::new(pattern)?,
@@ -106,7 +106,7 @@ fn channels(ctx: &mut Context, args: Args) -> Outcome {
     ))
 }
 
-fn numsub(ctx: &mut Context, channels: Args) -> Outcome {
+fn numsub(ctx: &mut Context, channels: Args) -> CommandResult {
     let count = |name: &&[u8]| {
         [
             Reply::bulk(name),

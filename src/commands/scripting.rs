@@ -2,9 +2,9 @@
 
 use super::arguments::integer;
 use super::error::{OUT_OF_MEMORY, fixed};
-use super::list::{ADMIN, Command, Flags, command};
+use super::list::{Command, Flags, LOCAL_ADMIN, command};
 use super::server::is_flush_mode;
-use super::{Args, Context, Outcome, Stop, dispatch, introspection};
+use super::{Args, CommandError, CommandResult, Context, dispatch, introspection};
 use crate::resp::Reply;
 use crate::script::{Script, Sha};
 
@@ -35,15 +35,15 @@ pub(super) const COMMANDS: &[Command] = &[
     command("script|exists", -3, RUNS, exists)
         .help("sha1...", "Says whether EVALSHA knows each script."),
     command("script|flush", -2, RUNS, flush).help("[ASYNC | SYNC]", "Forgets every script."),
-    command("script|help", 2, ADMIN, |_, _| {
+    command("script|help", 2, LOCAL_ADMIN, |_, _| {
         introspection::help("script")
     })
     .help("", "Lists the subcommands."),
 ];
 
-type Finder = fn(&Context, &[u8]) -> Result<Script, Stop>;
+type Finder = fn(&Context, &[u8]) -> Result<Script, CommandError>;
 
-fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Outcome {
+fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> CommandResult {
     let key_count = usize::try_from(integer(args[1])?);
     let key_count = key_count.map_err(|_| fixed("ERR Number of keys can't be negative"))?;
     let too_many = fixed("ERR Number of keys can't be greater than number of args");
@@ -59,18 +59,18 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Outcome
     Ok(reply)
 }
 
-fn compile(ctx: &Context, body: &[u8]) -> Result<Script, Stop> {
+fn compile(ctx: &Context, body: &[u8]) -> Result<Script, CommandError> {
     ctx.shared
         .scripts
         .compile(body)
         .map_err(|reply| match reply {
-            Reply::Error(text) => Stop::Error(text),
+            Reply::Error(text) => CommandError(text),
             other => unreachable!("compiling fails with an error, not {other:?}"),
         })
 }
 
-fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, Stop> {
-    const NO_SCRIPT: Stop = fixed("NOSCRIPT No matching script. Please use EVAL.");
+fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, CommandError> {
+    const NO_SCRIPT: CommandError = fixed("NOSCRIPT No matching script. Please use EVAL.");
     let sha = Sha::parse(sha).ok_or(NO_SCRIPT)?;
     match ctx.shared.scripts.cached(sha) {
         Some(script) => Ok(script),
@@ -81,7 +81,7 @@ fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, Stop> {
     }
 }
 
-fn load(ctx: &mut Context, args: Args) -> Outcome {
+fn load(ctx: &mut Context, args: Args) -> CommandResult {
     let body = args[0];
     let sha = compile(ctx, body)?.sha().to_string();
     if ctx.keys.table.script(&sha).is_none() {
@@ -93,7 +93,7 @@ fn load(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::bulk(sha))
 }
 
-fn exists(ctx: &mut Context, shas: Args) -> Outcome {
+fn exists(ctx: &mut Context, shas: Args) -> CommandResult {
     let is_known = |sha: Sha| {
         ctx.shared.scripts.cached(sha).is_some()
             || ctx.keys.table.script(&sha.to_string()).is_some()
@@ -104,7 +104,7 @@ fn exists(ctx: &mut Context, shas: Args) -> Outcome {
     Ok(Reply::Array(known.collect()))
 }
 
-fn flush(ctx: &mut Context, args: Args) -> Outcome {
+fn flush(ctx: &mut Context, args: Args) -> CommandResult {
     if !is_flush_mode(args) {
         return Err(fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }

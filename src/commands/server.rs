@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::arguments::integer;
 use super::error::{SYNTAX, err, fixed};
-use super::list::{ADMIN, Command, Flags, READ, WRITE, command};
-use super::{Args, Context, Outcome};
+use super::list::{ADMIN, ALWAYS, Command, Flags, READ, WRITE, command};
+use super::{Args, CommandResult, Context};
 use crate::resp::{Reply, parse_integer};
 use crate::table::{DATABASES, Db};
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("time", 1, Flags::LOADING, time).help("", "Returns the wall clock."),
+    command("time", 1, ALWAYS, time).help("", "Returns the wall clock."),
     command("dbsize", 1, READ, |ctx, _| {
         Ok(Reply::count(ctx.keys.key_count()))
     })
@@ -38,7 +38,7 @@ pub(super) const COMMANDS: &[Command] = &[
         "numreplicas timeout",
         "Answers 0 at once: every reply is already committed.",
     ),
-    command("cluster", -2, Flags::LOADING, |_, _| {
+    command("cluster", -2, ALWAYS, |_, _| {
         Err(fixed("ERR This instance has cluster support disabled"))
     })
     .help(
@@ -47,7 +47,7 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
 ];
 
-fn time(ctx: &mut Context, _: Args) -> Outcome {
+fn time(ctx: &mut Context, _: Args) -> CommandResult {
     let micros = ctx.keys.now.unix_micros();
     Ok(Reply::bulks(
         [micros / 1_000_000, micros % 1_000_000].map(|part| part.to_string()),
@@ -61,7 +61,7 @@ pub(super) fn is_flush_mode(args: Args) -> bool {
     }
 }
 
-fn flush(ctx: &mut Context, args: Args, databases: Range<Db>) -> Outcome {
+fn flush(ctx: &mut Context, args: Args, databases: Range<Db>) -> CommandResult {
     if !is_flush_mode(args) {
         return Err(SYNTAX);
     }
@@ -70,7 +70,7 @@ fn flush(ctx: &mut Context, args: Args, databases: Range<Db>) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn bgsave(ctx: &mut Context, args: Args) -> Outcome {
+fn bgsave(ctx: &mut Context, args: Args) -> CommandResult {
     if args.len() > 1
         || args
             .iter()
@@ -86,7 +86,7 @@ fn bgsave(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::status("Background saving started"))
 }
 
-fn role(_: &mut Context, _: Args) -> Outcome {
+fn role(_: &mut Context, _: Args) -> CommandResult {
     Ok(Reply::Array(vec![
         Reply::bulk("master"),
         Reply::Integer(0),
@@ -94,7 +94,7 @@ fn role(_: &mut Context, _: Args) -> Outcome {
     ]))
 }
 
-fn wait(_: &mut Context, args: Args) -> Outcome {
+fn wait(_: &mut Context, args: Args) -> CommandResult {
     integer(args[0])?;
     match parse_integer(args[1]) {
         None => Err(err("timeout is not an integer or out of range")),

@@ -1,7 +1,7 @@
 //! Sets, which read/write locks use for their readers.
 
 use super::list::{Command, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
 use crate::table::{Change, Class, Kind, Members, Value};
 
@@ -16,18 +16,18 @@ pub(super) const COMMANDS: &[Command] = &[
     command("smembers", 2, READ, smembers).help("key", "Lists the members."),
 ];
 
-fn set<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Members<()>>, Stop> {
+fn set<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Members<()>>, CommandError> {
     ctx.collection(key, |value| match value {
         Value::Set(members) => Some(members),
         _ => None,
     })
 }
 
-fn has(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<bool, Stop> {
+fn has(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<bool, CommandError> {
     Ok(set(ctx, key)?.is_some_and(|set| set.get(member).is_some()))
 }
 
-fn sadd(ctx: &mut Context, args: Args) -> Outcome {
+fn sadd(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, mut added) = (args[0], 0);
     for member in &args[1..] {
         if !has(ctx, key, member)? {
@@ -42,7 +42,7 @@ fn sadd(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::Integer(added))
 }
 
-fn srem(ctx: &mut Context, args: Args) -> Outcome {
+fn srem(ctx: &mut Context, args: Args) -> CommandResult {
     let has = |ctx: &mut Context, member: &[u8]| has(ctx, args[0], member);
     remove_members(ctx, args, has, Kind::Set, Class::SET, "srem")
 }
@@ -51,11 +51,11 @@ fn srem(ctx: &mut Context, args: Args) -> Outcome {
 pub(super) fn remove_members(
     ctx: &mut Context,
     args: Args,
-    has: impl Fn(&mut Context, &[u8]) -> Result<bool, Stop>,
+    has: impl Fn(&mut Context, &[u8]) -> Result<bool, CommandError>,
     kind: Kind,
     class: Class,
     event: &'static str,
-) -> Outcome {
+) -> CommandResult {
     let (key, mut removed) = (args[0], 0);
     for member in &args[1..] {
         if has(ctx, member)? {
@@ -70,11 +70,11 @@ pub(super) fn remove_members(
     Ok(Reply::Integer(removed))
 }
 
-fn scard(ctx: &mut Context, args: Args) -> Outcome {
+fn scard(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(set(ctx, args[0])?.map_or(0, Members::len)))
 }
 
-fn smembers(ctx: &mut Context, args: Args) -> Outcome {
+fn smembers(ctx: &mut Context, args: Args) -> CommandResult {
     let members = set(ctx, args[0])?.into_iter().flat_map(Members::iter);
     Ok(Reply::Set(
         members.map(|(member, ())| Reply::bulk(member)).collect(),

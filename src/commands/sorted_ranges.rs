@@ -6,7 +6,7 @@ use super::arguments::{Options, integer, pop_count, positions};
 use super::error::{SYNTAX, fixed};
 use super::list::{Command, READ, WRITE, command};
 use super::sorted_sets::sorted;
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
 use crate::table::{Change, Class, Kind, Sorted};
 
@@ -97,7 +97,7 @@ impl<'a> Edge<'a> {
 }
 
 impl<'a> Bounds<'a> {
-    fn parse(by: By, low: &'a [u8], high: &'a [u8]) -> Result<Self, Stop> {
+    fn parse(by: By, low: &'a [u8], high: &'a [u8]) -> Result<Self, CommandError> {
         let (edges, refusal) = match by {
             By::Rank => return Ok(Self::Ranks(integer(low)?, integer(high)?)),
             By::Score => (
@@ -126,7 +126,12 @@ impl<'a> Bounds<'a> {
 }
 
 /// ZRANGE chooses `by` and `reversed` with options. Its older kin have them fixed.
-fn range(ctx: &mut Context, args: Args, mut by: Option<By>, mut reversed: Option<bool>) -> Outcome {
+fn range(
+    ctx: &mut Context,
+    args: Args,
+    mut by: Option<By>,
+    mut reversed: Option<bool>,
+) -> CommandResult {
     let (mut with_scores, mut offset, mut limit) = (false, 0, -1);
     let mut options = Options(&args[3..]);
     while let Some(keyword) = options.keyword() {
@@ -190,7 +195,7 @@ fn scored(members: &[(impl AsRef<[u8]>, f64)]) -> Reply {
     Reply::Pairs(pairs.collect())
 }
 
-fn zcount(ctx: &mut Context, args: Args) -> Outcome {
+fn zcount(ctx: &mut Context, args: Args) -> CommandResult {
     let bounds = Bounds::parse(By::Score, args[1], args[2])?;
     Ok(Reply::count(
         sorted(ctx, args[0])?.map_or(0, |set| bounds.ranks(set).len()),
@@ -202,7 +207,7 @@ fn take(
     key: &[u8],
     ranks: impl FnOnce(&Sorted) -> Range<usize>,
     event: &'static str,
-) -> Result<Vec<(Vec<u8>, f64)>, Stop> {
+) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
     let Some(set) = sorted(ctx, key)? else {
         return Ok(Vec::new());
     };
@@ -221,14 +226,14 @@ fn take(
     Ok(taken)
 }
 
-fn remove_range(ctx: &mut Context, args: Args, by: By, event: &'static str) -> Outcome {
+fn remove_range(ctx: &mut Context, args: Args, by: By, event: &'static str) -> CommandResult {
     let bounds = Bounds::parse(by, args[1], args[2])?;
     Ok(Reply::count(
         take(ctx, args[0], |set| bounds.ranks(set), event)?.len(),
     ))
 }
 
-fn zpopmin(ctx: &mut Context, args: Args) -> Outcome {
+fn zpopmin(ctx: &mut Context, args: Args) -> CommandResult {
     if args.len() > 2 {
         return Err(SYNTAX);
     }

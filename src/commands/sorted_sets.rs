@@ -3,7 +3,7 @@
 use super::arguments::{Keyword, Options, double, integer};
 use super::error::{SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::list::{Command, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::{Reply, parse_double};
 use crate::table::{Change, Class, Entry, Kind, Sorted, Value};
 
@@ -29,14 +29,17 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
 ];
 
-pub(super) fn sorted<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Sorted>, Stop> {
+pub(super) fn sorted<'a>(
+    ctx: &'a mut Context,
+    key: &[u8],
+) -> Result<Option<&'a Sorted>, CommandError> {
     ctx.collection(key, |value| match value {
         Value::Sorted(members) => Some(members),
         _ => None,
     })
 }
 
-fn score(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<Option<f64>, Stop> {
+fn score(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<Option<f64>, CommandError> {
     Ok(sorted(ctx, key)?.and_then(|set| set.score(member)))
 }
 
@@ -46,7 +49,7 @@ fn store(ctx: &mut Context, key: &[u8], member: &[u8], score: f64) {
         .edit(key, Kind::Sorted, Change::SetScore(member, score + 0.0));
 }
 
-fn zadd(ctx: &mut Context, args: Args) -> Outcome {
+fn zadd(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, mut rest) = (args[0], &args[1..]);
     let [
         mut nx,
@@ -128,16 +131,16 @@ fn zadd(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::Integer(if counts_changes { changed } else { added }))
 }
 
-fn zrem(ctx: &mut Context, args: Args) -> Outcome {
+fn zrem(ctx: &mut Context, args: Args) -> CommandResult {
     let has = |ctx: &mut Context, member: &[u8]| Ok(score(ctx, args[0], member)?.is_some());
     super::sets::remove_members(ctx, args, has, Kind::Sorted, Class::SORTED, "zrem")
 }
 
-fn zscore(ctx: &mut Context, args: Args) -> Outcome {
+fn zscore(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(score(ctx, args[0], args[1])?.map_or(Reply::Null, Reply::Double))
 }
 
-fn zrank(ctx: &mut Context, args: Args) -> Outcome {
+fn zrank(ctx: &mut Context, args: Args) -> CommandResult {
     let with_score = match &args[2..] {
         [] => false,
         [option] if option.eq_ignore_ascii_case(b"withscore") => true,
@@ -153,7 +156,7 @@ fn zrank(ctx: &mut Context, args: Args) -> Outcome {
     })
 }
 
-fn zcard(ctx: &mut Context, args: Args) -> Outcome {
+fn zcard(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(sorted(ctx, args[0])?.map_or(0, Sorted::len)))
 }
 
@@ -165,7 +168,7 @@ enum Aggregate {
     Count,
 }
 
-fn zinterstore(ctx: &mut Context, args: Args) -> Outcome {
+fn zinterstore(ctx: &mut Context, args: Args) -> CommandResult {
     let destination = args[0];
     let count = usize::try_from(integer(args[1])?)
         .ok()

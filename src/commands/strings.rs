@@ -4,7 +4,7 @@ use super::arguments::{Options, integer};
 use super::error::{HUGE_REPLY, OVERFLOW, SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::expiry::{Unit, apply_deadline};
 use super::list::{Command, FAST_WRITE, READ, WRITE, command};
-use super::{Args, Context, Outcome, Stop};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::clock::Time;
 use crate::limits;
 use crate::resp::Reply;
@@ -75,7 +75,11 @@ enum Ttl<'a> {
 }
 
 /// As on Redis, an option may repeat, but not stand beside another of its group.
-fn choose<T>(chosen: &mut Option<T>, new: T, same: impl Fn(&T, &T) -> bool) -> Result<(), Stop> {
+fn choose<T>(
+    chosen: &mut Option<T>,
+    new: T,
+    same: impl Fn(&T, &T) -> bool,
+) -> Result<(), CommandError> {
     if chosen.as_ref().is_some_and(|old| !same(old, &new)) {
         return Err(SYNTAX);
     }
@@ -88,7 +92,7 @@ fn choose_ttl<'a>(
     keyword: &[u8],
     bare: &[u8],
     options: &mut Options<'a>,
-) -> Result<(), Stop> {
+) -> Result<(), CommandError> {
     let ttl = match keyword {
         b"ex" => Ttl::Given(Unit::Seconds, options.value()?),
         b"px" => Ttl::Given(Unit::Millis, options.value()?),
@@ -103,7 +107,7 @@ fn choose_ttl<'a>(
     })
 }
 
-fn set(ctx: &mut Context, args: Args) -> Outcome {
+fn set(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, value) = (args[0], args[1]);
     let (mut condition, mut ttl, mut returns_old) = (None, None, false);
     let mut options = Options(&args[2..]);
@@ -179,7 +183,7 @@ fn set(ctx: &mut Context, args: Args) -> Outcome {
 }
 
 /// Whether putting `value` in the entry's place takes more memory, or WRONGTYPE if it may not.
-fn replacement_grows(entry: Option<&Entry>, value: &[u8]) -> Result<bool, Stop> {
+fn replacement_grows(entry: Option<&Entry>, value: &[u8]) -> Result<bool, CommandError> {
     if entry.is_some_and(|entry| entry.kind() == Kind::Leases) {
         return Err(WRONG_TYPE);
     }
@@ -196,13 +200,13 @@ fn store(ctx: &mut Context, key: &[u8], value: &[u8], deadline: Time, ttl_given:
     }
 }
 
-fn setnx(ctx: &mut Context, args: Args) -> Outcome {
+fn setnx(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(
         set(ctx, &[args[0], args[1], b"nx"])? == Reply::OK,
     ))
 }
 
-fn set_expiring(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> Outcome {
+fn set_expiring(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> CommandResult {
     let deadline = unit.positive_deadline(ctx, args[1], name)?;
     let grows = replacement_grows(ctx.keys.get(args[0]), args[2])?;
     ctx.make_room(grows)?;
@@ -216,7 +220,7 @@ fn set_expiring(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> Outcom
     Ok(Reply::OK)
 }
 
-fn mset(ctx: &mut Context, args: Args) -> Outcome {
+fn mset(ctx: &mut Context, args: Args) -> CommandResult {
     let (pairs, []) = args.as_chunks() else {
         return Err(wrong_arity("mset"));
     };
@@ -231,7 +235,7 @@ fn mset(ctx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn msetnx(ctx: &mut Context, args: Args) -> Outcome {
+fn msetnx(ctx: &mut Context, args: Args) -> CommandResult {
     if !args.len().is_multiple_of(2) {
         return Err(wrong_arity("msetnx"));
     }
@@ -246,11 +250,11 @@ fn msetnx(ctx: &mut Context, args: Args) -> Outcome {
     mset(ctx, args).map(|_| Reply::Integer(1))
 }
 
-fn get(ctx: &mut Context, args: Args) -> Outcome {
+fn get(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::bulk_or_null(ctx.string(args[0])?))
 }
 
-fn mget(ctx: &mut Context, keys: Args) -> Outcome {
+fn mget(ctx: &mut Context, keys: Args) -> CommandResult {
     let mut room = limits::UNSENT_BYTES;
     let values = keys.iter().map(|key| {
         let value = ctx.redis_key(key)?.and_then(Entry::string);
@@ -262,13 +266,13 @@ fn mget(ctx: &mut Context, keys: Args) -> Outcome {
     values.collect::<Result<_, _>>().map(Reply::Array)
 }
 
-fn getdel(ctx: &mut Context, args: Args) -> Outcome {
+fn getdel(ctx: &mut Context, args: Args) -> CommandResult {
     let value = get(ctx, args)?;
     ctx.keys.delete(args[0]);
     Ok(value)
 }
 
-fn getex(ctx: &mut Context, args: Args) -> Outcome {
+fn getex(ctx: &mut Context, args: Args) -> CommandResult {
     let (mut ttl, mut options) = (None, Options(&args[1..]));
     while let Some(keyword) = options.keyword() {
         choose_ttl(&mut ttl, &keyword, b"persist", &mut options)?;
@@ -286,7 +290,7 @@ fn getex(ctx: &mut Context, args: Args) -> Outcome {
     Ok(value)
 }
 
-fn getrange(ctx: &mut Context, args: Args) -> Outcome {
+fn getrange(ctx: &mut Context, args: Args) -> CommandResult {
     let (start, end) = (integer(args[1])?, integer(args[2])?);
     let value = ctx.string(args[0])?.unwrap_or_default();
     if start < 0 && end < start {
@@ -299,11 +303,11 @@ fn getrange(ctx: &mut Context, args: Args) -> Outcome {
     ))
 }
 
-fn strlen(ctx: &mut Context, args: Args) -> Outcome {
+fn strlen(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(ctx.string(args[0])?.map_or(0, <[u8]>::len)))
 }
 
-fn decrby(ctx: &mut Context, args: Args) -> Outcome {
+fn decrby(ctx: &mut Context, args: Args) -> CommandResult {
     let amount = integer(args[1])?.checked_neg();
     add(
         ctx,
@@ -312,7 +316,7 @@ fn decrby(ctx: &mut Context, args: Args) -> Outcome {
     )
 }
 
-fn add(ctx: &mut Context, key: &[u8], amount: i64) -> Outcome {
+fn add(ctx: &mut Context, key: &[u8], amount: i64) -> CommandResult {
     let old = ctx.string(key)?.map(integer).transpose()?;
     let new = old.unwrap_or(0).checked_add(amount).ok_or(OVERFLOW)?;
     ctx.make_room(old.is_none())?;

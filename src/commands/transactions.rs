@@ -1,33 +1,33 @@
 //! MULTI, EXEC and WATCH.
 
 use super::error::fixed;
-use super::list::{ADMIN, Command, Flags, command};
+use super::list::{ALWAYS, Command, Flags, LOCAL_ADMIN, command};
 use super::session::Transaction;
-use super::{Args, Context, Outcome, Stop, Topic, dispatch};
+use super::{Args, CommandError, CommandResult, Context, Topic, dispatch};
 use crate::limits;
 use crate::resp::{Reply, Words};
 
-const CONTROL: Flags = ADMIN.union(Flags::NEVER_QUEUED);
+const CONTROL: Flags = LOCAL_ADMIN.union(Flags::NEVER_QUEUED);
 /// What a queued word takes besides its bytes.
 const WORD_OVERHEAD: usize = 48;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("multi", 1, CONTROL, multi).help("", "Starts a transaction."),
-    command("exec", 1, CONTROL.difference(Flags::LOADING), exec).help(
+    command("exec", 1, CONTROL.difference(ALWAYS), exec).help(
         "",
         "Runs the queued commands at one instant, unless a watched key has changed.",
     ),
     command("discard", 1, CONTROL, discard).help("", "Drops a transaction."),
-    command("watch", -2, CONTROL.difference(Flags::LOADING), watch)
+    command("watch", -2, CONTROL.difference(ALWAYS), watch)
         .keys(1, -1, 1)
         .help(
             "key...",
             "Makes the next EXEC fail if a key changes or expires first.",
         ),
-    command("unwatch", 1, ADMIN, unwatch).help("", "Forgets all watched keys."),
+    command("unwatch", 1, LOCAL_ADMIN, unwatch).help("", "Forgets all watched keys."),
 ];
 
-fn multi(ctx: &mut Context, _: Args) -> Outcome {
+fn multi(ctx: &mut Context, _: Args) -> CommandResult {
     if ctx.session.transaction.is_some() {
         return Err(fixed("ERR MULTI calls can not be nested"));
     }
@@ -35,7 +35,7 @@ fn multi(ctx: &mut Context, _: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> Outcome {
+pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> CommandResult {
     let transaction = ctx.session.transaction.as_mut().expect("MULTI came first");
     transaction.bytes += words
         .iter()
@@ -57,21 +57,21 @@ pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args)
 }
 
 /// A request was not admitted, which dooms any open transaction. Returns the error to give.
-pub(super) fn refuse(ctx: &mut Context, words: Args, stop: Stop) -> Stop {
-    if let Stop::Error(reason) = &stop
-        && words[0].eq_ignore_ascii_case(b"exec")
-    {
+pub(super) fn refuse(ctx: &mut Context, words: Args, error: CommandError) -> CommandError {
+    if words[0].eq_ignore_ascii_case(b"exec") {
         abandon(ctx);
-        let reason = reason.strip_prefix("ERR ").unwrap_or(reason);
-        return Stop::Error(format!("EXECABORT Transaction discarded because of: {reason}").into());
+        let reason = error.0.strip_prefix("ERR ").unwrap_or(&error.0);
+        return CommandError(
+            format!("EXECABORT Transaction discarded because of: {reason}").into(),
+        );
     }
     if let Some(transaction) = &mut ctx.session.transaction {
         (transaction.failed, transaction.queued) = (true, Vec::new());
     }
-    stop
+    error
 }
 
-fn exec(ctx: &mut Context, _: Args) -> Outcome {
+fn exec(ctx: &mut Context, _: Args) -> CommandResult {
     let transaction = ctx.session.transaction.take();
     let transaction = transaction.ok_or(fixed("ERR EXEC without MULTI"))?;
     let broken = end_watches(ctx);
@@ -87,7 +87,7 @@ fn exec(ctx: &mut Context, _: Args) -> Outcome {
     let (mut replies, mut weight) = (Vec::new(), 0);
     for (command, words) in &transaction.queued {
         let words: Words = words.iter().map(|word| &**word).collect();
-        let reply = dispatch::run(ctx, command, &words).unwrap_or_else(Stop::into_reply);
+        let reply = dispatch::run_nested(ctx, command, &words);
         weight += reply.weight();
         if weight <= limits::UNSENT_BYTES {
             replies.push(reply);
@@ -101,7 +101,7 @@ fn exec(ctx: &mut Context, _: Args) -> Outcome {
     Ok(Reply::Array(replies))
 }
 
-fn discard(ctx: &mut Context, _: Args) -> Outcome {
+fn discard(ctx: &mut Context, _: Args) -> CommandResult {
     if ctx.session.transaction.is_none() {
         return Err(fixed("ERR DISCARD without MULTI"));
     }
@@ -114,7 +114,7 @@ pub(super) fn abandon(ctx: &mut Context) {
     end_watches(ctx);
 }
 
-fn watch(ctx: &mut Context, keys: Args) -> Outcome {
+fn watch(ctx: &mut Context, keys: Args) -> CommandResult {
     if ctx.session.transaction.is_some() {
         return Err(fixed("ERR WATCH inside MULTI is not allowed"));
     }
@@ -127,7 +127,7 @@ fn watch(ctx: &mut Context, keys: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn unwatch(ctx: &mut Context, _: Args) -> Outcome {
+fn unwatch(ctx: &mut Context, _: Args) -> CommandResult {
     end_watches(ctx);
     Ok(Reply::OK)
 }

@@ -6,12 +6,12 @@ use ahash::HashMap;
 
 use super::Engine;
 use crate::clock::{Now, Time};
-use crate::commands::{ClientId, Host, Session, Stop, Wait, Wish, pop_for_waiter};
+use crate::commands::{BlockOn, ClientId, CommandError, Host, Session, Wait, pop_for_waiter};
 use crate::resp::Reply;
 use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId};
 
 struct Block {
-    wish: Wish,
+    block_on: BlockOn,
     db: Db,
     /// Its place among the waiters on a list.
     arrival: u64,
@@ -62,11 +62,11 @@ impl ListWaiters {
 }
 
 impl Engine {
-    pub(super) fn block(&mut self, session: &mut Session, wish: Wish) {
+    pub(super) fn block(&mut self, session: &mut Session, block_on: BlockOn) {
         let (id, db) = (session.id, session.db);
         self.blocked.arrivals += 1;
         let arrival = self.blocked.arrivals;
-        if let Wait::Pop(keys, end) = &wish.wait {
+        if let Wait::Pop(keys, end) = &block_on.wait {
             let waiters = &mut self.hub.list_waiters;
             for key in keys {
                 waiters.lines[db as usize]
@@ -78,14 +78,25 @@ impl Engine {
             self.hub.observe(&mut self.table);
         }
         session.blocked = true;
-        self.blocked.timeouts.insert((wish.until, id));
-        self.blocked.clients.insert(id, Block { wish, db, arrival });
+        self.blocked.timeouts.insert((block_on.until, id));
+        self.blocked.clients.insert(
+            id,
+            Block {
+                block_on,
+                db,
+                arrival,
+            },
+        );
     }
 
     fn forget_block(&mut self, id: ClientId) -> Option<Wait> {
-        let Block { wish, db, arrival } = self.blocked.clients.remove(&id)?;
-        self.blocked.timeouts.remove(&(wish.until, id));
-        if let Wait::Pop(keys, _) = &wish.wait {
+        let Block {
+            block_on,
+            db,
+            arrival,
+        } = self.blocked.clients.remove(&id)?;
+        self.blocked.timeouts.remove(&(block_on.until, id));
+        if let Wait::Pop(keys, _) = &block_on.wait {
             let lines = &mut self.hub.list_waiters.lines[db as usize];
             for key in keys {
                 if let Some(line) = lines.get_mut(key)
@@ -97,7 +108,7 @@ impl Engine {
             }
             self.hub.list_waiters.clients -= 1;
         }
-        Some(wish.wait)
+        Some(block_on.wait)
     }
 
     /// Ends a wait that got nothing, and returns the reply that says so.
@@ -152,7 +163,7 @@ impl Engine {
     fn answer_lease_waiters(&mut self, Answer { clients, outcome }: Answer) {
         let reply = match outcome {
             Ok(token) => token.map_or(Reply::Null, |token| Reply::count(token.0)),
-            Err(error) => Stop::from(error).into_reply(),
+            Err(error) => CommandError::from(error).into_reply(),
         };
         clients.into_iter().for_each(|id| self.resume(id, &reply));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use super::link::{Link, Mailbox, Status};
+use super::link::{Link, LinkState, Mailbox};
 use crate::commands::Session;
 use crate::limits;
 use crate::resp::{Protocol, Reply, Requests, encode};
@@ -83,9 +83,9 @@ impl Client {
     /// Takes this turn's output.
     pub(super) fn pack(&mut self) -> Mailbox {
         let status = match (self.overflowed, self.session.closing) {
-            (true, _) => Status::Aborted,
-            (false, true) => Status::Closing,
-            (false, false) => Status::Open,
+            (true, _) => LinkState::Aborted,
+            (false, true) => LinkState::Closing,
+            (false, false) => LinkState::Open,
         };
         self.touched = false;
         self.link.count_queued(self.output.len());

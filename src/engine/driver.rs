@@ -22,9 +22,9 @@ pub(crate) async fn drive(
     let mut moves = engine.clock.source().moves();
     let mut messages = Vec::new();
     loop {
-        let standing = engine.hub.standing;
+        let serving = engine.hub.serving;
         engine.turn(messages.drain(..))?;
-        if engine.hub.standing != standing {
+        if engine.hub.serving != serving {
             // An election sets the lease clock.
             timer_set_for = Time::NEVER;
         }

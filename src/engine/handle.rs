@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::commit::InfoField;
+use super::Link;
 use super::hub::Hub;
-use super::{Link, Standing};
 use crate::clock::Now;
 use crate::commands::{ClientId, Host, Peer, Shared};
 use crate::resp::Requests;
+use crate::status::{ServingState, Status};
 use crate::table::Table;
 
 /// Hands over what an inspection found, once that is committed.
@@ -83,11 +83,10 @@ impl Handle {
 
 /// The engine's state, lent to metrics and the status page.
 pub(crate) struct Inspection<'a> {
-    /// Lookups end what is due, which is a write, so make none unless the standing is `Serving`.
+    /// Lookups end what is due, which is a write, so make none unless it is serving.
     pub table: &'a mut Table,
     pub now: Now,
-    pub standing: Standing,
-    pub clients: usize,
+    pub serving: ServingState,
     pub max_memory: usize,
     hub: &'a Hub,
 }
@@ -97,15 +96,13 @@ impl<'a> Inspection<'a> {
         Self {
             table,
             now,
-            standing: hub.standing,
-            clients: hub.clients.len(),
+            serving: hub.serving,
             max_memory: shared.settings.max_memory,
             hub,
         }
     }
 
-    /// The engine's and the commit's lines of INFO.
-    pub(crate) fn info(&self) -> Vec<InfoField> {
-        self.hub.info()
+    pub(crate) fn status(&self) -> Status {
+        self.hub.status()
     }
 }

@@ -1,6 +1,5 @@
 //! The clients, and everything that carries news from one of them to another.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,15 +8,16 @@ use ahash::HashMap;
 
 use super::blocking::ListWaiters;
 use super::client::{Client, Push};
-use super::commit::{Commit, InfoField, Standing};
+use super::commit::Commit;
 use super::subscriptions::{LEASE_CHANNELS, Subscriptions};
 use super::tracking::{Trackers, Watches};
 use crate::clock::{Now, Time};
 use crate::commands::{
-    ClientId, GroupRequest, Host, KeyspaceEvents, Session, Stop, Topic, Tracking,
+    ClientId, CommandError, GroupRequest, Host, KeyspaceEvents, Session, Topic, Tracking,
 };
 use crate::limits;
 use crate::resp::Reply;
+use crate::status::{ServingState, Status};
 use crate::table::{Class, Db, Event, Interest, Table, View};
 
 pub(super) struct Hub {
@@ -31,7 +31,7 @@ pub(super) struct Hub {
     pub doomed_waiters: Vec<ClientId>,
     pub list_waiters: ListWaiters,
     pub commit: Box<dyn Commit>,
-    pub standing: Standing,
+    pub serving: ServingState,
     running: Option<ClientId>,
     /// The member that forwards the running client.
     running_via: Option<Arc<str>>,
@@ -55,7 +55,7 @@ impl Hub {
             doomed_waiters: Vec::new(),
             list_waiters: ListWaiters::default(),
             commit,
-            standing: Standing::Serving,
+            serving: ServingState::Serving,
             running: None,
             running_via: None,
             deferred: VecDeque::new(),
@@ -69,25 +69,15 @@ impl Hub {
         }
     }
 
-    pub(super) fn begin_turn(&mut self, standing: Standing, now: Now) {
+    pub(super) fn begin_turn(&mut self, serving: ServingState, now: Now) {
         self.turn_began = now.time();
-        if std::mem::replace(&mut self.standing, standing) != standing {
-            match self.wait() {
+        if std::mem::replace(&mut self.serving, serving) != serving {
+            match serving.wait(self.turn_began) {
                 Some((reason, seconds)) => {
                     tracing::warn!("waiting {seconds} s before serving, because {reason}");
                 }
-                None if standing == Standing::Serving => tracing::info!("now serving"),
+                None if serving == ServingState::Serving => tracing::info!("now serving"),
                 None => {}
-            }
-        }
-    }
-
-    /// Why the server is waiting, and for how many seconds more.
-    fn wait(&self) -> Option<(&'static str, u64)> {
-        match self.standing {
-            Standing::Serving | Standing::Unavailable { .. } => None,
-            Standing::Waiting { reason, until } => {
-                Some((reason, until.since(self.turn_began).div_ceil(1000)))
             }
         }
     }
@@ -192,14 +182,8 @@ impl Hub {
 }
 
 impl Host for Hub {
-    fn refusal(&self) -> Option<Cow<'static, str>> {
-        if let Standing::Unavailable { reason } = self.standing {
-            return Some(format!("CLUSTERDOWN {reason}").into());
-        }
-        let (reason, seconds) = self.wait()?;
-        // Some clients compare the first words with Redis's.
-        let start = "LOADING Redis is loading the dataset in memory";
-        Some(format!("{start} (Leasehold serves in {seconds} s; it waits because {reason})").into())
+    fn serving(&self) -> ServingState {
+        self.serving
     }
 
     fn observe(&mut self, table: &mut Table) {
@@ -232,7 +216,7 @@ impl Host for Hub {
         self.push(&told, Push::Invalidation(None));
     }
 
-    fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), Stop> {
+    fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), CommandError> {
         match topic {
             Topic::Channel(channel) => self.subscriptions.join_channel(client, channel),
             Topic::Pattern(pattern) => self.subscriptions.join_pattern(client, pattern)?,
@@ -299,36 +283,20 @@ impl Host for Hub {
         self.with_client(client, |client| client.session.closing = true);
     }
 
-    fn info(&self) -> Vec<InfoField> {
-        let wait = self.wait();
-        let clients = self.clients.len() + usize::from(self.running.is_some());
-        let blocked = self
-            .clients
-            .values()
-            .filter(|client| client.session.blocked);
-        let mut fields = vec![
-            InfoField::new(
-                "server",
-                "uptime_in_seconds",
-                self.started.elapsed().as_secs(),
-            ),
-            InfoField::new("clients", "connected_clients", clients),
-            InfoField::new("clients", "blocked_clients", blocked.count()),
-            InfoField::new("persistence", "loading", u8::from(wait.is_some())),
-        ];
-        if let Some((reason, seconds)) = wait {
-            fields.push(InfoField::new(
-                "persistence",
-                "loading_eta_seconds",
-                seconds,
-            ));
-            fields.push(InfoField::new("persistence", "loading_reason", reason));
+    fn status(&self) -> Status {
+        let mut commit = self.commit.status();
+        if let Some((group, member)) = commit.group.as_mut().zip(self.running_via.as_ref()) {
+            group.see_from(member);
         }
-        fields.extend(match &self.running_via {
-            Some(member) => self.commit.info_via(member),
-            None => self.commit.info(),
-        });
-        fields
+        let sessions = self.clients.values().map(|client| &client.session);
+        Status {
+            serving: self.serving,
+            now: self.turn_began,
+            uptime: self.started.elapsed(),
+            clients: self.clients.len() + usize::from(self.running.is_some()),
+            blocked_clients: sessions.filter(|session| session.blocked).count(),
+            commit,
+        }
     }
 
     fn group(&mut self, request: GroupRequest) -> Reply {

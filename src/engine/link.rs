@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use crate::resp::Requests;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Status {
+pub(crate) enum LinkState {
     #[default]
     Open,
     /// Send what is here, then close.
@@ -26,13 +26,13 @@ pub(crate) struct Mailbox {
     pub requests: Option<Requests>,
     pub authenticated: bool,
     pub blocked: bool,
-    pub status: Status,
+    pub status: LinkState,
     /// The connection's task.
     pub waker: Option<Waker>,
 }
 
 impl Mailbox {
-    fn update(&mut self, status: Status) {
+    fn update(&mut self, status: LinkState) {
         self.status = self.status.max(status);
         self.waker.iter().for_each(Waker::wake_by_ref);
     }
@@ -89,7 +89,7 @@ impl Link {
         mailbox.update(parcel.status);
     }
 
-    pub(super) fn end(&self, status: Status) {
+    pub(super) fn end(&self, status: LinkState) {
         self.mailbox().update(status);
     }
 }

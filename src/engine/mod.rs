@@ -6,32 +6,27 @@
 mod blocking;
 mod client;
 mod commit;
-#[cfg(test)]
-mod crash_simulation;
 mod driver;
-mod durable;
 mod handle;
 mod hub;
 mod link;
 mod outbox;
-#[cfg(test)]
-pub(crate) mod rig;
 mod subscriptions;
 mod tracking;
 
 use std::collections::VecDeque;
 
-pub(crate) use commit::{Commit, Failure, InfoField, Memory, Shift, Standing, Ticket};
+pub(crate) use commit::{Commit, Failure, RoleChange, Ticket};
 pub(crate) use driver::drive;
-pub(crate) use durable::{Durable, DurableOptions, Stored};
 pub(crate) use handle::{Handle, Inbox, Inspection, Message, channel};
-pub(crate) use link::{Link, Status};
+pub(crate) use link::{Link, LinkState};
 
 pub(crate) use crate::commands::{GroupChange, GroupRequest, Peer};
 
 use crate::clock::{LeaseClock, Now, Time};
-use crate::commands::{self, ClientId, Context, Session, Settings, Shared, Stop};
+use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Shared};
 use crate::resp::{Reply, Requests};
+use crate::status::ServingState;
 use crate::table::{Departure, Table};
 use blocking::Blocked;
 use client::Client;
@@ -84,18 +79,18 @@ impl Engine {
     }
 
     fn try_turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
-        let shift = self.hub.commit.shift();
-        self.paused = shift == Shift::Pending;
-        if shift == Shift::Now {
+        let role_change = self.hub.commit.role_change();
+        self.paused = role_change == RoleChange::Pending;
+        if role_change == RoleChange::Now {
             self.dismiss_clients();
         }
-        let standing = self
+        let serving = self
             .hub
             .commit
             .begin_turn(&mut self.table, &mut self.clock)?;
         self.clock.follow_wall();
         let began = self.clock.now();
-        self.hub.begin_turn(standing, began);
+        self.hub.begin_turn(serving, began);
         self.outbox.release(self.hub.commit.committed());
 
         let grants_before = self.table.activity().grants;
@@ -111,7 +106,7 @@ impl Engine {
 
         // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
         let now = self.clock.now();
-        if standing == Standing::Serving && !self.paused {
+        if serving == ServingState::Serving && !self.paused {
             self.settle(now);
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
@@ -127,16 +122,21 @@ impl Engine {
         Ok(())
     }
 
+    #[cfg(test)]
+    pub(crate) fn inspection(&mut self) -> Inspection<'_> {
+        Inspection::new(&mut self.table, self.clock.now(), &self.hub, &self.shared)
+    }
+
     /// When the engine needs a turn even if no message comes.
     pub(crate) fn next_wake(&self) -> Option<Time> {
         if self.paused {
             return None;
         }
-        let own = match self.hub.standing {
+        let own = match self.hub.serving {
             _ if !self.runnable.is_empty() => Some(Time(0)),
-            Standing::Waiting { until, .. } => Some(until),
-            Standing::Serving => self.table.next_wake(),
-            Standing::Unavailable { .. } => None,
+            ServingState::Waiting { until, .. } => Some(until),
+            ServingState::Serving => self.table.next_wake(),
+            ServingState::Following | ServingState::Unavailable { .. } => None,
         };
         let others = [
             self.blocked.next_timeout(),
@@ -151,7 +151,7 @@ impl Engine {
         closed.inspect_err(|_| self.abort_clients())?;
         self.outbox.release(self.hub.commit.committed());
         for client in self.hub.clients.values() {
-            client.link.end(Status::Closing);
+            client.link.end(LinkState::Closing);
         }
         Ok(())
     }
@@ -166,7 +166,7 @@ impl Engine {
         for id in clients {
             self.close_client(id, now);
         }
-        self.outbox.discard(Status::Closing);
+        self.outbox.discard(LinkState::Closing);
         self.runnable.clear();
         self.hub.touched.clear();
         self.hub.doomed.clear();
@@ -178,9 +178,9 @@ impl Engine {
     }
 
     fn abort_clients(&mut self) {
-        self.outbox.discard(Status::Aborted);
+        self.outbox.discard(LinkState::Aborted);
         for client in self.hub.clients.values() {
-            client.link.end(Status::Aborted);
+            client.link.end(LinkState::Aborted);
         }
     }
 
@@ -260,9 +260,9 @@ impl Engine {
         let keys = self.table.view(session.db, now, session.origin);
         let mut context = Context::new(keys, session, &mut self.hub, &self.shared);
         match commands::execute(&mut context, &words) {
-            Ok(reply) => client.send(&reply),
-            Err(Stop::Block(wish)) => {
-                self.block(session, *wish);
+            Ok(Outcome::Reply(reply)) => client.send(&reply),
+            Ok(Outcome::Block(block_on)) => {
+                self.block(session, *block_on);
                 session.closing = client.hung_up;
             }
             Err(error) => client.send(&error.into_reply()),

@@ -7,7 +7,7 @@ use super::client::Client;
 use super::commit::Ticket;
 use super::handle::Answer;
 use super::hub::Hub;
-use super::link::{Link, Mailbox, Status};
+use super::link::{Link, LinkState, Mailbox};
 
 #[derive(Default)]
 struct Output {
@@ -74,7 +74,7 @@ impl Outbox {
     }
 
     /// Drops everything, and closes the connections that were waiting for it.
-    pub(super) fn discard(&mut self, status: Status) {
+    pub(super) fn discard(&mut self, status: LinkState) {
         let held = self.held.drain(..).map(|(_, output)| output);
         for output in held.chain([std::mem::take(&mut self.this_turn)]) {
             output.parcels.iter().for_each(|(link, _)| link.end(status));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::HashMap;
 
-use crate::commands::{ClientId, Stop};
+use crate::commands::{ClientId, CommandError};
 use crate::glob::Glob;
 use crate::limits;
 use crate::resp::Reply;
@@ -41,7 +41,11 @@ impl Subscriptions {
         self.lease_channels -= usize::from(channel.starts_with(LEASE_CHANNELS.as_bytes()));
     }
 
-    pub(super) fn join_pattern(&mut self, client: ClientId, pattern: &[u8]) -> Result<(), Stop> {
+    pub(super) fn join_pattern(
+        &mut self,
+        client: ClientId,
+        pattern: &[u8],
+    ) -> Result<(), CommandError> {
         if let Some((_, clients)) = self.patterns.get_mut(pattern) {
             clients.insert(client);
         } else if self.patterns.len() < limits::SUBSCRIBED_PATTERNS {
@@ -49,7 +53,7 @@ impl Subscriptions {
                 .insert(pattern.into(), (Glob::new(pattern)?, [client].into()));
         } else {
             let most = limits::SUBSCRIBED_PATTERNS;
-            return Err(Stop::Error(
+            return Err(CommandError(
                 format!("ERR at most {most} patterns may have subscribers").into(),
             ));
         }

@@ -9,7 +9,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::clock::Now;
-use crate::engine::{Handle, Inspection, Standing};
+use crate::engine::{Handle, Inspection};
+use crate::status::ServingState;
 use crate::table::{Db, OriginId, Table, View};
 
 /// Bounds what HTTP adds to one turn, and what piles up while the engine does not answer.
@@ -75,7 +76,7 @@ impl Inspector {
     ) -> Result<T, Unavailable> {
         let found = self.ask(PATIENCE, |engine| {
             let Inspection { table, now, .. } = engine;
-            (engine.standing == Standing::Serving).then(|| look(Locks { table, now }))
+            (engine.serving == ServingState::Serving).then(|| look(Locks { table, now }))
         });
         found.await?.ok_or(Unavailable::NotServing)
     }

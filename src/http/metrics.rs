@@ -11,28 +11,15 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::vitals::{VERSION, Vitals};
+use crate::status::{GroupStatus, Role};
 use crate::table;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Lines of INFO that are gauges under the same name, where the server has them.
-const INFO_GAUGES: [(&str, &str); 7] = [
-    ("log_bytes", "Size of the log on disk"),
-    ("log_last_index", "The last record written"),
-    ("log_synced_index", "The last record known to be on disk"),
-    ("snapshot_bytes", "Size of the latest snapshot"),
-    ("cluster_term", "The election term that this member is in"),
-    ("cluster_commit_index", "The last entry known committed"),
-    (
-        "cluster_ready",
-        "1 if this member is in touch with a leader",
-    ),
-];
-
 /// With no vitals, because the engine does not answer, it still says that the server is not ready.
 pub(super) fn render(vitals: Option<&Vitals>, sync_seconds: &Histogram) -> String {
     let mut metrics = Metrics(Registry::with_prefix("leasehold"));
-    let is_ready = vitals.is_some_and(|vitals| vitals.obstacle().is_none());
+    let is_ready = vitals.is_some_and(|vitals| vitals.status.obstacle().is_none());
     let build = Info::new([("version", VERSION)]);
     metrics.0.register("build", "The running version", build);
     metrics.flag("ready", "1 if /readyz answers 200", is_ready);
@@ -43,7 +30,9 @@ pub(super) fn render(vitals: Option<&Vitals>, sync_seconds: &Histogram) -> Strin
     if let Some(vitals) = vitals {
         metrics.add_leases(vitals);
         metrics.add_server(vitals);
-        metrics.add_group(vitals);
+        if let Some(group) = &vitals.status.commit.group {
+            metrics.add_group(group, is_ready);
+        }
     }
     let mut page = String::new();
     text::encode(&mut page, &metrics.0).expect("a string takes any text");
@@ -57,13 +46,13 @@ impl Metrics {
         self.0.register(name, help, ConstCounter::new(value));
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: usize) {
-        let value = i64::try_from(value).unwrap_or(i64::MAX);
+    fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
+        let value = value.try_into().unwrap_or(i64::MAX);
         self.0.register(name, help, ConstGauge::new(value));
     }
 
     fn flag(&mut self, name: &str, help: &str, value: bool) {
-        self.gauge(name, help, value.into());
+        self.gauge(name, help, u8::from(value));
     }
 
     fn add_leases(&mut self, vitals: &Vitals) {
@@ -84,47 +73,88 @@ impl Metrics {
     }
 
     fn add_server(&mut self, vitals: &Vitals) {
-        let number = |name| vitals.field(name)?.parse::<usize>().ok();
+        let status = &vitals.status;
         self.gauge("clients", "Open connections", vitals.clients);
         self.gauge("memory_bytes", "Size of the data", vitals.memory);
         self.gauge("max_memory_bytes", "--max-memory", vitals.max_memory);
-        if let Some(seconds) = number("uptime_in_seconds") {
-            self.gauge("uptime_seconds", "Time since the start", seconds);
-        }
-        let wait = number("loading_eta_seconds").unwrap_or(0);
+        self.gauge(
+            "uptime_seconds",
+            "Time since the start",
+            status.uptime.as_secs(),
+        );
+        let wait = status.wait().map_or(0, |(_, seconds)| seconds);
         self.gauge("start_wait_seconds", "Time until it serves", wait);
-        if let Some(millis) = number("recovery_horizon_ms") {
-            let horizon = ConstGauge::new(millis as f64 / 1000.0);
+        if let Some(storage) = &status.commit.storage {
+            self.counter("snapshots", "Snapshots written", storage.snapshots_taken);
+            self.gauge("log_bytes", "Size of the log on disk", storage.log_bytes);
+        }
+        if let Some(local) = &status.commit.local {
+            let horizon = ConstGauge::new(local.horizon_millis as f64 / 1000.0);
             let help = "How long it would wait after a power loss now";
             self.0.register("recovery_horizon_seconds", help, horizon);
-        }
-        if let Some(count) = number("rdb_saves") {
-            self.counter("snapshots", "Snapshots written", count as u64);
-        }
-        for (name, help) in INFO_GAUGES {
-            if let Some(value) = number(name) {
+            for (name, help, value) in [
+                (
+                    "log_last_index",
+                    "The last record written",
+                    local.last_index,
+                ),
+                (
+                    "log_synced_index",
+                    "The last record known to be on disk",
+                    local.synced_index,
+                ),
+                (
+                    "snapshot_bytes",
+                    "Size of the latest snapshot",
+                    local.snapshot_bytes,
+                ),
+            ] {
                 self.gauge(name, help, value);
             }
         }
     }
 
-    fn add_group(&mut self, vitals: &Vitals) {
-        let Some(role) = vitals.field("cluster_role") else {
-            return;
-        };
-        let field = |name| vitals.field(name).unwrap_or_default();
-        let names = |list| field(list).split_terminator(',').count();
-        let labels = [
-            ("node", field("cluster_node")),
-            ("role", role),
-            ("leader", field("cluster_leader")),
-        ];
-        let member = Info::new(labels.map(|(label, value)| (label, value.to_owned())));
+    fn add_group(&mut self, group: &GroupStatus, is_ready: bool) {
+        let member = Info::new([
+            ("node", group.node.clone()),
+            ("role", group.role.name().into()),
+            ("leader", group.leader.clone().unwrap_or_default()),
+        ]);
         self.0.register("cluster", "This member's place", member);
-        self.flag("cluster_is_leader", "1 on the leader", role == "leader");
-        let (voters, learners) = (names("cluster_voters"), names("cluster_learners"));
-        self.gauge("cluster_voters", "Members that vote", voters);
-        self.gauge("cluster_learners", "Members that only follow", learners);
+        self.flag(
+            "cluster_ready",
+            "1 if this member is in touch with a leader",
+            is_ready,
+        );
+        self.flag(
+            "cluster_is_leader",
+            "1 on the leader",
+            group.role == Role::Leader,
+        );
+        for (name, help, value) in [
+            (
+                "cluster_term",
+                "The election term that this member is in",
+                group.term,
+            ),
+            (
+                "cluster_commit_index",
+                "The last entry known committed",
+                group.commit_index,
+            ),
+            (
+                "cluster_voters",
+                "Members that vote",
+                group.voters.len() as u64,
+            ),
+            (
+                "cluster_learners",
+                "Members that only follow",
+                group.learners.len() as u64,
+            ),
+        ] {
+            self.gauge(name, help, value);
+        }
     }
 }
 
@@ -149,19 +179,20 @@ impl EncodeMetric for Seconds {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::status::ServingState;
 
     #[test]
     fn a_follower_reports_its_group_and_no_locks() {
-        let fields = [
-            ("cluster_node", "b"),
-            ("cluster_role", "follower"),
-            ("cluster_leader", "a"),
-            ("cluster_term", "7"),
-            ("cluster_ready", "1"),
-            ("cluster_voters", "a,b,c"),
-            ("cluster_learners", ""),
-        ];
-        let vitals = Vitals::of_member(false, &fields);
+        let mut vitals = Vitals::default();
+        vitals.status.serving = ServingState::Following;
+        vitals.status.commit.group = Some(GroupStatus {
+            node: "b".into(),
+            role: Role::Follower,
+            leader: Some("a".into()),
+            term: 7,
+            voters: ["a", "b", "c"].map(Into::into).into(),
+            ..GroupStatus::default()
+        });
         let page = render(Some(&vitals), &Histogram::new([1.0]));
         for line in [
             r#"leasehold_cluster_info{node="b",role="follower",leader="a"} 1"#,

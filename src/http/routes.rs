@@ -19,6 +19,7 @@ use super::guard::{self, Guard};
 use super::locks::Lookout;
 use super::metrics;
 use super::vitals::{VERSION, Vitals};
+use crate::commands::status_fields;
 use crate::engine::Handle;
 use crate::limits;
 use crate::table::{DATABASES, Db};
@@ -62,7 +63,7 @@ pub(super) fn router(engine: Handle, sync_seconds: Histogram, guard: Guard) -> R
 
 async fn readiness(State(lookout): Shared) -> (StatusCode, String) {
     let vitals = lookout.engine.ask(PROBE_PATIENCE, Vitals::read).await;
-    match vitals.map_or_else(|error| Some(error.to_string()), |it| it.obstacle()) {
+    match vitals.map_or_else(|error| Some(error.to_string()), |it| it.status.obstacle()) {
         None => (StatusCode::OK, "ready\n".into()),
         Some(why) => (
             StatusCode::SERVICE_UNAVAILABLE,
@@ -79,10 +80,12 @@ async fn scrape(State(lookout): Shared, sync_seconds: Histogram) -> impl IntoRes
 
 async fn overview(State(lookout): Shared) -> Result<Json<Value>> {
     let vitals = lookout.engine.ask(VITALS_PATIENCE, Vitals::read).await?;
-    let info = vitals.info.iter().map(|field| (field.name, &field.value));
+    let info = status_fields(&vitals.status)
+        .into_iter()
+        .map(|field| (field.name, field.value));
     let mut overview = json!(vitals);
     overview["version"] = VERSION.into();
-    overview["obstacle"] = vitals.obstacle().into();
+    overview["obstacle"] = vitals.status.obstacle().into();
     overview["info"] = json!(BTreeMap::from_iter(info));
     Ok(Json(overview))
 }

@@ -32,7 +32,7 @@ impl Directory {
         Ok(Self::on(Arc::new(SystemDisk::lock(path)?)))
     }
 
-    pub(super) fn on(disk: Arc<dyn Disk>) -> Self {
+    pub(crate) fn on(disk: Arc<dyn Disk>) -> Self {
         Self { disk, prefix: "" }
     }
 

@@ -7,8 +7,6 @@ mod background;
 mod directory;
 mod disk;
 mod error;
-#[cfg(test)]
-mod fake_disk;
 mod frame;
 mod log;
 mod scan;
@@ -22,9 +20,9 @@ pub(crate) use background::Background;
 #[cfg(test)]
 pub(crate) use background::Steps;
 pub(crate) use directory::Directory;
-pub(crate) use error::StorageError;
 #[cfg(test)]
-pub(crate) use fake_disk::{FakeDisk, Fault, Loss};
+pub(crate) use disk::{Disk, DiskFile};
+pub(crate) use error::StorageError;
 pub(crate) use log::Log;
 pub(crate) use scan::{Scan, Tail};
 pub(crate) use segment::SegmentSizes;

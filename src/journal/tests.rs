@@ -5,6 +5,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::directory::numbered;
 use super::*;
+use crate::testing::fake_disk::{FakeDisk, Fault, Loss};
 
 const SIZES: SegmentSizes = SegmentSizes {
     first: 128,

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::io::poll_read_buf;
 
 use crate::commands::{ClientId, Peer};
-use crate::engine::{Handle, Link, Message, Status};
+use crate::engine::{Handle, Link, LinkState, Message};
 use crate::limits;
 use crate::resp::{Reader, Requests};
 
@@ -53,7 +53,7 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     let outcome = connection.run(auth_deadline).await;
     drop(presence);
     match outcome {
-        Ok(Status::Closing) => drop(timeout(LINGER, connection.finish()).await),
+        Ok(LinkState::Closing) => drop(timeout(LINGER, connection.finish()).await),
         Ok(_) => {}
         Err(error) => tracing::debug!("client {id} is gone: {error}"),
     }
@@ -87,7 +87,7 @@ struct Connection<'a, S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
-    async fn run(&mut self, auth_deadline: Option<Instant>) -> io::Result<Status> {
+    async fn run(&mut self, auth_deadline: Option<Instant>) -> io::Result<LinkState> {
         let mut too_late = auth_deadline.map(|deadline| Box::pin(sleep_until(deadline)));
         poll_fn(|cx| {
             let outcome = self.poll(cx);
@@ -104,28 +104,28 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     /// Does all that can be done now. Ready when the connection is to close.
-    fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<Status>> {
+    fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<LinkState>> {
         loop {
             let was_behind = !self.output.is_empty();
             let status = self.collect(cx);
-            if status != Status::Open {
+            if status != LinkState::Open {
                 return Poll::Ready(Ok(status));
             }
             if !self.submit() {
-                return Poll::Ready(Ok(Status::Aborted));
+                return Poll::Ready(Ok(LinkState::Aborted));
             }
             // Output that was left in the mailbox can follow now.
             if self.poll_write(cx)?.is_ready() && was_behind {
                 continue;
             }
             if self.ended && self.requests.is_some() && self.output.is_empty() {
-                return Poll::Ready(Ok(Status::Closing));
+                return Poll::Ready(Ok(LinkState::Closing));
             }
             ready!(self.poll_read(cx))?;
         }
     }
 
-    fn collect(&mut self, cx: &Context) -> Status {
+    fn collect(&mut self, cx: &Context) -> LinkState {
         let mut mailbox = self.link.mailbox();
         mailbox
             .waker

@@ -60,8 +60,8 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
-/// Takes the connections of a door that does not lead straight to the engine.
-pub(crate) trait Detour {
+/// Takes the connections of an acceptor that does not lead straight to the engine.
+pub(crate) trait ConnectionHandler {
     fn admit(
         &self,
         stream: Box<dyn Stream>,
@@ -72,7 +72,7 @@ pub(crate) trait Detour {
 
 /// What every listener shares.
 #[derive(Clone)]
-pub(crate) struct Door {
+pub(crate) struct Acceptor {
     pub engine: Handle,
     /// One permit for each client that may be connected.
     pub seats: Arc<Semaphore>,
@@ -80,7 +80,7 @@ pub(crate) struct Door {
     pub needs_password: bool,
     /// For the TLS handshake and AUTH together.
     pub handshake_timeout: Duration,
-    pub detour: Option<Rc<dyn Detour>>,
+    pub handler: Option<Rc<dyn ConnectionHandler>>,
 }
 
 pub(crate) enum Listener {
@@ -121,23 +121,23 @@ impl Listener {
         listen().with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    pub(crate) async fn run(self, door: Rc<Door>) {
+    pub(crate) async fn run(self, acceptor: Rc<Acceptor>) {
         loop {
-            if let Err(error) = self.accept(&door).await {
+            if let Err(error) = self.accept(&acceptor).await {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
             }
         }
     }
 
-    async fn accept(&self, door: &Rc<Door>) -> io::Result<()> {
+    async fn accept(&self, acceptor: &Rc<Acceptor>) -> io::Result<()> {
         match self {
             Self::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
-                if let Some(seat) = door.seat(SockRef::from(&stream)) {
-                    let door = door.clone();
+                if let Some(seat) = acceptor.seat(SockRef::from(&stream)) {
+                    let acceptor = acceptor.clone();
                     spawn_local(async move {
-                        if let Err(error) = door.admit_tcp(stream, address).await {
+                        if let Err(error) = acceptor.admit_tcp(stream, address).await {
                             tracing::debug!("the connection from {address} failed: {error}");
                         }
                         drop(seat);
@@ -146,9 +146,9 @@ impl Listener {
             }
             Self::Unix(listener, path) => {
                 let (stream, _) = listener.accept().await?;
-                if let Some(seat) = door.seat(SockRef::from(&stream)) {
-                    let (door, address) = (
-                        door.clone(),
+                if let Some(seat) = acceptor.seat(SockRef::from(&stream)) {
+                    let (acceptor, address) = (
+                        acceptor.clone(),
                         Arc::<str>::from(format!("{}:0", path.display())),
                     );
                     let peer = Peer {
@@ -156,7 +156,8 @@ impl Listener {
                         address,
                     };
                     spawn_local(async move {
-                        door.admit(stream, peer, Instant::now() + door.handshake_timeout)
+                        acceptor
+                            .admit(stream, peer, Instant::now() + acceptor.handshake_timeout)
                             .await;
                         drop(seat);
                     });
@@ -176,7 +177,7 @@ impl Drop for Listener {
     }
 }
 
-impl Door {
+impl Acceptor {
     /// A refusal takes no task and no time, so a flood of them holds no descriptors.
     fn seat(&self, socket: SockRef) -> Option<OwnedSemaphorePermit> {
         let seat = self.seats.clone().try_acquire_owned().ok();
@@ -207,9 +208,9 @@ impl Door {
 
     async fn admit(&self, stream: impl Stream + 'static, peer: Peer, deadline: Instant) {
         let auth_deadline = self.needs_password.then_some(deadline);
-        match &self.detour {
+        match &self.handler {
             None => connection::serve(stream, peer, None, &self.engine, auth_deadline).await,
-            Some(detour) => detour.admit(Box::new(stream), peer, auth_deadline).await,
+            Some(handler) => handler.admit(Box::new(stream), peer, auth_deadline).await,
         }
     }
 }

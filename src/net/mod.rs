@@ -5,4 +5,6 @@ mod listener;
 pub(crate) mod tls;
 
 pub(crate) use connection::serve;
-pub(crate) use listener::{Detour, Door, Listener, NO_SEAT, Stream, tune, usable_client_limit};
+pub(crate) use listener::{
+    Acceptor, ConnectionHandler, Listener, NO_SEAT, Stream, tune, usable_client_limit,
+};

@@ -12,8 +12,8 @@ use redis::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::connection::Connection;
-use crate::cli::secret;
 use crate::net::tls;
+use crate::secret;
 
 /// A waiter's connection is silent, and firewalls forget silent connections.
 const KEEPALIVE: Duration = Duration::from_secs(15);

@@ -19,7 +19,7 @@ use tokio::time::sleep;
 pub(super) use runtime::SeededRuntime;
 pub(super) use world::TINY;
 
-use crate::journal::Loss;
+use crate::testing::fake_disk::Loss;
 use model::{Answer, Call, Verb};
 use world::{Outcome, World, millis, simulate};
 

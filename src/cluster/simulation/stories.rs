@@ -6,7 +6,7 @@ use redis::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::world::{Outcome, World, millis, simulate};
-use crate::journal::Loss;
+use crate::testing::fake_disk::Loss;
 
 /// Tells the story to a formed group, once for each seed. It is given the leader and both followers.
 fn tell(story: impl AsyncFn(&Rc<World>, [usize; 3])) {

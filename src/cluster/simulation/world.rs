@@ -20,10 +20,12 @@ use crate::clock::{Clock, LeaseClock};
 use crate::cluster::route::Route;
 use crate::cluster::transport::Channel;
 use crate::cluster::{Member, Node, Options, Router, Tuning, peers};
-use crate::engine::{self, Engine, Peer, rig};
-use crate::journal::{Background, FakeDisk, Loss, SegmentSizes};
-use crate::net::Detour;
+use crate::engine::{self, Engine, Peer};
+use crate::journal::{Background, SegmentSizes};
+use crate::net::ConnectionHandler;
 use crate::table::Table;
+use crate::testing::fake_disk::{FakeDisk, Loss};
+use crate::testing::rig;
 
 /// So small that snapshots, purges and reads from the disk happen all the time.
 pub(in crate::cluster) const TINY: Tuning = Tuning {

@@ -12,8 +12,8 @@ use redis::Value;
 use super::model::{Answer, Ask, Lease, Model, Word};
 use crate::clock::Now;
 use crate::commands::ClientId;
-use crate::engine::rig::{Rig, settings};
 use crate::table::{Claim, OriginId};
+use crate::testing::rig::{Rig, settings};
 
 /// Every time is a multiple of this, so that deadlines often fall together.
 const TICK: u64 = 250;

@@ -4,8 +4,8 @@ use redis::Value;
 
 use super::story::{Story, story};
 use crate::commands::Settings;
-use crate::engine::rig::settings;
 use crate::limits;
+use crate::testing::rig::settings;
 
 #[test]
 fn the_largest_units_and_stocks_do_not_overflow() {

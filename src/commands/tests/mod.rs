@@ -2,6 +2,7 @@
 
 mod histories;
 mod kinds;
+mod leaderless;
 mod leases;
 mod limits;
 mod model;

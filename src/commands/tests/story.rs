@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use redis::Value;
 
 use crate::commands::{ClientId, Settings};
-use crate::engine::rig::{Rig, settings};
+use crate::testing::rig::{Rig, settings};
 
 pub(super) struct Story {
     pub rig: Rig,

@@ -1,7 +1,7 @@
 //! The queue: order, hand-over, retries and lost connections.
 
 use super::story::{Story, story};
-use crate::engine::rig::settings;
+use crate::testing::rig::settings;
 
 #[test]
 fn waiters_are_served_in_order_and_each_lease_starts_at_its_grant() {

@@ -1,5 +1,9 @@
 //! Puts a server together from its flags, and runs it.
 
+mod embedded;
+mod flags;
+mod member;
+
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,22 +16,28 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::flags::{Durability, Flags};
-use super::{member, secret};
+pub use embedded::Server;
+pub(crate) use flags::{Flags, LogFormat};
+pub(crate) use member::peer;
+
 use crate::clock::{Clock, LeaseClock};
 use crate::commands::Settings;
-use crate::engine::{self, Commit, Durable, DurableOptions, Engine, Handle, Memory, Message};
+use crate::commit::local::{Durable, DurableOptions};
+use crate::commit::memory::Memory;
+use crate::engine::{self, Commit, Engine, Handle, Message};
 use crate::http;
-use crate::net::{self, Door, Listener};
+use crate::net::{self, Acceptor, Listener};
 use crate::password::Password;
+use crate::secret;
 use crate::table::Table;
+use flags::Durability;
 
 /// How long connections get to send their last replies when the server stops.
 const DRAIN: Duration = Duration::from_millis(200);
 
 /// The engine and every connection share one thread: handing work between threads costs more than
 /// the work does.
-pub(super) fn runtime() -> Result<LocalRuntime> {
+pub(crate) fn runtime() -> Result<LocalRuntime> {
     let mut builder = Builder::new_current_thread();
     Ok(builder
         .enable_all()
@@ -36,7 +46,7 @@ pub(super) fn runtime() -> Result<LocalRuntime> {
 }
 
 /// Serves until `stop` is ready. `started` is called once the stored state is loaded.
-pub(super) async fn serve(
+pub(crate) async fn serve(
     flags: Flags,
     clock: Arc<dyn Clock>,
     started: impl FnOnce(SocketAddr),
@@ -84,18 +94,18 @@ pub(super) async fn serve(
         port: address.port(),
     };
     let seats = settings.max_clients as u32;
-    let mut door = Door {
+    let mut acceptor = Acceptor {
         engine: handle,
         seats: Arc::new(Semaphore::new(settings.max_clients)),
         tls: tls.map(Into::into),
         needs_password: settings.password.is_some(),
         handshake_timeout: flags.handshake_timeout,
-        detour: None,
+        handler: None,
     };
     let mut listeners = JoinSet::new();
     let member = flags.member.node.as_deref().map(|name| {
         let surroundings = member::Surroundings {
-            door: &mut door,
+            acceptor: &mut acceptor,
             listeners: &mut listeners,
             address,
             password: settings.password.clone(),
@@ -107,7 +117,13 @@ pub(super) async fn serve(
     let member = member.transpose()?;
     let commit = match &member {
         Some(member) => member.commit(),
-        None => open_commit(&flags, &mut table, &mut clock, &door.engine, sync_seconds)?,
+        None => open_commit(
+            &flags,
+            &mut table,
+            &mut clock,
+            &acceptor.engine,
+            sync_seconds,
+        )?,
     };
     let stop = async move {
         stop.await;
@@ -115,9 +131,9 @@ pub(super) async fn serve(
             member.leave().await;
         }
     };
-    let door = Rc::new(door);
+    let acceptor = Rc::new(acceptor);
     for listener in unix.into_iter().chain([Listener::Tcp(tcp)]) {
-        listeners.spawn_local(listener.run(door.clone()));
+        listeners.spawn_local(listener.run(acceptor.clone()));
     }
     tracing::info!(
         "Leasehold {} is listening on {address}",
@@ -143,7 +159,7 @@ pub(super) async fn serve(
         drop(engine);
         return Err(error);
     }
-    let _ = timeout(DRAIN, door.seats.acquire_many(seats)).await;
+    let _ = timeout(DRAIN, acceptor.seats.acquire_many(seats)).await;
     tracing::info!("stopped");
     Ok(())
 }

@@ -10,12 +10,13 @@ use redis::Value;
 use super::ledger::Ledger;
 use crate::clock::{Clock, LeaseClock, ManualClock, Now, Time};
 use crate::commands::ClientId;
-use crate::engine::Engine;
-use crate::engine::commit::{Commit, Failure, InfoField, Standing, Ticket};
-use crate::engine::durable::{Durable, Policy, Tuning};
-use crate::engine::rig::{self, Rig};
-use crate::journal::{Background, FakeDisk, Loss, SegmentSizes, Steps};
+use crate::commit::local::{Durable, Policy, Tuning};
+use crate::engine::{Commit, Engine, Failure, Ticket};
+use crate::journal::{Background, SegmentSizes, Steps};
+use crate::status::{CommitStatus, ServingState};
 use crate::table::Table;
+use crate::testing::fake_disk::{FakeDisk, Loss};
+use crate::testing::rig::{self, Rig};
 
 pub(super) struct Machine {
     pub disk: FakeDisk,
@@ -144,9 +145,9 @@ impl Machine {
 
     /// Milliseconds until the server serves, unless it does now.
     pub(super) fn wait_left(&mut self) -> Option<u64> {
-        let engine = &self.process().rig.engine;
-        match engine.hub.standing {
-            Standing::Waiting { until, .. } => Some(until.since(engine.clock.now().time())),
+        let engine = self.process().rig.engine.inspection();
+        match engine.serving {
+            ServingState::Waiting { until, .. } => Some(until.since(engine.now.time())),
             _ => None,
         }
     }
@@ -261,9 +262,9 @@ impl Commit for Tap {
         &mut self,
         table: &mut Table,
         clock: &mut LeaseClock,
-    ) -> Result<Standing, Failure> {
+    ) -> Result<ServingState, Failure> {
         let standing = self.durable.begin_turn(table, clock)?;
-        if standing == Standing::Serving {
+        if standing == ServingState::Serving {
             self.ledger.borrow_mut().serving(table, clock.now().time());
         }
         if self.threads.sync_in_next_turn.take() {
@@ -293,8 +294,8 @@ impl Commit for Tap {
         self.durable.request_snapshot()
     }
 
-    fn info(&self) -> Vec<InfoField> {
-        self.durable.info()
+    fn status(&self) -> CommitStatus {
+        self.durable.status()
     }
 
     fn close(&mut self, table: &mut Table, now: Now) -> Result<(), Failure> {

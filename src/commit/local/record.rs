@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::engine::commit::Standing;
+use crate::status::ServingState;
 use crate::table::Token;
 
 /// Starts each record of the log, ahead of its effects. It is also a snapshot's metadata.
@@ -51,7 +51,7 @@ pub(super) enum Cause {
 impl Cause {
     pub(super) fn reason(self) -> &'static str {
         match self {
-            Self::NoState => Standing::START_WAIT,
+            Self::NoState => ServingState::START_WAIT,
             Self::Restored => "its data comes from a backup, which lacks any later leases",
             Self::NewBoot => {
                 "the machine restarted or changed, so recent leases may not be on disk"

@@ -8,7 +8,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use crate::clock::{Now, Time};
-use crate::engine::commit::Ticket;
+use crate::engine::Ticket;
 use crate::table::{Entry, OriginId, Table, Token, Value};
 
 /// The databases that the clients use.

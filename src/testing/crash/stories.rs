@@ -6,7 +6,7 @@ use redis::Value;
 
 use super::beliefs::number_in;
 use super::machine::Machine;
-use crate::journal::Loss;
+use crate::testing::fake_disk::Loss;
 
 fn snapshots(machine: &Machine) -> Vec<String> {
     let names = machine.disk.contents().into_keys();

@@ -6,7 +6,7 @@ use redis::Value;
 
 use super::beliefs::number_in;
 use super::machine::Machine;
-use crate::journal::{Fault, Loss};
+use crate::testing::fake_disk::{Fault, Loss};
 
 const FIRST_SEGMENT: &str = "log-00000000000000000001";
 

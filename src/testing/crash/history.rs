@@ -10,7 +10,7 @@ use redis::Value;
 use super::beliefs::{Beliefs, Meaning};
 use super::machine::Machine;
 use super::workload::Workload;
-use crate::journal::{Fault, Loss};
+use crate::testing::fake_disk::{Fault, Loss};
 
 const PROCESSES: usize = 6;
 const MOST_EVENTS_PER_PROCESS: usize = 80;

@@ -8,8 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::disk::{Disk, DiskFile};
-use super::{Directory, locked};
+use crate::journal::{Directory, Disk, DiskFile};
 
 /// Far smaller than a real sector, so that small records tear too.
 const SECTOR: usize = 32;
@@ -104,23 +103,23 @@ impl FakeDisk {
 
     /// The directory as the current process sees it.
     pub(crate) fn directory(&self) -> Directory {
-        let (disk, process) = (self.clone(), locked(&self.0).process);
+        let (disk, process) = (self.clone(), self.0.lock().unwrap().process);
         Directory::on(Arc::new(Process { disk, process }))
     }
 
     /// Lets this many changes and syncs succeed, and strikes the next.
     pub(crate) fn plan(&self, calls: u64, fault: Fault) {
-        locked(&self.0).planned = Some((calls, fault));
+        self.0.lock().unwrap().planned = Some((calls, fault));
     }
 
     /// The fault that has struck the current process, if any.
     pub(crate) fn struck(&self) -> Option<Fault> {
-        locked(&self.0).struck
+        self.0.lock().unwrap().struck
     }
 
     /// Ends the process and any planned fault. The page cache stays.
     pub(crate) fn kill(&self) {
-        let mut machine = locked(&self.0);
+        let mut machine = self.0.lock().unwrap();
         machine.process += 1;
         (machine.planned, machine.struck) = (None, None);
     }
@@ -128,7 +127,7 @@ impl FakeDisk {
     /// Ends the process and boots again.
     pub(crate) fn cut_power(&self, loss: Loss) {
         self.kill();
-        let machine = &mut *locked(&self.0);
+        let machine = &mut *self.0.lock().unwrap();
         let random = &mut machine.random;
         let mut survives = || matches!(loss, Loss::Share(share) if !random.random_bool(share));
         for file in &mut machine.files {
@@ -154,7 +153,7 @@ impl FakeDisk {
 
     /// Drops from the page cache what failed syncs did not store.
     pub(crate) fn evict(&self) {
-        for file in &mut locked(&self.0).files {
+        for file in &mut self.0.lock().unwrap().files {
             file.cached.clone_from(&file.stored);
             let edits = file.unsynced.iter();
             edits.for_each(|edit| edit.apply(&mut file.cached));
@@ -163,12 +162,12 @@ impl FakeDisk {
 
     /// Makes this a system that cannot tell one boot from another.
     pub(crate) fn hide_boot_id(&self) {
-        locked(&self.0).boot = None;
+        self.0.lock().unwrap().boot = None;
     }
 
     /// Changes a file behind the server's back, for good.
     pub(crate) fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
-        let machine = &mut *locked(&self.0);
+        let machine = &mut *self.0.lock().unwrap();
         let file = &mut machine.files[machine.names[name]];
         change(&mut file.cached);
         file.stored.clone_from(&file.cached);
@@ -177,7 +176,7 @@ impl FakeDisk {
 
     /// Every file, by name.
     pub(crate) fn contents(&self) -> BTreeMap<String, Vec<u8>> {
-        let machine = locked(&self.0);
+        let machine = self.0.lock().unwrap();
         let file =
             |(name, id): (&String, &usize)| (name.clone(), machine.files[*id].cached.clone());
         machine.names.iter().map(file).collect()
@@ -185,7 +184,7 @@ impl FakeDisk {
 
     /// How many write calls there have been.
     pub(crate) fn writes(&self) -> u64 {
-        locked(&self.0).writes
+        self.0.lock().unwrap().writes
     }
 }
 
@@ -231,7 +230,7 @@ struct Process {
 
 impl Process {
     fn machine(&self) -> io::Result<MutexGuard<'_, Machine>> {
-        let machine = locked(&self.disk.0);
+        let machine = self.disk.0.lock().unwrap();
         let alive = machine.process == self.process && machine.struck != Some(Fault::Death);
         let dead = || io::Error::other("the process is dead");
         alive.then_some(machine).ok_or_else(dead)
@@ -244,7 +243,12 @@ impl Disk for Process {
     }
 
     fn boot_id(&self) -> Option<String> {
-        locked(&self.disk.0).boot.map(|boot| boot.to_string())
+        self.disk
+            .0
+            .lock()
+            .unwrap()
+            .boot
+            .map(|boot| boot.to_string())
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

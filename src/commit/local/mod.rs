@@ -17,9 +17,10 @@ use prometheus_client::metrics::histogram::Histogram;
 
 pub(crate) use recovery::Stored;
 
-use super::commit::{Commit, Failure, InfoField, Standing, Ticket};
 use crate::clock::{LeaseClock, Now, Time};
+use crate::engine::{Commit, Failure, Ticket};
 use crate::journal::{Background, Directory, Index, Log, SegmentSizes, StorageError, Tail};
+use crate::status::{CommitStatus, LocalStatus, ServingState, StorageStatus};
 use crate::table::{Table, Token};
 use cover::{BEAT_MILLIS, Cover, Demand};
 use record::{Heading, Run, Terms};
@@ -37,7 +38,7 @@ pub(crate) struct DurableOptions {
 
 /// The flags, apart from where the files are.
 #[derive(Clone, Copy)]
-pub(super) struct Policy {
+pub(crate) struct Policy {
     pub sync_every_write: bool,
     pub max_recovery_wait: Duration,
     pub start_wait: Duration,
@@ -46,7 +47,7 @@ pub(super) struct Policy {
 
 /// Sizes that tests shrink, so that a short history crosses every boundary.
 #[derive(Clone, Copy)]
-pub(super) struct Tuning {
+pub(crate) struct Tuning {
     pub segments: SegmentSizes,
     pub token_block: u64,
     /// By how much the log may outgrow the live data before a snapshot replaces it.
@@ -56,7 +57,7 @@ pub(super) struct Tuning {
 }
 
 impl Tuning {
-    pub(super) const DEFAULT: Self = Self {
+    pub(crate) const DEFAULT: Self = Self {
         segments: SegmentSizes::DEFAULT,
         token_block: 1 << 20,
         log_slack: 4 * 1024 * 1024,
@@ -71,7 +72,7 @@ pub(crate) struct Durable {
     snapshots: Snapshots,
     policy: Policy,
     boot_id: Option<String>,
-    standing: Standing,
+    standing: ServingState,
     /// The stamp and the terms as the log has them.
     stamp: Time,
     terms: Terms,
@@ -106,7 +107,7 @@ impl Durable {
         Self::open_in(dir, background, policy, table, clock)
     }
 
-    pub(super) fn open_in(
+    pub(crate) fn open_in(
         dir: Directory,
         background: Background,
         policy: Policy,
@@ -145,11 +146,11 @@ impl Durable {
         let (run, standing) = match stored.doubt.filter(|_| wait > 0) {
             Some(cause) => {
                 let (reason, until) = (cause.reason(), stamp.plus(wait));
-                (Run::Waiting(cause), Standing::Waiting { reason, until })
+                (Run::Waiting(cause), ServingState::Waiting { reason, until })
             }
             None => {
                 let boot_id = boot_id.clone();
-                (Run::Serving { boot_id }, Standing::Serving)
+                (Run::Serving { boot_id }, ServingState::Serving)
             }
         };
         let terms = Terms {
@@ -233,7 +234,7 @@ impl Durable {
     /// The terms that this turn's record must carry, if they differ from those in the log.
     /// During a wait they stand, so that no stop can cancel it.
     fn changed_terms(&self, last_token: Token) -> Option<Terms> {
-        if self.standing != Standing::Serving {
+        if self.standing != ServingState::Serving {
             return None;
         }
         let (horizon, mut reserved) = (self.demand.horizon(), self.terms.reserved);
@@ -292,7 +293,7 @@ impl Durable {
     }
 
     fn stop(&mut self, table: &mut Table, now: Time) -> Result<(), StorageError> {
-        let terms = (self.standing == Standing::Serving).then(|| Terms {
+        let terms = (self.standing == ServingState::Serving).then(|| Terms {
             horizon: 0,
             reserved: table.last_token(),
             run: Run::Stopped,
@@ -328,13 +329,17 @@ fn millis(duration: Duration) -> u64 {
 }
 
 impl Commit for Durable {
-    fn begin_turn(&mut self, _: &mut Table, clock: &mut LeaseClock) -> Result<Standing, Failure> {
+    fn begin_turn(
+        &mut self,
+        _: &mut Table,
+        clock: &mut LeaseClock,
+    ) -> Result<ServingState, Failure> {
         self.background.check().map_err(|error| self.fail(error))?;
         self.cover.synced(self.log.synced_index());
-        if let Standing::Waiting { until, .. } = self.standing
+        if let ServingState::Waiting { until, .. } = self.standing
             && clock.now().time() >= until
         {
-            self.standing = Standing::Serving;
+            self.standing = ServingState::Serving;
         }
         Ok(self.standing)
     }
@@ -356,7 +361,7 @@ impl Commit for Durable {
         }
         let needs_beat = self.log.last_index() > self.beaten || self.needs_ticks(table);
         let wait_ends = match self.standing {
-            Standing::Waiting { until, .. } => Some(until),
+            ServingState::Waiting { until, .. } => Some(until),
             _ => None,
         };
         let beat = needs_beat.then_some(self.next_beat);
@@ -368,30 +373,27 @@ impl Commit for Durable {
         true
     }
 
-    fn info(&self) -> Vec<InfoField> {
+    fn status(&self) -> CommitStatus {
         let Self { log, snapshots, .. } = self;
-        let mode = if self.policy.sync_every_write {
-            "sync"
-        } else {
-            "lease"
-        };
-        let numbers = [
-            ("rdb_bgsave_in_progress", snapshots.in_progress().into()),
-            ("rdb_saves", snapshots.completed),
-            ("recovery_horizon_ms", self.terms.horizon),
-            ("snapshot_bytes", snapshots.bytes),
-            ("log_bytes", log.bytes()),
-            ("log_last_index", log.last_index()),
-            ("log_synced_index", log.synced_index()),
-        ];
-        let numbers = numbers.map(|(name, number)| (name, number.to_string()));
-        let fields = [("durability", mode.to_owned())].into_iter().chain(numbers);
-        let field = |(name, value)| InfoField {
-            section: "persistence",
-            name,
-            value,
-        };
-        fields.map(field).collect()
+        CommitStatus {
+            durability: if self.policy.sync_every_write {
+                "sync"
+            } else {
+                "lease"
+            },
+            storage: Some(StorageStatus {
+                is_taking_snapshot: snapshots.in_progress(),
+                snapshots_taken: snapshots.completed,
+                log_bytes: log.bytes(),
+            }),
+            local: Some(LocalStatus {
+                horizon_millis: self.terms.horizon,
+                snapshot_bytes: snapshots.bytes,
+                last_index: log.last_index(),
+                synced_index: log.synced_index(),
+            }),
+            group: None,
+        }
     }
 
     fn close(&mut self, table: &mut Table, now: Now) -> Result<(), Failure> {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{Commit, Engine, Failure, Link, Memory, Message};
 use crate::clock::{LeaseClock, ManualClock};
 use crate::commands::{ClientId, Peer, Settings};
+use crate::commit::memory::Memory;
+use crate::engine::{Commit, Engine, Failure, Link, Message};
 use crate::resp::{Protocol, Reader, Reply, Requests, encode};
 use crate::table::Table;
 
@@ -61,7 +62,7 @@ impl Rig {
     }
 
     pub(crate) fn table(&mut self) -> &mut Table {
-        &mut self.engine.table
+        self.engine.inspection().table
     }
 
     pub(crate) fn connect(&mut self) -> ClientId {

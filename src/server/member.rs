@@ -12,13 +12,13 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::flags::{Durability, Flags};
-use super::secret;
 use crate::clock::Clock;
 use crate::cluster::{Member, Node, Options, Router, Sentinel, Tcp, Tuning};
 use crate::commands::{member_address, member_name};
 use crate::journal::{Background, Directory};
-use crate::net::{Door, Listener};
+use crate::net::{Acceptor, Listener};
 use crate::password::Password;
+use crate::secret;
 
 /// Whoever records a handshake can try guesses at leisure.
 const SHORTEST_SECRET: usize = 16;
@@ -56,14 +56,19 @@ pub(crate) struct MemberFlags {
     sentinel_port: Option<u16>,
 }
 
+pub(crate) fn peer(text: &str) -> Result<(String, String), &'static str> {
+    let (name, address) = text.split_once('=').ok_or("expected NAME=HOST:PORT")?;
+    Ok((member_name(name.trim())?, member_address(address.trim())?))
+}
+
 fn peers(text: &str) -> Result<BTreeMap<String, String>, String> {
     let mut peers = BTreeMap::new();
-    for peer in text
+    for listed in text
         .split(',')
         .map(str::trim)
         .filter(|peer| !peer.is_empty())
     {
-        let (name, address) = super::cluster::peer(peer)?;
+        let (name, address) = peer(listed)?;
         if peers.contains_key(&name) || peers.values().any(|other| *other == address) {
             return Err(format!(
                 "{name} repeats the name or the address of another member"
@@ -76,7 +81,7 @@ fn peers(text: &str) -> Result<BTreeMap<String, String>, String> {
 
 /// What a member shares with the rest of the server.
 pub(super) struct Surroundings<'a> {
-    pub door: &'a mut Door,
+    pub acceptor: &'a mut Acceptor,
     pub listeners: &'a mut JoinSet<()>,
     pub address: SocketAddr,
     pub password: Option<Password>,
@@ -84,9 +89,9 @@ pub(super) struct Surroundings<'a> {
     pub sync_seconds: Histogram,
 }
 
-/// Starts the member and its listeners, and makes the door lead to it.
+/// Starts the member and its listeners, and makes the acceptor lead to it.
 pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<Rc<Node>> {
-    let (group, door) = (&flags.member, server.door);
+    let (group, acceptor) = (&flags.member, server.acceptor);
     ensure!(
         flags.durability != Durability::Memory,
         "a member of a group syncs every write, so it cannot run with --durability memory"
@@ -145,10 +150,10 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         tuning: Tuning::DEFAULT,
         transport: tcp.clone(),
         clock: server.clock,
-        engine: door.engine.clone(),
-        seats: door.seats.clone(),
-        needs_password: door.needs_password,
-        handshake_timeout: door.handshake_timeout,
+        engine: acceptor.engine.clone(),
+        seats: acceptor.seats.clone(),
+        needs_password: acceptor.needs_password,
+        handshake_timeout: acceptor.handshake_timeout,
     };
     let disk_moved = Arc::new(Notify::new());
     let notifier = disk_moved.clone();
@@ -167,15 +172,15 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         .spawn_local(tcp.listen(peers, node.clone()));
     if let Some((listener, address)) = sentinel.zip(sentinel_address) {
         let (node, password) = (node.clone(), server.password);
-        let door = Door {
-            detour: Some(Rc::new(Sentinel { node, password })),
-            ..door.clone()
+        let acceptor = Acceptor {
+            handler: Some(Rc::new(Sentinel { node, password })),
+            ..acceptor.clone()
         };
         server
             .listeners
-            .spawn_local(Listener::Tcp(listener).run(Rc::new(door)));
+            .spawn_local(Listener::Tcp(listener).run(Rc::new(acceptor)));
         tracing::info!("the sentinel is on {address}");
     }
-    door.detour = Some(Rc::new(Router(node.clone())));
+    acceptor.handler = Some(Rc::new(Router(node.clone())));
     Ok(node)
 }

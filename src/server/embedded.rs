@@ -9,7 +9,7 @@ use clap::Parser;
 use tokio::sync::oneshot;
 
 use super::flags::Flags;
-use super::serve::{runtime, serve};
+use super::{runtime, serve};
 use crate::clock::{Clock, ManualClock, SystemClock};
 
 type Failure = Box<dyn Error + Send + Sync>;

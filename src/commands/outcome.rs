@@ -1,0 +1,31 @@
+//! What comes of a command that may wait.
+
+use crate::clock::Time;
+use crate::resp::Reply;
+use crate::table::{End, WaiterId};
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Reply(Reply),
+    Block(Box<BlockOn>),
+}
+
+/// What a client waits for, and until when.
+#[derive(Debug)]
+pub(crate) struct BlockOn {
+    pub wait: Wait,
+    pub until: Time,
+}
+
+#[derive(Debug)]
+pub(crate) enum Wait {
+    /// An item at this end of any of these lists.
+    Pop(Vec<Box<[u8]>>, End),
+    Lease(WaiterId),
+}
+
+impl Outcome {
+    pub(super) fn block(wait: Wait, until: Time) -> Self {
+        Self::Block(Box::new(BlockOn { wait, until }))
+    }
+}

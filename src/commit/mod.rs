@@ -1,0 +1,4 @@
+//! What makes a turn safe. Each kind here implements the engine's [`crate::engine::Commit`].
+
+pub(crate) mod local;
+pub(crate) mod memory;

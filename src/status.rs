@@ -1,0 +1,172 @@
+//! May this server serve, and why not? The engine, INFO, the metrics and `/readyz` all ask here.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::clock::Time;
+
+/// Whether commands may touch the table. Unless they may, the engine writes no effects.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum ServingState {
+    #[default]
+    Serving,
+    /// Leases that this server does not know of may be live until then.
+    Waiting { reason: &'static str, until: Time },
+    /// A member whose clients the group's leader serves.
+    Following,
+    /// A member that knows of no leader that serves.
+    Unavailable { reason: &'static str },
+}
+
+impl ServingState {
+    pub(crate) const START_WAIT: &str = "it has no stored state and --start-wait is set";
+
+    /// Why the server is waiting, and for how many seconds more.
+    pub(crate) fn wait(self, now: Time) -> Option<(&'static str, u64)> {
+        match self {
+            Self::Waiting { reason, until } => Some((reason, until.since(now).div_ceil(1000))),
+            _ => None,
+        }
+    }
+
+    /// Whether this engine speaks for the whole server or group, even if it grants nothing yet.
+    pub(crate) fn is_in_charge(self) -> bool {
+        matches!(self, Self::Serving | Self::Waiting { .. })
+    }
+
+    /// Why clients should not be sent here, if they should not.
+    pub(crate) fn obstacle(self, now: Time) -> Option<String> {
+        if let Self::Unavailable { reason } = self {
+            return Some(reason.into());
+        }
+        let (reason, seconds) = self.wait(now)?;
+        Some(format!("waiting {seconds} s more, because {reason}"))
+    }
+
+    /// The error for a command that this engine may not run now.
+    pub(crate) fn refusal(self, now: Time) -> Option<String> {
+        match self {
+            Self::Following => Some("CLUSTERDOWN this member does not lead the group".into()),
+            Self::Unavailable { reason } => Some(format!("CLUSTERDOWN {reason}")),
+            // Some clients compare the first words with Redis's.
+            _ => self.wait(now).map(|(reason, seconds)| {
+                format!(
+                    "LOADING Redis is loading the dataset in memory \
+                     (Leasehold serves in {seconds} s; it waits because {reason})"
+                )
+            }),
+        }
+    }
+}
+
+/// The server at one instant, apart from its table.
+#[derive(Default)]
+pub(crate) struct Status {
+    pub serving: ServingState,
+    pub now: Time,
+    pub uptime: Duration,
+    pub clients: usize,
+    pub blocked_clients: usize,
+    pub commit: CommitStatus,
+}
+
+/// Each kind of commit fills in the parts that it has.
+#[derive(Default)]
+pub(crate) struct CommitStatus {
+    pub durability: &'static str,
+    pub storage: Option<StorageStatus>,
+    pub local: Option<LocalStatus>,
+    pub group: Option<GroupStatus>,
+}
+
+pub(crate) struct StorageStatus {
+    pub is_taking_snapshot: bool,
+    pub snapshots_taken: u64,
+    pub log_bytes: u64,
+}
+
+/// What only a lone server's journal has.
+pub(crate) struct LocalStatus {
+    pub horizon_millis: u64,
+    pub snapshot_bytes: u64,
+    pub last_index: u64,
+    pub synced_index: u64,
+}
+
+/// The group as one member sees it.
+#[derive(Default)]
+pub(crate) struct GroupStatus {
+    pub node: String,
+    pub role: Role,
+    pub leader: Option<String>,
+    pub term: u64,
+    pub commit_index: u64,
+    pub voters: BTreeSet<String>,
+    pub learners: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Role {
+    #[default]
+    Unformed,
+    Leader,
+    Candidate,
+    Follower,
+    Learner,
+}
+
+impl Role {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Unformed => "unformed",
+            Self::Leader => "leader",
+            Self::Candidate => "candidate",
+            Self::Follower => "follower",
+            Self::Learner => "learner",
+        }
+    }
+}
+
+impl GroupStatus {
+    /// Turns the leader's view into that of the member which a client dialled.
+    pub(crate) fn see_from(&mut self, member: &str) {
+        if self.node != member {
+            self.node = member.into();
+            self.role = match self.voters.contains(member) {
+                true => Role::Follower,
+                false => Role::Learner,
+            };
+        }
+    }
+}
+
+impl Status {
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        self.serving.obstacle(self.now)
+    }
+
+    pub(crate) fn wait(&self) -> Option<(&'static str, u64)> {
+        self.serving.wait(self.now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_ready_when_its_group_serves_and_a_lone_server_when_it_does() {
+        let (reason, until) = ("why", Time(1500));
+        let obstacle = |state: ServingState| state.obstacle(Time(0));
+        assert_eq!(obstacle(ServingState::Serving), None);
+        assert_eq!(obstacle(ServingState::Following), None);
+        assert_eq!(
+            obstacle(ServingState::Unavailable { reason }).unwrap(),
+            "why"
+        );
+        assert_eq!(
+            obstacle(ServingState::Waiting { reason, until }).unwrap(),
+            "waiting 2 s more, because why"
+        );
+    }
+}

@@ -78,16 +78,16 @@ impl Table {
         let keyspace = &mut self.keyspaces[db as usize];
         let origins = &mut self.origins;
         let added = match (change, id) {
-            (Change::Put(value, term), Some(id)) => {
-                let entry = Entry::with_string(key, value, term, origins.retain(origin));
+            (Change::Put(value, grant), Some(id)) => {
+                let entry = Entry::with_string(key, value, grant, origins.retain(origin));
                 release_origins(&keyspace.replace(id, entry), origins);
                 return Ok(Some(id));
             }
-            (Change::Put(value, term), None) => {
-                Entry::with_string(key, value, term, origins.retain(origin))
+            (Change::Put(value, grant), None) => {
+                Entry::with_string(key, value, grant, origins.retain(origin))
             }
-            (Change::Create(kind, term), None) => {
-                Entry::empty(key, kind, term, origins.retain(origin))
+            (Change::Create(kind, grant), None) => {
+                Entry::empty(key, kind, grant, origins.retain(origin))
             }
             (_, None) => return Err(BadEffects::Misfit),
             (Change::Delete, Some(id)) => {
@@ -209,11 +209,11 @@ fn change_leases(
 ) -> Option<isize> {
     let bytes_before = leases.bytes();
     match change {
-        Change::Hold(owner, claim, term) => {
+        Change::Hold(owner, claim, grant) => {
             let earlier = leases.hold(Holder {
                 owner: owner.into(),
                 claim,
-                term,
+                grant,
                 origin: origins.retain(origin),
             });
             if let Some(earlier) = earlier {

@@ -122,8 +122,8 @@ fn describe(db: Db, entry: &Entry, out: &mut Vec<u8>) {
     let key = entry.key();
     let mut write = |change: Change| Effect::Key { db, key, change }.encode(out);
     match entry.string() {
-        Some(value) => write(Change::Put(value, entry.term())),
-        None => write(Change::Create(entry.kind(), entry.term())),
+        Some(value) => write(Change::Put(value, entry.grant())),
+        None => write(Change::Create(entry.kind(), entry.grant())),
     }
     match entry.value() {
         None | Some(Value::String(_)) => {}
@@ -150,7 +150,7 @@ fn describe(db: Db, entry: &Entry, out: &mut Vec<u8>) {
                 write(Change::Stock(stock));
             }
             for holder in leases.holders() {
-                write(Change::Hold(&holder.owner, holder.claim, holder.term));
+                write(Change::Hold(&holder.owner, holder.claim, holder.grant));
             }
             for (owner, token, until) in leases.receipts() {
                 write(Change::Receipt(owner, token, until));

@@ -31,9 +31,9 @@ pub(super) enum Effect<'a> {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Change<'a> {
     /// The key is now this string, whatever it was.
-    Put(#[serde(with = "serde_bytes")] &'a [u8], Term),
+    Put(#[serde(with = "serde_bytes")] &'a [u8], Grant),
     /// The absent key is now an empty collection, which the next effect fills.
-    Create(Kind, Term),
+    Create(Kind, Grant),
     Delete,
     Deadline {
         deadline: Time,
@@ -62,7 +62,7 @@ pub(crate) enum Change<'a> {
         value: &'a [u8],
     },
     /// This owner now has this lease on a key of type `lease`.
-    Hold(#[serde(with = "serde_bytes")] &'a [u8], Claim, Term),
+    Hold(#[serde(with = "serde_bytes")] &'a [u8], Claim, Grant),
     Unhold(Token),
     Stock(u64),
     /// This owner committed the lease with this token, and may ask again until this time.
@@ -73,7 +73,7 @@ pub(crate) enum Change<'a> {
 
 /// The token and the times of one grant.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Term {
+pub(crate) struct Grant {
     pub token: Token,
     pub granted: Time,
     pub renewed: Time,
@@ -96,7 +96,9 @@ impl Change<'_> {
     /// The token that this change gives to something, if any.
     pub(super) fn token(&self) -> Option<Token> {
         match self {
-            Self::Put(_, term) | Self::Create(_, term) | Self::Hold(_, _, term) => Some(term.token),
+            Self::Put(_, grant) | Self::Create(_, grant) | Self::Hold(_, _, grant) => {
+                Some(grant.token)
+            }
             Self::Rename(_, token) => Some(*token),
             _ => None,
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::effect::Term;
+use super::effect::Grant;
 use super::lease::Leases;
 use super::{Members, OriginId, Sorted, Token};
 use crate::clock::Time;
@@ -108,11 +108,11 @@ impl Stored {
 }
 
 impl Entry {
-    pub(super) fn with_string(key: &[u8], value: &[u8], term: Term, origin: OriginId) -> Self {
-        Self::new(Stored::string(key, value), term, origin)
+    pub(super) fn with_string(key: &[u8], value: &[u8], grant: Grant, origin: OriginId) -> Self {
+        Self::new(Stored::string(key, value), grant, origin)
     }
 
-    pub(super) fn empty(key: &[u8], kind: Kind, term: Term, origin: OriginId) -> Self {
+    pub(super) fn empty(key: &[u8], kind: Kind, grant: Grant, origin: OriginId) -> Self {
         let value = match kind {
             Kind::String => Value::String(Box::default()),
             Kind::Hash => Value::Hash(Members::default()),
@@ -122,17 +122,17 @@ impl Entry {
             Kind::Leases => Value::Leases(Box::default()),
         };
         let key = key.into();
-        Self::new(Stored::Long { key, value }, term, origin)
+        Self::new(Stored::Long { key, value }, grant, origin)
     }
 
-    fn new(stored: Stored, term: Term, origin: OriginId) -> Self {
+    fn new(stored: Stored, grant: Grant, origin: OriginId) -> Self {
         Self {
             stored,
-            token: term.token,
-            due: term.deadline,
+            token: grant.token,
+            due: grant.deadline,
             links: [0; 2],
-            granted: PackedTime::new(term.granted),
-            renewed: PackedTime::new(term.renewed),
+            granted: PackedTime::new(grant.granted),
+            renewed: PackedTime::new(grant.renewed),
             origin,
         }
     }
@@ -212,8 +212,8 @@ impl Entry {
         self.token
     }
 
-    pub(super) fn term(&self) -> Term {
-        Term {
+    pub(super) fn grant(&self) -> Grant {
+        Grant {
             token: self.token,
             granted: self.granted.get(),
             renewed: self.renewed.get(),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::effect::{Change, Term};
+use super::effect::{Change, Grant};
 use super::lease::{Holder, Leases};
 use super::{Claim, Class, Ending, Entry, Kind, Token, View};
 use crate::clock::Time;
@@ -49,18 +49,18 @@ pub(crate) enum LeaseError {
 }
 
 /// The lease that an owner has on an entry, whichever way it was taken.
-pub(super) fn lease_of(entry: &Entry, owner: &[u8]) -> Option<(Claim, Term)> {
+pub(super) fn lease_of(entry: &Entry, owner: &[u8]) -> Option<(Claim, Grant)> {
     match entry.leases() {
-        Some(leases) => leases.by_owner(owner).map(|held| (held.claim, held.term)),
-        None => (entry.string() == Some(owner)).then(|| (Claim::EXCLUSIVE, entry.term())),
+        Some(leases) => leases.by_owner(owner).map(|held| (held.claim, held.grant)),
+        None => (entry.string() == Some(owner)).then(|| (Claim::EXCLUSIVE, entry.grant())),
     }
 }
 
 impl View<'_> {
     /// The token and the deadline of the owner's lease.
     pub(crate) fn check(&mut self, name: &[u8], owner: &[u8]) -> Option<(Token, Time)> {
-        let (_, term) = lease_of(self.get(name)?, owner)?;
-        Some((term.token, term.deadline))
+        let (_, grant) = lease_of(self.get(name)?, owner)?;
+        Some((grant.token, grant.deadline))
     }
 
     pub(super) fn leases(&mut self, name: &[u8]) -> Option<&Leases> {
@@ -69,7 +69,7 @@ impl View<'_> {
 
     /// Grants a request that nothing stands in the way of. All its names get one token.
     pub(super) fn grant(&mut self, request: &Request) -> Token {
-        let term = self.new_term(self.now.after(request.ttl));
+        let grant = self.new_grant(self.now.after(request.ttl));
         for name in &request.names {
             let mut id = self.find(name);
             match id {
@@ -78,15 +78,15 @@ impl View<'_> {
             }
             if request.claim == Claim::EXCLUSIVE {
                 assert!(id.is_none(), "an exclusive lease needs a free name");
-                self.write(name, None, Change::Put(&request.owner, term));
+                self.write(name, None, Change::Put(&request.owner, grant));
                 self.announce(name, Class::STRING, "set");
                 self.announce(name, Class::GENERIC, "expire");
             } else {
-                id = id.or_else(|| self.write(name, None, Change::Create(Kind::Leases, term)));
-                self.write(name, id, Change::Hold(&request.owner, request.claim, term));
+                id = id.or_else(|| self.write(name, None, Change::Create(Kind::Leases, grant)));
+                self.write(name, id, Change::Hold(&request.owner, request.claim, grant));
             }
         }
-        term.token
+        grant.token
     }
 
     /// Renews the owner's lease on every name, or on none. Returns the first name's token.
@@ -95,10 +95,10 @@ impl View<'_> {
         for name in names {
             leases.push(lease_of(self.get(name)?, owner)?);
         }
-        for (name, (claim, term)) in names.iter().zip(&leases) {
-            self.extend(name, owner, *claim, *term, ttl);
+        for (name, (claim, grant)) in names.iter().zip(&leases) {
+            self.extend(name, owner, *claim, *grant, ttl);
         }
-        leases.first().map(|(_, term)| term.token)
+        leases.first().map(|(_, grant)| grant.token)
     }
 
     /// Renews a counted lease and changes its units.
@@ -109,7 +109,7 @@ impl View<'_> {
         ttl: u64,
         units: u64,
     ) -> Result<Option<Token>, LeaseError> {
-        let Some((claim, term)) = self.get(name).and_then(|entry| lease_of(entry, owner)) else {
+        let Some((claim, grant)) = self.get(name).and_then(|entry| lease_of(entry, owner)) else {
             return Ok(None);
         };
         let Claim::Counted { units: held, limit } = claim else {
@@ -125,23 +125,23 @@ impl View<'_> {
                 return Err(LeaseError::NoRoom);
             }
         }
-        self.extend(name, owner, Claim::Counted { units, limit }, term, ttl);
-        Ok(Some(term.token))
+        self.extend(name, owner, Claim::Counted { units, limit }, grant, ttl);
+        Ok(Some(grant.token))
     }
 
     /// Never shortens.
-    fn extend(&mut self, name: &[u8], owner: &[u8], claim: Claim, term: Term, ttl: u64) {
-        let term = Term {
+    fn extend(&mut self, name: &[u8], owner: &[u8], claim: Claim, grant: Grant, ttl: u64) {
+        let grant = Grant {
             renewed: self.now.time(),
-            deadline: term.deadline.max(self.now.after(ttl)),
-            ..term
+            deadline: grant.deadline.max(self.now.after(ttl)),
+            ..grant
         };
         let id = self.find(name);
         if claim == Claim::EXCLUSIVE {
-            self.write(name, id, Change::Put(owner, term));
+            self.write(name, id, Change::Put(owner, grant));
             self.announce(name, Class::GENERIC, "expire");
         } else {
-            self.write(name, id, Change::Hold(owner, claim, term));
+            self.write(name, id, Change::Hold(owner, claim, grant));
         }
     }
 
@@ -193,9 +193,9 @@ impl View<'_> {
         let stock = u64::try_from(stock).ok().filter(|stock| *stock >= held);
         let stock = stock.ok_or(LeaseError::StockBelowHeld)?;
         let id = id.or_else(|| {
-            let term = self.new_term(Time::NEVER);
+            let grant = self.new_grant(Time::NEVER);
             self.announce(name, Class::NEW, "new");
-            self.write(name, None, Change::Create(Kind::Leases, term))
+            self.write(name, None, Change::Create(Kind::Leases, grant))
         });
         self.write(name, id, Change::Stock(stock));
         Ok(())
@@ -217,7 +217,7 @@ impl View<'_> {
         let Some(holder): Option<Holder> = leases.by_owner(owner).cloned() else {
             return Ok(leases.receipt(owner));
         };
-        let token = holder.term.token;
+        let token = holder.grant.token;
         let units = holder
             .claim
             .units()

@@ -113,7 +113,7 @@ impl Keyspace {
     }
 
     #[inline]
-    fn place(&self, key: &[u8]) -> (u64, usize) {
+    fn locate(&self, key: &[u8]) -> (u64, usize) {
         let hash = hash(&self.hasher, key);
         // hashbrown uses the lowest and the highest bits itself.
         let even = u64::from((hash >> 32) as u16);
@@ -128,7 +128,7 @@ impl Keyspace {
         if let Some(id) = self.last_found.get().filter(same_key) {
             return Some(id);
         }
-        let (hash, shard) = self.place(key);
+        let (hash, shard) = self.locate(key);
         let found = self.shards.get(shard)?.find(hash, same_key).copied();
         self.last_found.set(found);
         found
@@ -160,7 +160,7 @@ impl Keyspace {
     }
 
     fn index(&mut self, id: Id) {
-        let (hash, shard) = self.place(self.get(id).key());
+        let (hash, shard) = self.locate(self.get(id).key());
         let rehash = |id: &Id| self::hash(&self.hasher, self.slabs.get(*id).key());
         self.shards[shard].insert_unique(hash, id, rehash);
     }
@@ -179,7 +179,7 @@ impl Keyspace {
         self.last_found.set(None);
         self.unlink(id);
         let entry = self.slabs.remove(id);
-        let (hash, shard) = self.place(entry.key());
+        let (hash, shard) = self.locate(entry.key());
         let may_shrink = self.shards.len() > 1;
         let shard = &mut self.shards[shard];
         let indexed = shard.find_entry(hash, |found| *found == id);

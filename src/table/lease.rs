@@ -6,7 +6,7 @@ use std::rc::Rc;
 use ahash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::effect::Term;
+use super::effect::Grant;
 use super::spans::Conflicts;
 use super::{OriginId, Token};
 use crate::clock::Time;
@@ -79,7 +79,7 @@ impl Claim {
 pub(super) struct Holder {
     pub owner: Rc<[u8]>,
     pub claim: Claim,
-    pub term: Term,
+    pub grant: Grant,
     pub origin: OriginId,
 }
 
@@ -162,9 +162,9 @@ impl Leases {
         self.drop_receipt(&holder.owner);
         let earlier = self.tokens.get(&holder.owner).copied();
         let earlier = earlier.and_then(|token| self.unhold(token));
-        let token = holder.term.token;
+        let token = holder.grant.token;
         self.tokens.insert(holder.owner.clone(), token);
-        self.deadlines.insert((holder.term.deadline, token));
+        self.deadlines.insert((holder.grant.deadline, token));
         self.conflicts.insert(holder.claim, token.0);
         self.units += holder.claim.units().unwrap_or(0);
         self.member_bytes += HOLDER_BYTES + holder.owner.len();
@@ -176,7 +176,7 @@ impl Leases {
         let holder = self.holders.remove(&token)?;
         self.tokens.remove(&holder.owner);
         shrink_if_sparse(&mut self.tokens);
-        self.deadlines.remove(&(holder.term.deadline, token));
+        self.deadlines.remove(&(holder.grant.deadline, token));
         self.conflicts.remove(holder.claim, token.0);
         self.units -= holder.claim.units().unwrap_or(0);
         self.member_bytes -= HOLDER_BYTES + holder.owner.len();

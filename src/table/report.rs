@@ -1,6 +1,6 @@
 //! Descriptions of a name, for LOCK.INFO, LOCK.LIST and the status page. Times are in milliseconds.
 
-use super::effect::Term;
+use super::effect::Grant;
 use super::{Claim, Entry, Kind, Origin, OriginId, Token, View};
 use crate::clock::Time;
 
@@ -58,10 +58,15 @@ impl View<'_> {
         let holders = match entry.map(|entry| (entry, entry.leases())) {
             None => Vec::new(),
             Some((entry, None)) => {
-                vec![self.holder(entry.string(), Claim::EXCLUSIVE, entry.term(), entry.origin)]
+                vec![self.holder(
+                    entry.string(),
+                    Claim::EXCLUSIVE,
+                    entry.grant(),
+                    entry.origin,
+                )]
             }
             Some((_, Some(leases))) => (leases.holders().take(most))
-                .map(|held| self.holder(Some(&held.owner), held.claim, held.term, held.origin))
+                .map(|held| self.holder(Some(&held.owner), held.claim, held.grant, held.origin))
                 .collect(),
         };
         let queues = &self.table.queues;
@@ -90,21 +95,21 @@ impl View<'_> {
 
     /// How long the oldest lease on an entry from [`Self::scan`] has been held.
     pub(crate) fn age(&self, entry: &Entry) -> Option<u64> {
-        oldest(entry).map(|term| self.now.time().since(term.granted))
+        oldest(entry).map(|grant| self.now.time().since(grant.granted))
     }
 
     fn summarize(&self, name: &[u8], entry: Option<&Entry>) -> Summary {
         let leases = entry.and_then(Entry::leases);
         let stock = leases.and_then(|leases| leases.stock);
         let next_end = match leases {
-            Some(leases) => leases.by_deadline().next().map(|held| held.term.deadline),
+            Some(leases) => leases.by_deadline().next().map(|held| held.grant.deadline),
             None => entry.map(Entry::ends),
         };
         let line = self.table.queues.line(self.db, name);
         Summary {
             name: name.to_vec(),
             kind: entry.map(Entry::kind),
-            token: entry.and_then(oldest).map(|term| term.token),
+            token: entry.and_then(oldest).map(|grant| grant.token),
             age: entry.and_then(|entry| self.age(entry)),
             holders: entry.map_or(0, Entry::holder_count),
             waiters: line.map_or(0, |line| line.order.len()),
@@ -125,24 +130,24 @@ impl View<'_> {
         &self,
         owner: Option<&[u8]>,
         claim: Claim,
-        term: Term,
+        grant: Grant,
         origin: OriginId,
     ) -> HolderReport {
         HolderReport {
             owner: owner.map(<[u8]>::to_vec),
-            token: term.token,
+            token: grant.token,
             claim,
-            age: self.now.time().since(term.granted),
-            since_renewal: self.now.time().since(term.renewed),
-            left: self.left(term.deadline),
+            age: self.now.time().since(grant.granted),
+            since_renewal: self.now.time().since(grant.renewed),
+            left: self.left(grant.deadline),
             origin: self.table.origins.get(origin),
         }
     }
 }
 
-fn oldest(entry: &Entry) -> Option<Term> {
+fn oldest(entry: &Entry) -> Option<Grant> {
     match entry.leases() {
-        Some(leases) => leases.holders().next().map(|holder| holder.term),
-        None => Some(entry.term()),
+        Some(leases) => leases.holders().next().map(|holder| holder.grant),
+        None => Some(entry.grant()),
     }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::activity::kept_text;
 use super::batch::Extent;
-use super::effect::{Change, Effect, Term};
+use super::effect::{Change, Effect, Grant};
 use super::keyspace::{Id, Keyspace};
 use super::lease::Holder;
 use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table};
@@ -71,15 +71,15 @@ impl View<'_> {
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Time) {
         let id = self.find(key);
         let entry = id.map(|id| self.keyspace().get(id));
-        let term = match entry.filter(|entry| entry.string() == Some(value)) {
-            Some(entry) => Term {
+        let grant = match entry.filter(|entry| entry.string() == Some(value)) {
+            Some(entry) => Grant {
                 renewed: self.now.time(),
                 deadline,
-                ..entry.term()
+                ..entry.grant()
             },
-            None => self.new_term(deadline),
+            None => self.new_grant(deadline),
         };
-        self.write(key, id, Change::Put(value, term));
+        self.write(key, id, Change::Put(value, grant));
         if id.is_none() {
             self.count_new_key(key);
         }
@@ -88,9 +88,9 @@ impl View<'_> {
     /// Changes one member of a collection of this kind, which is created if it is absent.
     pub(crate) fn edit(&mut self, key: &[u8], kind: Kind, change: Change) {
         let id = self.find(key).or_else(|| {
-            let term = self.new_term(Time::NEVER);
+            let grant = self.new_grant(Time::NEVER);
             self.count_new_key(key);
-            self.write(key, None, Change::Create(kind, term))
+            self.write(key, None, Change::Create(kind, grant))
         });
         self.write(key, id, change);
     }
@@ -147,7 +147,7 @@ impl View<'_> {
             for (_, entry) in keyspace.entries_from(0) {
                 let mut released = |token| events.lease(db, entry.key(), "released", token);
                 match entry.leases() {
-                    Some(leases) => leases.holders().for_each(|held| released(held.term.token)),
+                    Some(leases) => leases.holders().for_each(|held| released(held.grant.token)),
                     None => released(entry.token()),
                 }
             }
@@ -176,8 +176,8 @@ impl View<'_> {
         self.announce(key, Class::NEW, "new");
     }
 
-    pub(super) fn new_term(&mut self, deadline: Time) -> Term {
-        Term {
+    pub(super) fn new_grant(&mut self, deadline: Time) -> Grant {
+        Grant {
             token: self.table.draw_token(),
             granted: self.now.time(),
             renewed: self.now.time(),
@@ -223,7 +223,7 @@ impl View<'_> {
         let has_old_receipts = leases.receipts().next().is_some_and(|r| r.2 <= now);
         let due = leases
             .by_deadline()
-            .take_while(|held| held.term.deadline <= now);
+            .take_while(|held| held.grant.deadline <= now);
         for holder in due.cloned().collect::<Vec<_>>() {
             self.end_holder(&key, id, &holder, &Ending::Expired);
         }
@@ -236,42 +236,54 @@ impl View<'_> {
         let entry = self.keyspace().get(id);
         if let Some(leases) = entry.leases() {
             for holder in leases.holders().cloned().collect::<Vec<_>>() {
-                self.note_end(key, Some(&holder.owner), holder.term, holder.origin, ending);
+                self.note_end(
+                    key,
+                    Some(&holder.owner),
+                    holder.grant,
+                    holder.origin,
+                    ending,
+                );
             }
         } else {
             let remembered = matches!(ending, Ending::Expired | Ending::Broken { .. });
             let owner = entry.string().filter(|_| remembered).map(kept_text);
-            self.note_end(key, owner.as_deref(), entry.term(), entry.origin, ending);
+            self.note_end(key, owner.as_deref(), entry.grant(), entry.origin, ending);
         }
         self.write(key, Some(id), Change::Delete);
     }
 
     /// Ends one lease on a key of type `lease`. The key stays, even if that was its last.
     pub(super) fn end_holder(&mut self, key: &[u8], id: Id, holder: &Holder, ending: &Ending) {
-        self.note_end(key, Some(&holder.owner), holder.term, holder.origin, ending);
-        self.write(key, Some(id), Change::Unhold(holder.term.token));
+        self.note_end(
+            key,
+            Some(&holder.owner),
+            holder.grant,
+            holder.origin,
+            ending,
+        );
+        self.write(key, Some(id), Change::Unhold(holder.grant.token));
     }
 
     fn note_end(
         &mut self,
         key: &[u8],
         owner: Option<&[u8]>,
-        term: Term,
+        grant: Grant,
         origin: OriginId,
         ending: &Ending,
     ) {
-        let ended = self.now.time().min(term.deadline);
+        let ended = self.now.time().min(grant.deadline);
         let table = &mut *self.table;
-        table.events.lease(self.db, key, ending.name(), term.token);
-        table.activity.count_end(ending, ended.since(term.granted));
+        table.events.lease(self.db, key, ending.name(), grant.token);
+        table.activity.count_end(ending, ended.since(grant.granted));
         if let Ending::Expired | Ending::Broken { .. } = ending {
             table.activity.remember(PastLease {
                 db: self.db,
                 name: kept_text(key),
                 owner: owner.map(kept_text),
-                token: term.token,
+                token: grant.token,
                 origin: table.origins.get(origin),
-                granted: term.granted,
+                granted: grant.granted,
                 ended,
                 ending: ending.clone(),
             });

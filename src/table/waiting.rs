@@ -159,7 +159,7 @@ impl View<'_> {
             if lease.is_some_and(|(claim, _)| !claim.is_retried_by(request.claim)) {
                 return Err(LeaseError::DifferentLease);
             }
-            tokens.push(lease.map(|(_, term)| term.token));
+            tokens.push(lease.map(|(_, grant)| grant.token));
         }
         if tokens.iter().any(|token| *token != tokens[0]) {
             return Err(LeaseError::PartlyHeld);
@@ -231,7 +231,7 @@ impl View<'_> {
                 None => vec![entry.token()],
                 Some(leases) if leases.units() > 0 => {
                     let ending_first = leases.by_deadline().take(WANTED_NOTICES);
-                    ending_first.map(|holder| holder.term.token).collect()
+                    ending_first.map(|holder| holder.grant.token).collect()
                 }
                 Some(leases) => {
                     let conflicting = leases.conflicts.all(request.claim);

@@ -34,7 +34,7 @@ fn plain(entry: &Entry) -> Plain {
         Some(Value::Set(members)) => members.iter().map(|(m, ())| pair(m, b"")).collect(),
         Some(Value::Sorted(set)) => set.iter_from(0).map(|(m, s)| pair(m, &[s as u8])).collect(),
         Some(Value::Leases(leases)) => {
-            let holders = leases.holders().map(|h| (&h.owner, h.claim, h.term));
+            let holders = leases.holders().map(|h| (&h.owner, h.claim, h.grant));
             let (holders, receipts) = (Vec::from_iter(holders), Vec::from_iter(leases.receipts()));
             let all = format!(
                 "{holders:?} {receipts:?} {:?}",
@@ -63,7 +63,7 @@ fn entries(table: &Table) -> impl Iterator<Item = ((Db, Vec<u8>), &Entry)> {
 
 /// All that is stored, ended or not.
 fn stored(table: &Table) -> impl PartialEq + std::fmt::Debug + use<> {
-    let keys = entries(table).map(|(key, entry)| (key, (plain(entry), entry.term())));
+    let keys = entries(table).map(|(key, entry)| (key, (plain(entry), entry.grant())));
     let counts = (
         table.holder_count(),
         table.next_deadline(),

@@ -20,17 +20,18 @@ class Cart:
     def __init__(self, client: redis.Redis, show: str, seconds: float) -> None:
         self.client, self.show, self.ttl_ms = client, show, round(seconds * 1000)
         self.owner = uuid.uuid4().hex
-        self.token: int | None = None
+        self.token = 0
 
     def reserve(self, seats: int, wait: float) -> bool:
         command = ("LOCK.ACQUIRE", self.show, self.owner, self.ttl_ms, "UNITS", seats)
-        self.token = call_waiting(self.client, *command, wait=wait)
-        return self.token is not None
+        self.token = call_waiting(self.client, *command, wait=wait) or 0
+        return self.token > 0
 
     def keep(self, seats: int | None = None) -> str:
         units = () if seats is None else ("UNITS", seats)
+        command = ("LOCK.RENEW", self.show, self.owner, self.ttl_ms, "TOKEN", self.token)
         try:
-            token = call(self.client, "LOCK.RENEW", self.show, self.owner, self.ttl_ms, *units)
+            token = call(self.client, *command, *units)
         except redis.ResponseError as error:
             if not str(error).startswith("NOROOM"):
                 raise
@@ -42,7 +43,7 @@ class Cart:
         give_up = time.monotonic() + 50
         while time.monotonic() < give_up:
             try:
-                token = call(self.client, "LOCK.COMMIT", self.show, self.owner)
+                token = call(self.client, "LOCK.COMMIT", self.show, self.owner, "TOKEN", self.token)
                 return f"bought: order {token}" if token else "the cart has lapsed"
             except NO_ANSWER:
                 print("no answer; trying again")

@@ -11,7 +11,7 @@ use super::list::{Command, READ, WRITE, blocking_command, command};
 use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
 use crate::limits;
 use crate::resp::Reply;
-use crate::table::{Acquired, Claim, LeaseError, Request, Token};
+use crate::table::{Acquired, Claim, Holding, LeaseError, Request, Token};
 
 pub(super) const COMMANDS: &[Command] = &[
     blocking_command("lock.acquire", -4, WRITE, acquire).help(
@@ -20,23 +20,23 @@ pub(super) const COMMANDS: &[Command] = &[
         "Takes a lease, waiting its turn. Returns the fencing token, or null.",
     ),
     command("lock.renew", -4, WRITE, renew).help(
-        "name owner ttl [UNITS units] [ALSO name]...",
+        "name owner ttl [TOKEN token] [UNITS units] [ALSO name]...",
         "Extends a lease. Returns its token, or null if it is no longer held.",
     ),
     command("lock.release", -3, WRITE, release).help(
-        "name owner [ALSO name]...",
+        "name owner [TOKEN token] [ALSO name]...",
         "Ends an owner's leases, and returns how many.",
     ),
-    command("lock.check", 3, READ, check).help(
-        "name owner",
+    command("lock.check", -3, READ, check).help(
+        "name owner [TOKEN token]",
         "Returns the token and the milliseconds left, or null.",
     ),
     command("lock.stock", -2, WRITE, stock).help(
         "name [SET units | ADD units]",
         "Returns a stock and how much of it is available.",
     ),
-    command("lock.commit", 3, WRITE, commit).help(
-        "name owner",
+    command("lock.commit", -3, WRITE, commit).help(
+        "name owner [TOKEN token]",
         "Takes a lease's units off the stock and ends it.",
     ),
     command("lock.break", -3, WRITE, break_lease).help(
@@ -72,6 +72,22 @@ fn owner(word: &[u8]) -> Result<&[u8], CommandError> {
 fn ttl(ctx: &Context, word: &[u8], command: &str) -> Result<u64, CommandError> {
     Unit::Millis.positive_deadline(ctx, word, command)?;
     Ok(integer(word)? as u64)
+}
+
+fn read_token(word: &[u8]) -> Result<Token, CommandError> {
+    let token = u64::try_from(integer(word)?).map(Token);
+    token.map_err(|_| fixed("ERR a token is not negative"))
+}
+
+/// `owner [TOKEN token]`
+fn holding(args: Args) -> Result<Holding, CommandError> {
+    let owner = owner(args[0])?;
+    let token = match &args[1..] {
+        [] => None,
+        [option, token] if option.eq_ignore_ascii_case(b"token") => Some(read_token(token)?),
+        _ => return Err(SYNTAX),
+    };
+    Ok(Holding { owner, token })
 }
 
 fn positive(options: &mut Options, what: &str) -> Result<u64, CommandError> {
@@ -162,17 +178,19 @@ fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
 fn renew(ctx: &mut Context, args: Args) -> CommandResult {
     let (owner, ttl) = (owner(args[1])?, ttl(ctx, args[2], "lock.renew")?);
     let (mut names, mut options): (Names, _) = (smallvec![args[0]], Options(&args[3..]));
-    let mut units = None;
+    let (mut units, mut token) = (None, None);
     while let Some(keyword) = options.keyword() {
         match &*keyword {
             b"units" if units.is_none() => units = Some(positive(&mut options, "UNITS")?),
+            b"token" if token.is_none() => token = Some(read_token(options.value()?)?),
             b"also" => also(&mut names, options.value()?)?,
             _ => return Err(SYNTAX),
         }
     }
+    let holding = Holding { owner, token };
     Ok(token_or_null(match (units, &names[..]) {
-        (None, _) => ctx.keys.renew(&names, owner, ttl),
-        (Some(units), [name]) => ctx.keys.resize(name, owner, ttl, units)?,
+        (None, _) => ctx.keys.renew(&names, holding, ttl),
+        (Some(units), [name]) => ctx.keys.resize(name, holding, ttl, units)?,
         (Some(_), _) => return Err(err("UNITS cannot be combined with ALSO")),
     }))
 }
@@ -180,22 +198,25 @@ fn renew(ctx: &mut Context, args: Args) -> CommandResult {
 fn release(ctx: &mut Context, args: Args) -> CommandResult {
     let owner = owner(args[1])?;
     let (mut names, mut options): (Names, _) = (smallvec![args[0]], Options(&args[2..]));
+    let mut token = None;
     while let Some(keyword) = options.keyword() {
         match &*keyword {
+            b"token" if token.is_none() => token = Some(read_token(options.value()?)?),
             b"also" => also(&mut names, options.value()?)?,
             _ => return Err(SYNTAX),
         }
     }
+    let holding = Holding { owner, token };
     Ok(Reply::count(
         names
             .iter()
-            .filter(|name| ctx.keys.release(name, owner))
+            .filter(|name| ctx.keys.release(name, holding))
             .count(),
     ))
 }
 
 fn check(ctx: &mut Context, args: Args) -> CommandResult {
-    let Some((token, deadline)) = ctx.keys.check(args[0], owner(args[1])?) else {
+    let Some((token, deadline)) = ctx.keys.check(args[0], holding(&args[1..])?) else {
         return Ok(Reply::Null);
     };
     let left = ctx
@@ -230,12 +251,13 @@ fn stock(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn commit(ctx: &mut Context, args: Args) -> CommandResult {
-    Ok(token_or_null(ctx.keys.commit(args[0], owner(args[1])?)?))
+    Ok(token_or_null(
+        ctx.keys.commit(args[0], holding(&args[1..])?)?,
+    ))
 }
 
 fn break_lease(ctx: &mut Context, args: Args) -> CommandResult {
-    let token =
-        u64::try_from(integer(args[1])?).map_err(|_| fixed("ERR a token is not negative"))?;
+    let token = read_token(args[1])?;
     let reason = match &args[2..] {
         [] => None,
         [option, text] if option.eq_ignore_ascii_case(b"reason") => {
@@ -243,9 +265,5 @@ fn break_lease(ctx: &mut Context, args: Args) -> CommandResult {
         }
         _ => return Err(SYNTAX),
     };
-    Ok(Reply::count(ctx.keys.break_lease(
-        args[0],
-        Token(token),
-        reason,
-    )))
+    Ok(Reply::count(ctx.keys.break_lease(args[0], token, reason)))
 }

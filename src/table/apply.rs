@@ -222,8 +222,8 @@ fn change_leases(
         }
         Change::Unhold(token) => origins.release(leases.unhold(token)?.origin),
         Change::Stock(stock) => leases.stock = Some(stock),
-        Change::Receipt(owner, token, until) => leases.add_receipt(owner, token, until),
-        Change::DropReceipts(through) => leases.drop_receipts(through),
+        Change::Receipt(owner, token, until) => leases.receipts.add(owner, token, until),
+        Change::DropReceipts(through) => leases.receipts.drop_through(through),
         _ => return None,
     }
     Some(leases.bytes() as isize - bytes_before as isize)

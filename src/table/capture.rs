@@ -7,9 +7,11 @@ use std::rc::Rc;
 
 use ahash::HashSet;
 
-use super::effect::{Change, Effect, End};
+use super::effect::{Change, Effect, End, Grant};
 use super::keyspace::Id;
-use super::{DATABASES, Db, Entry, Table, Token, Value};
+use super::receipts::Receipt;
+use super::{Claim, DATABASES, Db, Entry, Table, Token, Value};
+use crate::clock::Time;
 
 pub(super) struct Capture {
     walks: [Walk; DATABASES],
@@ -149,12 +151,38 @@ fn describe(db: Db, entry: &Entry, out: &mut Vec<u8>) {
             if let Some(stock) = leases.stock {
                 write(Change::Stock(stock));
             }
+            for (receipt, is_current) in leases.receipts.iter() {
+                write(Change::Receipt(
+                    &receipt.owner,
+                    receipt.token,
+                    receipt.until,
+                ));
+                if !is_current {
+                    superseding(receipt).into_iter().for_each(&mut write);
+                }
+            }
             for holder in leases.holders() {
                 write(Change::Hold(&holder.owner, holder.claim, holder.grant));
             }
-            for (owner, token, until) in leases.receipts() {
-                write(Change::Receipt(owner, token, until));
-            }
         }
     }
+}
+
+/// A reservation that comes and goes, which is what supersedes a receipt. Every release reads
+/// these two effects that way, so a snapshot needs no effect of its own for it.
+fn superseding(receipt: &Receipt) -> [Change<'_>; 2] {
+    let claim = Claim::Counted {
+        units: 0,
+        limit: None,
+    };
+    let grant = Grant {
+        token: receipt.token,
+        granted: Time(0),
+        renewed: Time(0),
+        deadline: receipt.until,
+    };
+    [
+        Change::Hold(&receipt.owner, claim, grant),
+        Change::Unhold(receipt.token),
+    ]
 }

@@ -61,7 +61,8 @@ pub(crate) enum Change<'a> {
         #[serde(with = "serde_bytes")]
         value: &'a [u8],
     },
-    /// This owner now has this lease on a key of type `lease`.
+    /// This owner now has this lease on a key of type `lease`. Its receipts there now answer only
+    /// to their tokens.
     Hold(#[serde(with = "serde_bytes")] &'a [u8], Claim, Grant),
     Unhold(Token),
     Stock(u64),

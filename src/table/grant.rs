@@ -5,7 +5,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::effect::{Change, Grant};
-use super::lease::{Holder, Leases};
+use super::lease::Leases;
 use super::{Claim, Class, Ending, Entry, Kind, Token, View};
 use crate::clock::Time;
 
@@ -20,6 +20,23 @@ pub(crate) struct Request {
     pub owner: Rc<[u8]>,
     pub claim: Claim,
     pub ttl: u64,
+}
+
+/// The lease that a request is about. Without a token, it is whichever the owner has now.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holding<'a> {
+    pub owner: &'a [u8],
+    pub token: Option<Token>,
+}
+
+impl<'a> Holding<'a> {
+    pub(super) fn of(owner: &'a [u8]) -> Self {
+        Self { owner, token: None }
+    }
+
+    fn admits(self, grant: Grant) -> bool {
+        self.token.is_none_or(|token| token == grant.token)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,17 +66,19 @@ pub(crate) enum LeaseError {
 }
 
 /// The lease that an owner has on an entry, whichever way it was taken.
-pub(super) fn lease_of(entry: &Entry, owner: &[u8]) -> Option<(Claim, Grant)> {
-    match entry.leases() {
+pub(super) fn lease_of(entry: &Entry, holding: Holding) -> Option<(Claim, Grant)> {
+    let owner = holding.owner;
+    let lease = match entry.leases() {
         Some(leases) => leases.by_owner(owner).map(|held| (held.claim, held.grant)),
         None => (entry.string() == Some(owner)).then(|| (Claim::EXCLUSIVE, entry.grant())),
-    }
+    };
+    lease.filter(|(_, grant)| holding.admits(*grant))
 }
 
 impl View<'_> {
     /// The token and the deadline of the owner's lease.
-    pub(crate) fn check(&mut self, name: &[u8], owner: &[u8]) -> Option<(Token, Time)> {
-        let (_, grant) = lease_of(self.get(name)?, owner)?;
+    pub(crate) fn check(&mut self, name: &[u8], holding: Holding) -> Option<(Token, Time)> {
+        let (_, grant) = lease_of(self.get(name)?, holding)?;
         Some((grant.token, grant.deadline))
     }
 
@@ -90,13 +109,13 @@ impl View<'_> {
     }
 
     /// Renews the owner's lease on every name, or on none. Returns the first name's token.
-    pub(crate) fn renew(&mut self, names: &[&[u8]], owner: &[u8], ttl: u64) -> Option<Token> {
+    pub(crate) fn renew(&mut self, names: &[&[u8]], holding: Holding, ttl: u64) -> Option<Token> {
         let mut leases = SmallVec::<[_; 1]>::new();
         for name in names {
-            leases.push(lease_of(self.get(name)?, owner)?);
+            leases.push(lease_of(self.get(name)?, holding)?);
         }
         for (name, (claim, grant)) in names.iter().zip(&leases) {
-            self.extend(name, owner, *claim, *grant, ttl);
+            self.extend(name, holding.owner, *claim, *grant, ttl);
         }
         leases.first().map(|(_, grant)| grant.token)
     }
@@ -105,11 +124,11 @@ impl View<'_> {
     pub(crate) fn resize(
         &mut self,
         name: &[u8],
-        owner: &[u8],
+        holding: Holding,
         ttl: u64,
         units: u64,
     ) -> Result<Option<Token>, LeaseError> {
-        let Some((claim, grant)) = self.get(name).and_then(|entry| lease_of(entry, owner)) else {
+        let Some((claim, grant)) = self.get(name).and_then(|entry| lease_of(entry, holding)) else {
             return Ok(None);
         };
         let Claim::Counted { units: held, limit } = claim else {
@@ -125,7 +144,13 @@ impl View<'_> {
                 return Err(LeaseError::NoRoom);
             }
         }
-        self.extend(name, owner, Claim::Counted { units, limit }, grant, ttl);
+        self.extend(
+            name,
+            holding.owner,
+            Claim::Counted { units, limit },
+            grant,
+            ttl,
+        );
         Ok(Some(grant.token))
     }
 
@@ -145,8 +170,8 @@ impl View<'_> {
         }
     }
 
-    pub(crate) fn release(&mut self, name: &[u8], owner: &[u8]) -> bool {
-        let lease = self.check(name, owner);
+    pub(crate) fn release(&mut self, name: &[u8], holding: Holding) -> bool {
+        let lease = self.check(name, holding);
         lease.is_some_and(|(token, _)| self.end_lease(name, token, &Ending::Released))
     }
 
@@ -205,17 +230,18 @@ impl View<'_> {
     pub(crate) fn commit(
         &mut self,
         name: &[u8],
-        owner: &[u8],
+        holding: Holding,
     ) -> Result<Option<Token>, LeaseError> {
         let Some(id) = self.find(name) else {
             return Ok(None);
         };
         let entry = self.keyspace().get(id);
         let Some((leases, stock)) = entry.leases().and_then(|l| Some((l, l.stock?))) else {
-            return lease_of(entry, owner).map_or(Ok(None), |_| Err(LeaseError::NoStock));
+            return lease_of(entry, holding).map_or(Ok(None), |_| Err(LeaseError::NoStock));
         };
-        let Some(holder): Option<Holder> = leases.by_owner(owner).cloned() else {
-            return Ok(leases.receipt(owner));
+        let holder = leases.by_owner(holding.owner);
+        let Some(holder) = holder.filter(|held| holding.admits(held.grant)).cloned() else {
+            return Ok(leases.receipts.find(holding));
         };
         let token = holder.grant.token;
         let units = holder
@@ -225,7 +251,7 @@ impl View<'_> {
         self.end_holder(name, id, &holder, &Ending::Committed);
         self.write(name, Some(id), Change::Stock(stock - units));
         let until = self.now.after(RECEIPT_MILLIS);
-        self.write(name, Some(id), Change::Receipt(owner, token, until));
+        self.write(name, Some(id), Change::Receipt(holding.owner, token, until));
         Ok(Some(token))
     }
 }

@@ -7,13 +7,14 @@ use ahash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::effect::Grant;
+use super::receipts::Receipts;
 use super::spans::Conflicts;
 use super::{OriginId, Token};
 use crate::clock::Time;
 
 /// What the maps of a key take when they hold one item.
 const BASE_BYTES: usize = 1536;
-/// What a holder or a receipt takes besides its owner.
+/// What a holder takes besides its owner.
 const HOLDER_BYTES: usize = 320;
 
 /// What a lease is a claim to. Part of the stored format.
@@ -91,8 +92,7 @@ pub(crate) struct Leases {
     pub(super) conflicts: Conflicts,
     units: u64,
     pub(super) stock: Option<u64>,
-    receipts: HashMap<Rc<[u8]>, (Token, Time)>,
-    receipt_ends: BTreeSet<(Time, Rc<[u8]>)>,
+    pub(super) receipts: Receipts,
     member_bytes: usize,
 }
 
@@ -102,7 +102,7 @@ impl Leases {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        BASE_BYTES + self.member_bytes
+        BASE_BYTES + self.member_bytes + self.receipts.bytes()
     }
 
     /// Units held by counted leases. Zero when the holders are of another kind.
@@ -128,24 +128,10 @@ impl Leases {
         self.by_token(*self.tokens.get(owner)?)
     }
 
-    pub(super) fn receipt(&self, owner: &[u8]) -> Option<Token> {
-        self.receipts.get(owner).map(|(token, _)| *token)
-    }
-
-    pub(super) fn receipts(&self) -> impl Iterator<Item = (&[u8], Token, Time)> {
-        let ends = self.receipt_ends.iter();
-        ends.map(|(until, owner)| (&**owner, self.receipts[owner].0, *until))
-    }
-
     /// When the first holder or receipt ends.
     pub(super) fn due(&self) -> Time {
         let holder = self.deadlines.first().map(|(time, _)| *time);
-        let receipt = self.receipt_ends.first().map(|(time, _)| *time);
-        holder
-            .into_iter()
-            .chain(receipt)
-            .min()
-            .unwrap_or(Time::NEVER)
+        holder.unwrap_or(Time::NEVER).min(self.receipts.due())
     }
 
     /// When the key is gone.
@@ -159,7 +145,9 @@ impl Leases {
     /// Adds or renews a holder, and returns the owner's earlier lease.
     pub(super) fn hold(&mut self, holder: Holder) -> Option<Holder> {
         // Should this lease lapse, the receipt for an older one must not answer its LOCK.COMMIT.
-        self.drop_receipt(&holder.owner);
+        self.receipts.supersede(&holder.owner);
+        // A leader of the first release forgets a superseded receipt, and so never ends it.
+        self.receipts.drop_through(holder.grant.renewed);
         let earlier = self.tokens.get(&holder.owner).copied();
         let earlier = earlier.and_then(|token| self.unhold(token));
         let token = holder.grant.token;
@@ -181,30 +169,6 @@ impl Leases {
         self.units -= holder.claim.units().unwrap_or(0);
         self.member_bytes -= HOLDER_BYTES + holder.owner.len();
         Some(holder)
-    }
-
-    pub(super) fn add_receipt(&mut self, owner: &[u8], token: Token, until: Time) {
-        self.drop_receipt(owner);
-        let owner: Rc<[u8]> = owner.into();
-        self.member_bytes += HOLDER_BYTES + owner.len();
-        self.receipts.insert(owner.clone(), (token, until));
-        self.receipt_ends.insert((until, owner));
-    }
-
-    fn drop_receipt(&mut self, owner: &[u8]) {
-        if let Some((owner, (_, until))) = self.receipts.remove_entry(owner) {
-            self.member_bytes -= HOLDER_BYTES + owner.len();
-            self.receipt_ends.remove(&(until, owner));
-            shrink_if_sparse(&mut self.receipts);
-        }
-    }
-
-    pub(super) fn drop_receipts(&mut self, through: Time) {
-        while let Some((until, owner)) = self.receipt_ends.first().cloned()
-            && until <= through
-        {
-            self.drop_receipt(&owner);
-        }
     }
 }
 

@@ -220,7 +220,7 @@ impl View<'_> {
         let leases = entry
             .leases()
             .expect("only a key of type lease ends in parts");
-        let has_old_receipts = leases.receipts().next().is_some_and(|r| r.2 <= now);
+        let has_old_receipts = leases.receipts.due() <= now;
         let due = leases
             .by_deadline()
             .take_while(|held| held.grant.deadline <= now);

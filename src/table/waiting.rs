@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::grant::lease_of;
 use super::queue::{Blocker, Waiter};
-use super::{Claim, LeaseError, OriginId, Request, Table, Token, View, WaiterId};
+use super::{Claim, Holding, LeaseError, OriginId, Request, Table, Token, View, WaiterId};
 use crate::clock::{Now, Time};
 
 /// How many holders of one name hear `wanted` for one request.
@@ -155,7 +155,7 @@ impl View<'_> {
         for name in &request.names {
             let lease = self
                 .get(name)
-                .and_then(|entry| lease_of(entry, &request.owner));
+                .and_then(|entry| lease_of(entry, Holding::of(&request.owner)));
             if lease.is_some_and(|(claim, _)| !claim.is_retried_by(request.claim)) {
                 return Err(LeaseError::DifferentLease);
             }
@@ -169,7 +169,7 @@ impl View<'_> {
 
     fn renew_request(&mut self, request: &Request) -> Token {
         let names: SmallVec<[&[u8]; 1]> = request.names.iter().map(|name| &**name).collect();
-        let token = self.renew(&names, &request.owner, request.ttl);
+        let token = self.renew(&names, Holding::of(&request.owner), request.ttl);
         token.expect("the owner holds every name")
     }
 

@@ -34,6 +34,8 @@ struct History {
     token_floor: u64,
     /// Requests to make again.
     asked: Vec<Ask>,
+    /// Every lease that was seen, by its token and name, for requests that arrive late.
+    seen: BTreeMap<(u64, Word), Lease>,
     /// Each history leans towards one kind, or its requests would seldom meet their like.
     favourite_kind: u32,
 }
@@ -59,6 +61,7 @@ impl History {
             tokens: BTreeMap::new(),
             token_floor: 0,
             asked: Vec::new(),
+            seen: BTreeMap::new(),
             favourite_kind: (seed % 5) as u32,
         }
     }
@@ -215,11 +218,29 @@ impl History {
     }
 
     fn any_command(&mut self, client: ClientId, may_wait: bool) -> Move {
+        if self.random.random_ratio(1, 6)
+            && let Some(late) = self.late_command()
+        {
+            return late;
+        }
         if self.random.random_ratio(3, 5) {
             return self.acquire(client, may_wait);
         }
         let (line, answer) = self.other_command();
         (line, Some(answer))
+    }
+
+    /// A request with the token of a recent lease. It prefers one whose owner holds the name again.
+    fn late_command(&mut self) -> Option<Move> {
+        let (random, model) = (&mut self.random, &mut self.model);
+        let recent = self.seen.iter().rev().take(12);
+        let replaced = recent.clone().filter(|(_, past)| {
+            let now = model.lease(past.name, past.owner);
+            now.is_some_and(|now| now.grant != past.grant)
+        });
+        let ((token, _), past) = replaced.choose(random).or_else(|| recent.choose(random))?;
+        let (line, answer) = model.late_command(random.random_range(0..7), past, TICK * 5);
+        Some((format!("{line} TOKEN {token}"), Some(answer)))
     }
 
     fn call(&mut self, client: ClientId, line: &str) -> Option<Value> {
@@ -347,6 +368,7 @@ impl History {
             let left = lease.deadline - self.model.now;
             assert_eq!((holder.claim, holder.left), (lease.claim, Some(left)));
             self.pair(lease.grant, holder.token.0);
+            self.seen.insert((holder.token.0, name), lease);
         }
     }
 }
@@ -366,7 +388,7 @@ impl Drop for Seed {
 fn the_engine_does_as_the_model_does() {
     for seed in (0..SEEDS).map(Seed) {
         let mut history = History::new(seed.0);
-        (0..300).for_each(|_| history.step());
+        (0..360).for_each(|_| history.step());
 
         // With every client and key gone, nothing that waiting took may be left.
         let rig = &mut history.rig;

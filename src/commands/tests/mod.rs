@@ -12,4 +12,5 @@ mod plain_keys;
 mod reports;
 mod stock;
 mod story;
+mod tokens;
 mod waiting;

@@ -50,6 +50,8 @@ pub(super) struct Model {
     pub stocks: BTreeMap<Word, u64>,
     /// By name and owner: the grant that was committed, and when that is forgotten.
     pub receipts: BTreeMap<(Word, Word), (usize, u64)>,
+    /// The same by grant, which no later reservation takes away.
+    pub sales: BTreeMap<(Word, Word, usize), u64>,
     /// By order of arrival.
     pub queue: BTreeMap<usize, Waiter>,
     /// Places of waiters whose connection closed, and when each is forgotten.
@@ -226,6 +228,7 @@ impl Model {
         self.end(|lease| lease.deadline <= now);
         self.places.retain(|(.., until)| *until > now);
         self.receipts.retain(|_, (_, until)| *until > now);
+        self.sales.retain(|_, until| *until > now);
         for place in Vec::from_iter(self.queue.keys().copied()) {
             let ask = self.queue[&place].ask.clone();
             if let Some(answer) = self.retry(&ask).or_else(|| self.judge(&ask, place)) {

@@ -47,14 +47,63 @@ impl Model {
             self.end(|other| other.grant == lease.grant);
             self.receipts
                 .insert((name, owner), (lease.grant, self.now + 60_000));
+            self.sales
+                .insert((name, owner, lease.grant), self.now + 60_000);
         }
         let receipt = self.receipts.get(&(name, owner));
         receipt.map_or(Answer::Null, |(grant, _)| Answer::Grant(*grant))
     }
 
+    /// Runs the command that `choice` picks for a lease that may have ended long ago. Returns it,
+    /// without its `TOKEN`, and its answer.
+    pub(super) fn late_command(&mut self, choice: u32, past: &Lease, ttl: u64) -> (String, Answer) {
+        let Lease {
+            name, owner, grant, ..
+        } = *past;
+        let is_held = self
+            .lease(name, owner)
+            .is_some_and(|now| now.grant == grant);
+        let was_sold = self.sales.contains_key(&(name, owner, grant));
+        match choice {
+            0 => (
+                format!("LOCK.RELEASE {name} {owner}"),
+                Answer::Number(self.end(|lease| (lease.name, lease.grant) == (name, grant))),
+            ),
+            1 => (
+                format!("LOCK.RENEW {name} {owner} {ttl}"),
+                if is_held {
+                    self.renew(&[name], owner, ttl)
+                } else {
+                    Answer::Null
+                },
+            ),
+            2 => (
+                format!("LOCK.RENEW {name} {owner} {ttl} UNITS 1"),
+                if is_held {
+                    self.resize(name, owner, ttl, 1)
+                } else {
+                    Answer::Null
+                },
+            ),
+            3 => (
+                format!("LOCK.CHECK {name} {owner}"),
+                if is_held { Answer::Ok } else { Answer::Null },
+            ),
+            _ => (
+                format!("LOCK.COMMIT {name} {owner}"),
+                match (is_held, was_sold) {
+                    (true, _) => self.commit(name, owner),
+                    (false, true) => Answer::Grant(grant),
+                    (false, false) => Answer::Null,
+                },
+            ),
+        }
+    }
+
     /// Returns whether the key existed.
     fn delete(&mut self, name: Word) -> bool {
         self.receipts.retain(|(other, _), _| *other != name);
+        self.sales.retain(|(other, ..), _| *other != name);
         (self.end(|lease| lease.name == name) > 0) | self.stocks.remove(name).is_some()
     }
 
@@ -135,6 +184,7 @@ impl Model {
             }
             9 => {
                 (self.leases, self.stocks, self.receipts) = Default::default();
+                self.sales.clear();
                 ("FLUSHDB".into(), Ok(Answer::Ok))
             }
             _ => (format!("DEL {name}"), Ok(flag(self.delete(name)))),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{SHARED, STEPS, millis, range, request};
-use crate::table::{Acquired, Claim, Departure, Table, WaiterId};
+use crate::table::{Acquired, Claim, Departure, Holding, Table, WaiterId};
 
 const NAME: &[u8] = b"name";
 /// Operations measured at each size.
@@ -40,7 +40,11 @@ impl Scene {
 
     /// Returns how many waiters it let in.
     fn release(&mut self, owner: u64) -> usize {
-        assert!(self.0.at(millis(0)).release(NAME, &owner.to_be_bytes()));
+        assert!(
+            self.0
+                .at(millis(0))
+                .release(NAME, Holding::of(&owner.to_be_bytes()))
+        );
         self.hand_over()
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{SHARED, micros, millis, range};
 use crate::clock::{LeaseClock, ManualClock, Now, Time};
+use crate::table::Holding;
 use crate::table::{Change, Claim, Kind, Origin, Table, Token};
 
 fn every_kind() -> [Claim; 4] {
@@ -19,11 +20,11 @@ fn a_lease_is_live_just_before_its_deadline_and_free_exactly_at_it() {
         let mut table = Table::default();
         let token = table.at(millis(5)).take(b"k", b"a", claim, 100);
         table.expire(micros(104_999), usize::MAX);
-        let held = table.at(micros(104_999)).check(b"k", b"a");
+        let held = table.at(micros(104_999)).check(b"k", Holding::of(b"a"));
         assert_eq!(held, Some((token, Time(105))));
         assert_eq!(table.at(millis(105)).key_count(), 0);
         assert!(table.at(millis(105)).scan(0).all(|(_, key)| key.is_none()));
-        assert_eq!(table.at(millis(105)).check(b"k", b"a"), None);
+        assert_eq!(table.at(millis(105)).check(b"k", Holding::of(b"a")), None);
     }
 }
 
@@ -33,7 +34,9 @@ fn rounding_adds_less_than_a_millisecond_and_takes_nothing() {
         let mut table = Table::default();
         table.at(micros(start)).take(b"k", b"a", SHARED, 10);
         let mut keys = table.at(micros(start + 9999));
-        let (_, deadline) = keys.check(b"k", b"a").expect("live for all of its ttl");
+        let (_, deadline) = keys
+            .check(b"k", Holding::of(b"a"))
+            .expect("live for all of its ttl");
         assert_eq!(micros(start).left(deadline), 10);
         assert!(table.at(micros(start + 10_999)).get(b"k").is_none());
     }
@@ -64,9 +67,9 @@ fn one_holder_ends_without_the_others() {
     table.at(millis(0)).take(b"k", b"short", SHARED, 10);
     table.at(millis(0)).take(b"k", b"long", SHARED, 20);
     let mut keys = table.at(millis(10));
-    assert_eq!(keys.check(b"k", b"short"), None);
+    assert_eq!(keys.check(b"k", Holding::of(b"short")), None);
     assert!(keys.found_a_key, "the key lives on");
-    assert!(keys.check(b"k", b"long").is_some());
+    assert!(keys.check(b"k", Holding::of(b"long")).is_some());
     assert_eq!(table.next_deadline(), Some(Time(20)));
 }
 

@@ -8,7 +8,7 @@ use rand::prelude::*;
 use super::{SHARED, millis, range, request};
 use crate::clock::Time;
 use crate::table::{
-    Change, Claim, Db, End, Entry, Kind, Origin, OriginId, Table, Token, Value, View,
+    Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, Table, Token, Value, View,
 };
 
 /// Pairs of a name and a value: fields, members with scores, or items with no value.
@@ -35,7 +35,10 @@ fn plain(entry: &Entry) -> Plain {
         Some(Value::Sorted(set)) => set.iter_from(0).map(|(m, s)| pair(m, &[s as u8])).collect(),
         Some(Value::Leases(leases)) => {
             let holders = leases.holders().map(|h| (&h.owner, h.claim, h.grant));
-            let (holders, receipts) = (Vec::from_iter(holders), Vec::from_iter(leases.receipts()));
+            let (holders, receipts) = (
+                Vec::from_iter(holders),
+                Vec::from_iter(leases.receipts.iter()),
+            );
             let all = format!(
                 "{holders:?} {receipts:?} {:?}",
                 (leases.stock, leases.units())
@@ -260,9 +263,9 @@ fn change_leases(keys: &mut View, random: &mut StdRng) {
     let (owner, ttl) = (word(random, 3), random.random_range(1..90));
     match random.random_range(0..20) {
         0 => drop(keys.delete(name)),
-        1 | 2 => drop(keys.release(name, &owner)),
-        3 | 4 => drop(keys.resize(name, &owner, ttl, units)),
-        5..9 => drop(keys.commit(name, &owner)),
+        1 | 2 => drop(keys.release(name, Holding::of(&owner))),
+        3 | 4 => drop(keys.resize(name, Holding::of(&owner), ttl, units)),
+        5..9 => drop(keys.commit(name, Holding::of(&owner))),
         9..12 => drop(keys.set_stock(b"#stock", start + 2)),
         _ => drop(keys.acquire(request(name, &owner, claim, ttl), None, true)),
     }
@@ -377,9 +380,9 @@ fn a_commit_is_answered_alike_after_a_replay() {
         },
         10,
     );
-    keys.commit(b"k", b"a").unwrap();
+    keys.commit(b"k", Holding::of(b"a")).unwrap();
     restarted.replay(table.batch().effects()).unwrap();
     let mut keys = restarted.at(millis(59_999));
-    assert_eq!(keys.commit(b"k", b"a"), Ok(Some(token)));
+    assert_eq!(keys.commit(b"k", Holding::of(b"a")), Ok(Some(token)));
     assert_eq!(keys.stock(b"k"), Some((3, 3)));
 }

@@ -4,6 +4,7 @@ mod crowds;
 mod deadlines;
 mod histories;
 mod reach;
+mod receipts;
 mod structures;
 
 use std::cell::{Cell, RefCell};

@@ -290,6 +290,44 @@ fn a_snapshot_alone_restores_after_the_start_wait() {
     assert!(restored.log().contains("backup"), "{}", restored.log());
 }
 
+fn restart_with(server: &mut Process, flags: &[&str]) {
+    server.stop(Signal::SIGTERM);
+    server.flags = flags.iter().map(|flag| flag.to_string()).collect();
+    server.start_again();
+}
+
+#[test]
+fn the_start_wait_applies_and_tokens_rise_after_a_spell_in_memory_mode() {
+    let mut server = Process::start(&[]);
+    call::<()>(&mut server.connect(), "LOCK.STOCK seats SET 5").unwrap();
+    restart_with(&mut server, &["--durability", "memory"]);
+    let forgotten: u64 = call(&mut server.connect(), "LOCK.ACQUIRE a me 300").unwrap();
+
+    let restarted = Instant::now();
+    restart_with(&mut server, &["--start-wait", "1s"]);
+    let acquire = || call::<u64>(&mut server.connect(), "LOCK.ACQUIRE a you 300").ok();
+    assert!(wait_for("the wait to end", acquire) > forgotten);
+    assert!(restarted.elapsed() > Duration::from_millis(900));
+    assert!(server.log().contains("memory mode"), "{}", server.log());
+    assert_eq!(call(&mut server.connect(), "LOCK.STOCK seats"), Ok((5, 5)));
+}
+
+#[test]
+fn a_whole_directory_serves_at_once_and_says_why_it_skips_the_start_wait() {
+    let mut server = Process::start(&[]);
+    let dir = server.dir();
+    // This one is independent of the server that holds the directory, so it leaves no mark.
+    drop(leasehold::Server::start(&["--dir", dir.to_str().unwrap()]).unwrap());
+    restart_with(&mut server, &["--start-wait", "1h"]);
+    call::<()>(&mut server.connect(), "SET a me").unwrap();
+    assert_says(&server.log(), &dir, "--start-wait does not apply");
+}
+
+#[test]
+fn memory_mode_creates_no_directory() {
+    assert!(!Process::start(&["--durability", "memory"]).dir().exists());
+}
+
 /// A reply as one line of words.
 fn flatten(value: Value) -> String {
     match value {

@@ -71,7 +71,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_MAX_RECOVERY_WAIT", value_name = "TIME", default_value = "65s", value_parser = duration, help_heading = "Storage")]
     pub max_recovery_wait: Duration,
 
-    /// With no stored state, answer -LOADING this long first, so that earlier leases end
+    /// If stored state is missing or incomplete, answer -LOADING this long first, so that earlier leases end
     #[arg(long, env = "LEASEHOLD_START_WAIT", value_name = "TIME", default_value = "0", value_parser = duration, help_heading = "Storage")]
     pub start_wait: Duration,
 

@@ -22,7 +22,7 @@ pub(crate) use member::peer;
 
 use crate::clock::{Clock, LeaseClock};
 use crate::commands::Settings;
-use crate::commit::local::{Durable, DurableOptions};
+use crate::commit::local::{Durable, DurableOptions, bypass_directory};
 use crate::commit::memory::Memory;
 use crate::engine::{self, Commit, Engine, Handle, Message};
 use crate::http;
@@ -192,6 +192,7 @@ fn open_commit(
     sync_seconds: Histogram,
 ) -> Result<Box<dyn Commit>> {
     if flags.durability == Durability::Memory {
+        bypass_directory(&flags.dir);
         return Ok(Box::new(Memory::new(table, clock, flags.start_wait)));
     }
     let options = DurableOptions {

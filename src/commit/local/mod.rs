@@ -3,7 +3,7 @@
 //! Each turn's batch is one record, written before its replies leave. They wait for its sync too,
 //! unless a start after a power cut would wait until nobody could tell that it was lost.
 
-mod cover;
+mod coverage;
 mod record;
 mod recovery;
 mod snapshots;
@@ -15,17 +15,23 @@ use std::time::Duration;
 use anyhow::Context;
 use prometheus_client::metrics::histogram::Histogram;
 
-pub(crate) use recovery::Stored;
+#[cfg(test)]
+pub(crate) use recovery::mark_bypassed;
+pub(crate) use recovery::{Stored, bypass_directory};
 
 use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, Ticket};
 use crate::journal::{Background, Directory, Index, Log, SegmentSizes, StorageError, Tail};
 use crate::status::{CommitStatus, LocalStatus, ServingState, StorageStatus};
 use crate::table::{Table, Token};
-use cover::{BEAT_MILLIS, Cover, Demand};
-use record::{Heading, Run, Terms};
+use coverage::{Coverage, HorizonTarget, SYNC_PERIOD_MILLIS};
+use record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
 use recovery::NOT_WHOLE;
 use snapshots::Snapshots;
+
+/// A tick is a record that holds only the lease clock. While a deadline is pending the log is never
+/// further behind than this, which is half of what a crash may cost a lease: timers can be late.
+const TICK_MILLIS: u64 = 50;
 
 pub(crate) struct DurableOptions {
     pub dir: PathBuf,
@@ -73,18 +79,18 @@ pub(crate) struct Durable {
     policy: Policy,
     boot_id: Option<String>,
     standing: ServingState,
-    /// The stamp and the terms as the log has them.
+    /// The stamp and the recovery info as the log has them.
     stamp: Time,
-    terms: Terms,
-    demand: Demand,
-    cover: Cover,
+    recovery: RecoveryInfo,
+    horizon_target: HorizonTarget,
+    coverage: Coverage,
     /// The last record that replies must see synced.
-    awaited: Index,
+    awaited_index: Index,
     last_turn: Time,
-    next_beat: Time,
-    /// The log's last index at the last beat.
-    beaten: Index,
-    heading: Vec<u8>,
+    period_ends: Time,
+    /// The log's last index when this sync period began.
+    period_start_index: Index,
+    header: Vec<u8>,
 }
 
 impl Durable {
@@ -116,7 +122,10 @@ impl Durable {
     ) -> anyhow::Result<Self> {
         recovery::refuse_member_directory(&dir)?;
         let stored = Stored::load(&dir, table)?;
-        let has_unsynced_leases = stored.terms.as_ref().is_some_and(|terms| terms.horizon > 0);
+        let has_unsynced_leases = stored
+            .recovery
+            .as_ref()
+            .is_some_and(|recovery| recovery.horizon > 0);
         let started = Self::start(dir.clone(), background, policy, stored, table, clock);
         if started.is_err() && has_unsynced_leases {
             mark_not_whole(&dir);
@@ -137,26 +146,36 @@ impl Durable {
         if stored.lacks_history() {
             wait = wait.max(millis(policy.start_wait));
             table.skip_tokens_to(Token::first(clock.now()));
+        } else if millis(policy.start_wait) > wait {
+            tracing::info!(
+                "--start-wait does not apply, because {} accounts for every lease granted from \
+                 it. If another server has stood in for this one, stop, create a file named \
+                 {NOT_WHOLE} there and start again",
+                dir.path().display()
+            );
         }
-        if stored.scan.tail() == Tail::Holes {
+        if stored.wait_cause == Some(WaitCause::NotWhole) && stored.scan.tail() == Tail::Holes {
             // Erasing the tail also erases the evidence.
             dir.flag(NOT_WHOLE)?;
         }
         let (stamp, boot_id) = (stored.stamp, dir.boot_id());
-        let (run, standing) = match stored.doubt.filter(|_| wait > 0) {
+        let (phase, standing) = match stored.wait_cause.filter(|_| wait > 0) {
             Some(cause) => {
                 let (reason, until) = (cause.reason(), stamp.plus(wait));
-                (Run::Waiting(cause), ServingState::Waiting { reason, until })
+                (
+                    ServerPhase::Waiting(cause),
+                    ServingState::Waiting { reason, until },
+                )
             }
             None => {
                 let boot_id = boot_id.clone();
-                (Run::Serving { boot_id }, ServingState::Serving)
+                (ServerPhase::Serving { boot_id }, ServingState::Serving)
             }
         };
-        let terms = Terms {
+        let recovery = RecoveryInfo {
             horizon: wait,
-            reserved: table.last_token(),
-            run,
+            reserved_token: table.last_token(),
+            phase,
         };
         let longest_horizon = match policy.sync_every_write {
             true => 0,
@@ -171,20 +190,21 @@ impl Durable {
             boot_id,
             standing,
             stamp,
-            terms: terms.clone(),
-            demand: Demand::up_to(longest_horizon),
-            cover: Cover::default(),
-            awaited: 0,
+            recovery: recovery.clone(),
+            horizon_target: HorizonTarget::up_to(longest_horizon),
+            coverage: Coverage::default(),
+            awaited_index: 0,
             last_turn: stamp,
-            next_beat: stamp.plus(BEAT_MILLIS),
-            beaten: 0,
-            heading: Vec::new(),
+            period_ends: stamp.plus(SYNC_PERIOD_MILLIS),
+            period_start_index: 0,
+            header: Vec::new(),
         };
-        durable.append(stamp, Some(terms), &[])?;
+        durable.append(stamp, Some(recovery), &[])?;
         durable.log.sync_now()?;
-        durable.beaten = durable.log.last_index();
+        durable.period_start_index = durable.log.last_index();
         if durable.dir.contains(NOT_WHOLE)? {
             durable.dir.remove(NOT_WHOLE)?;
+            durable.dir.sync()?;
         }
         clock.resume_at(stamp);
         Ok(durable)
@@ -196,30 +216,39 @@ impl Durable {
         // The timer ends a turn, so while any are left the batch is not empty.
         let reach = (!batch.is_empty()).then(|| batch.reach().max(now));
         self.last_turn = now;
-        let is_beat = now >= self.next_beat;
-        if is_beat {
-            self.demand.forget_ended(now);
+        let period_is_over = now >= self.period_ends;
+        if period_is_over {
+            self.horizon_target.forget_ended(now);
         }
         if let Some(reach) = reach {
-            self.demand.note(now, reach);
+            self.horizon_target.note(now, reach);
         }
-        let reserved = self.terms.reserved;
-        let terms = self.changed_terms(table.last_token());
-        if reach.is_some() || terms.is_some() || (is_beat && self.needs_ticks(table)) {
-            self.append(now, terms, batch.effects())?;
+        let reserved_token = self.recovery.reserved_token;
+        let recovery = self.changed_recovery(table.last_token());
+        let is_tick = (period_is_over && self.needs_ticks(table))
+            || (now >= self.next_tick() && table.next_deadline().is_some());
+        if reach.is_some() || recovery.is_some() || is_tick {
+            self.append(now, recovery, batch.effects())?;
         }
-        let is_covered =
-            |reach| !self.policy.sync_every_write && self.cover.covers(reach, table.last_token());
+        let is_covered = |reach| {
+            !self.policy.sync_every_write && self.coverage.covers(reach, table.last_token())
+        };
         if reach.is_some_and(|reach| !is_covered(reach)) {
-            self.awaited = self.log.last_index();
-            self.cover.awaiting(self.awaited, now, &self.terms);
+            self.awaited_index = self.log.last_index();
+            self.coverage
+                .awaiting(self.awaited_index, now, &self.recovery);
             self.log.request_sync();
-        } else if is_beat || self.terms.reserved > reserved || self.log.is_due_for_sync() {
+        } else if period_is_over
+            || self.recovery.reserved_token > reserved_token
+            || self.log.is_due_for_sync()
+        {
             self.sync_in_background();
         }
-        if is_beat {
-            self.next_beat = now.plus(BEAT_MILLIS);
-            if std::mem::replace(&mut self.beaten, self.log.last_index()) < self.beaten {
+        if period_is_over {
+            self.period_ends = now.plus(SYNC_PERIOD_MILLIS);
+            if std::mem::replace(&mut self.period_start_index, self.log.last_index())
+                < self.period_start_index
+            {
                 self.log.request_watermark_sync();
             }
         }
@@ -231,74 +260,82 @@ impl Durable {
         self.snapshots.advance(table, &mut self.log, batch_bytes)
     }
 
-    /// The terms that this turn's record must carry, if they differ from those in the log.
-    /// During a wait they stand, so that no stop can cancel it.
-    fn changed_terms(&self, last_token: Token) -> Option<Terms> {
+    /// The recovery info that this turn's record must carry, if it differs from the log's.
+    /// During a wait it stands, so that no stop can cancel it.
+    fn changed_recovery(&self, last_token: Token) -> Option<RecoveryInfo> {
         if self.standing != ServingState::Serving {
             return None;
         }
-        let (horizon, mut reserved) = (self.demand.horizon(), self.terms.reserved);
-        let block = self.policy.tuning.token_block;
+        let (horizon, mut reserved_token) =
+            (self.horizon_target.horizon(), self.recovery.reserved_token);
+        // A start that skips the block also waits out the horizon. With no more than one token for
+        // each microsecond of that, tokens do not gain on the wall clock, which a restore goes by.
+        let block = self.policy.tuning.token_block.min(horizon * 1000);
         // Half a block early, so that the sync is over before anybody needs it.
-        if horizon > 0 && last_token.0 + block / 2 > reserved.0 {
-            reserved = Token(last_token.0 + block);
+        if horizon > 0 && last_token.0 + block / 2 > reserved_token.0 {
+            reserved_token = Token(last_token.0 + block);
         }
-        let is_same = (horizon, reserved) == (self.terms.horizon, self.terms.reserved)
-            && matches!(self.terms.run, Run::Serving { .. });
-        (!is_same).then(|| Terms {
+        let is_same = (horizon, reserved_token)
+            == (self.recovery.horizon, self.recovery.reserved_token)
+            && matches!(self.recovery.phase, ServerPhase::Serving { .. });
+        (!is_same).then(|| RecoveryInfo {
             horizon,
-            reserved,
-            run: Run::Serving {
+            reserved_token,
+            phase: ServerPhase::Serving {
                 boot_id: self.boot_id.clone(),
             },
         })
     }
 
+    fn next_tick(&self) -> Time {
+        self.stamp.plus(TICK_MILLIS)
+    }
+
     /// Ticks keep a restart from lengthening leases, and keep the synced stamp fresh.
     fn needs_ticks(&self, table: &Table) -> bool {
-        self.demand.horizon() > 0 || table.next_deadline().is_some()
+        self.horizon_target.horizon() > 0 || table.next_deadline().is_some()
     }
 
     fn append(
         &mut self,
         stamp: Time,
-        terms: Option<Terms>,
+        recovery: Option<RecoveryInfo>,
         effects: &[u8],
     ) -> Result<(), StorageError> {
-        let heading = Heading { stamp, terms };
-        heading.encode(&mut self.heading);
-        self.log.stage(&[&self.heading, effects]);
+        let header = RecordHeader { stamp, recovery };
+        header.encode(&mut self.header);
+        self.log.stage(&[&self.header, effects]);
         self.snapshots.log_grew(self.log.write()?);
         self.stamp = stamp;
-        if let Some(terms) = heading.terms {
-            self.cover.horizon_written(terms.horizon);
-            self.terms = terms;
+        if let Some(recovery) = header.recovery {
+            self.coverage.horizon_written(recovery.horizon);
+            self.recovery = recovery;
         }
         Ok(())
     }
 
     fn sync_in_background(&mut self) {
         let index = self.log.last_index();
-        self.cover.syncing(index, self.stamp, &self.terms);
+        self.coverage.syncing(index, self.stamp, &self.recovery);
         self.log.request_sync();
     }
 
     fn begin_snapshot(&mut self, table: &mut Table, now: Time) {
-        let (stamp, terms) = (self.stamp, Some(self.terms.clone()));
+        let (stamp, recovery) = (self.stamp, Some(self.recovery.clone()));
         let mut metadata = Vec::new();
-        Heading { stamp, terms }.encode(&mut metadata);
+        RecordHeader { stamp, recovery }.encode(&mut metadata);
         let index = self.log.last_index();
         self.snapshots.begin(table, index, metadata, now);
         self.sync_in_background();
     }
 
     fn stop(&mut self, table: &mut Table, now: Time) -> Result<(), StorageError> {
-        let terms = (self.standing == ServingState::Serving).then(|| Terms {
+        let recovery = (self.standing == ServingState::Serving).then(|| RecoveryInfo {
             horizon: 0,
-            reserved: table.last_token(),
-            run: Run::Stopped,
+            reserved_token: table.last_token(),
+            phase: ServerPhase::Stopped,
         });
-        self.append(now, terms, table.batch().effects())?;
+        self.append(now, recovery, table.batch().effects())?;
         table.clear_batch();
         table.abandon_capture();
         self.log.sync_now()?;
@@ -306,13 +343,15 @@ impl Durable {
         Ok(())
     }
 
-    /// The kernel may have dropped writes that were acknowledged. The mark makes the next start
-    /// wait for them. In case it fails too, this process waits for them before it lets go.
+    /// The kernel may have dropped writes that were acknowledged before their sync. The mark makes
+    /// the next start wait for them. In case it fails too, this process waits before it lets go.
     fn fail(&self, error: StorageError) -> Failure {
-        mark_not_whole(&self.dir);
+        if !self.policy.sync_every_write {
+            mark_not_whole(&self.dir);
+        }
         Failure {
             error: error.into(),
-            linger: Duration::from_millis(self.demand.horizon()),
+            linger: Duration::from_millis(self.horizon_target.horizon()),
         }
     }
 }
@@ -335,7 +374,7 @@ impl Commit for Durable {
         clock: &mut LeaseClock,
     ) -> Result<ServingState, Failure> {
         self.background.check().map_err(|error| self.fail(error))?;
-        self.cover.synced(self.log.synced_index());
+        self.coverage.synced(self.log.synced_index());
         if let ServingState::Waiting { until, .. } = self.standing
             && clock.now().time() >= until
         {
@@ -347,7 +386,7 @@ impl Commit for Durable {
     fn end_turn(&mut self, table: &mut Table, now: Now) -> Result<Ticket, Failure> {
         let committed = self.commit(table, now.time());
         committed.map_err(|error| self.fail(error))?;
-        Ok(Ticket(self.awaited))
+        Ok(Ticket(self.awaited_index))
     }
 
     fn committed(&self) -> Ticket {
@@ -359,13 +398,15 @@ impl Commit for Durable {
             // A slice each millisecond, not one after another, leaves the core free for clients.
             return Some(self.last_turn.plus(1));
         }
-        let needs_beat = self.log.last_index() > self.beaten || self.needs_ticks(table);
+        let needs_period =
+            self.log.last_index() > self.period_start_index || self.needs_ticks(table);
         let wait_ends = match self.standing {
             ServingState::Waiting { until, .. } => Some(until),
             _ => None,
         };
-        let beat = needs_beat.then_some(self.next_beat);
-        beat.into_iter().chain(wait_ends).min()
+        let period = needs_period.then_some(self.period_ends);
+        let tick = table.next_deadline().map(|_| self.next_tick());
+        [period, tick, wait_ends].into_iter().flatten().min()
     }
 
     fn request_snapshot(&mut self) -> bool {
@@ -387,7 +428,7 @@ impl Commit for Durable {
                 log_bytes: log.bytes(),
             }),
             local: Some(LocalStatus {
-                horizon_millis: self.terms.horizon,
+                horizon_millis: self.recovery.horizon,
                 snapshot_bytes: snapshots.bytes,
                 last_index: log.last_index(),
                 synced_index: log.synced_index(),

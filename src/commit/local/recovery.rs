@@ -1,24 +1,25 @@
 //! Loading a lone server's directory, and deciding how long it must wait before it serves.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-use super::record::{Cause, Heading, Run, Terms};
+use super::record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
 use crate::clock::Time;
-use crate::journal::{Directory, Scan, SnapshotReader, Tail};
+use crate::journal::{Directory, Scan, SnapshotReader, StorageError, Tail};
 use crate::table::Table;
 
-/// A file whose presence says that the log may lack writes, even within one boot.
+/// A file whose presence says that the log may lack leases, however the last server ended.
 pub(super) const NOT_WHOLE: &str = "not-whole";
 
 /// What a directory held. Its keys, scripts and token counter are in the table.
 pub(crate) struct Stored {
     /// Where the lease clock resumes.
     pub stamp: Time,
-    pub(super) terms: Option<Terms>,
+    pub(super) recovery: Option<RecoveryInfo>,
     /// Why the log may not be whole.
-    pub(super) doubt: Option<Cause>,
+    pub(super) wait_cause: Option<WaitCause>,
     pub(super) scan: Scan,
     pub(super) snapshot_bytes: u64,
     pub(super) log_bytes: u64,
@@ -30,8 +31,8 @@ impl Stored {
         let mut loader = Loader::new(table);
         let (mut after, mut snapshot_bytes) = (0, 0);
         if let Some(mut snapshot) = SnapshotReader::newest(dir)? {
-            let heading = loader.record(&snapshot.metadata);
-            heading.map_err(|problem| snapshot.damaged(problem))?;
+            let header = loader.record(&snapshot.metadata);
+            header.map_err(|problem| snapshot.damaged(problem))?;
             while let Some(chunk) = snapshot.next_chunk()? {
                 let replayed = loader.effects(chunk);
                 replayed.map_err(|problem| snapshot.damaged(problem))?;
@@ -40,17 +41,24 @@ impl Stored {
         }
         let before_log = loader.bytes;
         let scan = Scan::read(dir, after, |_, record| loader.record(record))?;
-        let (stamp, terms) = (loader.stamp, loader.terms.take());
+        let (stamp, recovery) = (loader.stamp, loader.recovery.take());
         let log_bytes = loader.bytes - before_log;
-        if let Some(terms) = &terms {
+        let wait_cause = wait_cause(
+            dir,
+            &scan,
+            recovery.as_ref().map(|recovery| &recovery.phase),
+        )?;
+        if let Some(recovery) = &recovery {
             loader.report("loaded");
-            table.skip_tokens_to(terms.reserved);
+            // A whole log has every token. Skipping more would run ahead of the wall clock.
+            if wait_cause.is_some() {
+                table.skip_tokens_to(recovery.reserved_token);
+            }
         }
-        let run = terms.as_ref().map(|terms| &terms.run);
         Ok(Self {
-            doubt: doubt(dir, &scan, run)?,
+            wait_cause,
             stamp,
-            terms,
+            recovery,
             scan,
             snapshot_bytes,
             log_bytes,
@@ -59,20 +67,52 @@ impl Stored {
 
     /// Whether no lone server has stored anything here.
     pub(crate) fn is_empty(&self) -> bool {
-        self.terms.is_none()
+        self.recovery.is_none()
     }
 
-    /// Whether the directory is new or comes from a backup. It then has no record of recent leases
-    /// or tokens: `--start-wait` applies, and the token counter must skip to `Token::first`.
+    /// Whether the directory is new, comes from a backup or is known not to be whole. Its horizon
+    /// may then not cover all that it lacks: `--start-wait` applies, and the token counter must
+    /// skip to `Token::first`.
     pub(crate) fn lacks_history(&self) -> bool {
-        matches!(self.doubt, Some(Cause::NoState | Cause::Restored))
+        matches!(
+            self.wait_cause,
+            Some(WaitCause::NoState | WaitCause::Restored | WaitCause::NotWhole)
+        )
     }
 
     /// For how long after `stamp` leases that are not in the table may be live.
     pub(crate) fn wait_owed(&self) -> Duration {
-        let terms = self.terms.as_ref().filter(|_| self.doubt.is_some());
-        Duration::from_millis(terms.map_or(0, |terms| terms.horizon))
+        let recovery = self.recovery.as_ref().filter(|_| self.wait_cause.is_some());
+        Duration::from_millis(recovery.map_or(0, |recovery| recovery.horizon))
     }
+}
+
+/// Called by a server that stores nothing, in case it stands in for the one whose data is at
+/// `path`. It starts whatever happens here, since it may be in use because that disk has failed.
+pub(crate) fn bypass_directory(path: &Path) {
+    // Without this file, the next start takes the directory for new or restored anyway.
+    if !path.join("synced").exists() {
+        return;
+    }
+    let name = path.display();
+    match Directory::lock(path).and_then(|dir| mark_bypassed(&dir)) {
+        Ok(()) => tracing::warn!(
+            "memory mode ignores the leases in {name}, and has marked it {NOT_WHOLE}. Give this \
+             start, and the next one that uses it, a --start-wait as long as your longest lease"
+        ),
+        // Its own server is running, so this one is independent of it.
+        Err(StorageError::Locked(_)) => {}
+        Err(error) => tracing::warn!(
+            "{name} will lack the leases of this server. Create a file named {NOT_WHOLE} there \
+             before it is used again, since this server could not: {error}"
+        ),
+    }
+}
+
+/// Makes the next start assume that leases and tokens were issued which the log lacks.
+pub(crate) fn mark_bypassed(dir: &Directory) -> Result<(), StorageError> {
+    dir.flag(NOT_WHOLE)?;
+    dir.sync()
 }
 
 pub(super) fn refuse_member_directory(dir: &Directory) -> anyhow::Result<()> {
@@ -85,19 +125,21 @@ pub(super) fn refuse_member_directory(dir: &Directory) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn doubt(dir: &Directory, scan: &Scan, run: Option<&Run>) -> anyhow::Result<Option<Cause>> {
-    Ok(match run {
-        None | Some(Run::Waiting(Cause::NoState)) => Some(Cause::NoState),
-        Some(_) if !scan.was_ever_synced() => Some(Cause::Restored),
-        Some(Run::Waiting(cause)) => Some(*cause),
-        Some(Run::Stopped) => None,
-        Some(Run::Serving { boot_id }) => match boot_id.as_ref().zip(dir.boot_id()) {
-            None => Some(Cause::UnknownBoot),
-            Some((then, now)) if *then != now => Some(Cause::NewBoot),
-            Some(_) => {
-                let has_lost_writes = scan.tail() == Tail::Holes || dir.contains(NOT_WHOLE)?;
-                has_lost_writes.then_some(Cause::LostWrites)
-            }
+fn wait_cause(
+    dir: &Directory,
+    scan: &Scan,
+    phase: Option<&ServerPhase>,
+) -> anyhow::Result<Option<WaitCause>> {
+    Ok(match phase {
+        None | Some(ServerPhase::Waiting(WaitCause::NoState)) => Some(WaitCause::NoState),
+        Some(_) if !scan.was_ever_synced() => Some(WaitCause::Restored),
+        Some(_) if dir.contains(NOT_WHOLE)? => Some(WaitCause::NotWhole),
+        Some(ServerPhase::Waiting(cause)) => Some(*cause),
+        Some(ServerPhase::Stopped) => None,
+        Some(ServerPhase::Serving { boot_id }) => match boot_id.as_ref().zip(dir.boot_id()) {
+            None => Some(WaitCause::UnknownBoot),
+            Some((then, now)) if *then != now => Some(WaitCause::NewBoot),
+            Some(_) => (scan.tail() == Tail::Holes).then_some(WaitCause::NotWhole),
         },
     })
 }
@@ -105,7 +147,7 @@ fn doubt(dir: &Directory, scan: &Scan, run: Option<&Run>) -> anyhow::Result<Opti
 struct Loader<'a> {
     table: &'a mut Table,
     stamp: Time,
-    terms: Option<Terms>,
+    recovery: Option<RecoveryInfo>,
     bytes: u64,
     began: Instant,
 }
@@ -117,16 +159,23 @@ impl<'a> Loader<'a> {
         Self {
             table,
             stamp: Time(0),
-            terms: None,
+            recovery: None,
             bytes: 0,
             began: Instant::now(),
         }
     }
 
     fn record(&mut self, record: &[u8]) -> anyhow::Result<()> {
-        let (Heading { stamp, terms }, effects) = postcard::take_from_bytes(record)?;
+        let (RecordHeader { stamp, recovery }, effects) = postcard::take_from_bytes(record)?;
         self.stamp = stamp;
-        self.terms = terms.or(self.terms.take());
+        // No effect shows the tokens that an earlier start skipped.
+        if let Some(recovery) = recovery
+            .as_ref()
+            .filter(|recovery| !recovery.reserves_tokens_ahead())
+        {
+            self.table.skip_tokens_to(recovery.reserved_token);
+        }
+        self.recovery = recovery.or(self.recovery.take());
         self.count(record.len() - effects.len());
         self.effects(effects)
     }

@@ -39,6 +39,8 @@ pub(super) struct Ledger {
     turns: VecDeque<Turn>,
     /// What the running process holds. `None` until it serves.
     current: Option<Rc<[Fact]>>,
+    /// The last turn at which a deadline was pending, unless the disk may have lost writes since.
+    counted_to: Time,
 }
 
 impl Ledger {
@@ -50,6 +52,17 @@ impl Ledger {
     /// For a loss that only real time hides, and the lease clock does not.
     pub(super) fn excuse(&mut self) {
         self.turns.clear();
+        self.disk_lost_writes();
+    }
+
+    pub(super) fn disk_lost_writes(&mut self) {
+        self.counted_to = Time(0);
+    }
+
+    /// The death of a process costs a lease no more than 100 ms besides the downtime.
+    pub(super) fn clock_resumed(&self, at: Time) {
+        let lost = self.counted_to.since(at);
+        assert!(lost <= 100, "the lease clock fell back by {lost} ms");
     }
 
     pub(super) fn serving(&mut self, table: &mut Table, now: Time) {
@@ -75,6 +88,9 @@ impl Ledger {
 
     /// Call it while the table still has the turn's batch.
     pub(super) fn turn_ran(&mut self, table: &mut Table, now: Time) {
+        if table.next_deadline().is_some() {
+            self.counted_to = now;
+        }
         let Some(current) = &mut self.current else {
             return;
         };

@@ -88,6 +88,7 @@ impl Machine {
         let lag = self.now() - Duration::from_micros(clock.now().lease_micros);
         assert!(lag >= self.lag, "the lease clock gained on real time");
         self.lag = lag;
+        self.ledger.borrow().clock_resumed(clock.now().time());
         let threads = Rc::new(Threads {
             steps,
             sync_in_next_turn: Cell::new(false),
@@ -112,11 +113,15 @@ impl Machine {
     pub(super) fn kill(&mut self) {
         self.process = None;
         self.ledger.borrow_mut().process_ended();
+        if self.disk.struck().is_some() {
+            self.ledger.borrow_mut().disk_lost_writes();
+        }
         self.disk.kill();
     }
 
     pub(super) fn cut_power(&mut self, loss: Loss) {
         self.kill();
+        self.ledger.borrow_mut().disk_lost_writes();
         self.disk.cut_power(loss);
     }
 

@@ -6,82 +6,88 @@
 
 use std::collections::BTreeMap;
 
-use super::record::Terms;
+use super::record::RecoveryInfo;
 use crate::clock::Time;
 use crate::journal::Index;
 use crate::table::Token;
 
-/// How often the log is stamped and synced while nothing forces it.
-pub(super) const BEAT_MILLIS: u64 = 1000;
+/// How often the log is synced while nothing forces it.
+pub(super) const SYNC_PERIOD_MILLIS: u64 = 1000;
 
 /// The least that any prefix of the log gives, if it holds the record at `index`.
 #[derive(Clone, Copy, Default)]
-struct Floor {
+struct Checkpoint {
     index: Index,
     stamp: Time,
     horizon: u64,
-    reserved: Token,
+    reserved_token: Token,
 }
 
-impl Floor {
-    fn at(index: Index, stamp: Time, terms: &Terms) -> Self {
+impl Checkpoint {
+    fn at(index: Index, stamp: Time, recovery: &RecoveryInfo) -> Self {
         Self {
             index,
             stamp,
-            horizon: terms.horizon,
-            reserved: terms.reserved,
+            horizon: recovery.horizon,
+            reserved_token: recovery.reserved_token,
         }
     }
 }
 
+/// The leases and tokens that a start after a power cut would be sure to allow for.
 #[derive(Default)]
-pub(super) struct Cover {
+pub(super) struct Coverage {
     /// At a record that is synced before any further reply leaves.
-    sure: Floor,
+    synced: Checkpoint,
     /// At a record whose sync nobody waits for.
-    hoped: Option<Floor>,
+    pending: Option<Checkpoint>,
 }
 
-impl Cover {
+impl Coverage {
     pub(super) fn covers(&self, reach: Time, last_token: Token) -> bool {
-        reach <= self.sure.stamp.plus(self.sure.horizon) && last_token <= self.sure.reserved
+        reach <= self.synced.stamp.plus(self.synced.horizon)
+            && last_token <= self.synced.reserved_token
     }
 
     /// Every later reply waits until this record is synced.
-    pub(super) fn awaiting(&mut self, index: Index, stamp: Time, terms: &Terms) {
-        (self.sure, self.hoped) = (Floor::at(index, stamp, terms), None);
+    pub(super) fn awaiting(&mut self, index: Index, stamp: Time, recovery: &RecoveryInfo) {
+        (self.synced, self.pending) = (Checkpoint::at(index, stamp, recovery), None);
     }
 
     /// A sync of this record has been requested.
-    pub(super) fn syncing(&mut self, index: Index, stamp: Time, terms: &Terms) {
-        self.hoped.get_or_insert(Floor::at(index, stamp, terms));
+    pub(super) fn syncing(&mut self, index: Index, stamp: Time, recovery: &RecoveryInfo) {
+        self.pending
+            .get_or_insert(Checkpoint::at(index, stamp, recovery));
     }
 
     pub(super) fn synced(&mut self, through: Index) {
-        if let Some(floor) = self.hoped.take_if(|floor| floor.index <= through) {
-            self.sure = floor;
+        if let Some(checkpoint) = self
+            .pending
+            .take_if(|checkpoint| checkpoint.index <= through)
+        {
+            self.synced = checkpoint;
         }
     }
 
     /// A rise counts only once it is synced, but a fall counts at once: the record that holds it
     /// may outlast a power cut that takes the next.
     pub(super) fn horizon_written(&mut self, horizon: u64) {
-        for floor in [&mut self.sure].into_iter().chain(&mut self.hoped) {
-            floor.horizon = floor.horizon.min(horizon);
+        for checkpoint in [&mut self.synced].into_iter().chain(&mut self.pending) {
+            checkpoint.horizon = checkpoint.horizon.min(horizon);
         }
     }
 }
 
 /// The horizon that the leases in use call for.
-pub(super) struct Demand {
+pub(super) struct HorizonTarget {
     most: u64,
     /// For each horizon that a batch has needed, when all that those batches touched has ended.
     needs: BTreeMap<u64, Time>,
 }
 
-impl Demand {
-    /// The synced stamp is up to a beat old, plus the time that a sync takes.
-    const MARGIN_MILLIS: u64 = BEAT_MILLIS * 3 / 2;
+impl HorizonTarget {
+    /// The synced stamp is up to a sync period old, plus the time that a sync takes.
+    const MARGIN_MILLIS: u64 = SYNC_PERIOD_MILLIS * 3 / 2;
 
     pub(super) fn up_to(most: u64) -> Self {
         let needs = BTreeMap::new();

@@ -31,7 +31,7 @@ impl Script {
         let source = without_shebang(body)?;
         Ok(Self(Rc::new(Compiled {
             sha,
-            bytecode: bytecode_of(source)?,
+            bytecode: bytecode_with_zeros(source)?,
             native: Native::recognise(source),
         })))
     }
@@ -56,6 +56,29 @@ pub(super) fn check_size(body: &[u8]) -> Result<(), Reply> {
         )));
     }
     Ok(())
+}
+
+/// Luau takes a zero byte for the end of the script, so each is spelled as an escape. Two spellings
+/// compile alike only if all of them are in comments or quoted strings, where an escape is right.
+fn bytecode_with_zeros(mut source: &[u8]) -> Result<Vec<u8>, Reply> {
+    // A client may send a C string with its terminator.
+    while let [rest @ .., 0] = source {
+        source = rest;
+    }
+    if !source.contains(&0) {
+        return bytecode_of(source);
+    }
+    let pieces: Vec<&[u8]> = source.split(|byte| *byte == 0).collect();
+    let spelled = |zero: &[u8]| bytecode_of(&pieces.join(zero));
+    match (spelled(br"\000"), spelled(br"\x00")) {
+        (Ok(decimal), Ok(hexadecimal)) if decimal == hexadecimal => Ok(decimal),
+        // The script's own mistake, which is there without the zeros too.
+        (Err(_), _) if let Err(error) = spelled(b" ") => Err(error),
+        _ => Err(Reply::error(
+            "ERR Error compiling script (new function): a zero byte may stand only in a comment, \
+             or unescaped in a quoted string",
+        )),
+    }
 }
 
 fn bytecode_of(source: &[u8]) -> Result<Vec<u8>, Reply> {

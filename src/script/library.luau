@@ -2,7 +2,7 @@
 local host = ...
 local G, frame_info, freeze = _G, debug.info, table.freeze
 local raw_pcall, raw_xpcall, create, resume = pcall, xpcall, coroutine.create, coroutine.resume
-local sort, randomseed = table.sort, math.randomseed
+local sort = table.sort
 
 -- Errors
 
@@ -91,9 +91,33 @@ function table.sort(items: any, less: any)
 	end)
 end
 
+-- Level 3 is the script, above the library function that it called.
+local function number_argument(name: string, position: number, value: any): number
+	return tonumber(value) or error(`invalid argument #{position} to '{name}' (number expected, got {type(value)})`, 3)
+end
+
 function math.randomseed(seed: any)
-	host.note_seed()
-	randomseed(seed)
+	host.seed(number_argument("randomseed", 1, seed))
+end
+
+function math.random(...: any): number
+	local count, bounds = select("#", ...), { 1, 1 }
+	if count == 0 then
+		return host.draw()
+	elseif count > 2 then
+		error("wrong number of arguments", 2)
+	end
+	for position = 1, count do
+		local bound = math.modf(number_argument("random", position, (select(position, ...))))
+		if not (math.abs(bound) <= 2 ^ 53) then
+			error(`invalid argument #{position} to 'random' (beyond 2^53)`, 2)
+		end
+		bounds[2 - count + position] = bound
+	end
+	if bounds[1] > bounds[2] then
+		error(`invalid argument #{count} to 'random' (interval is empty)`, 2)
+	end
+	return host.draw(bounds[1], bounds[2])
 end
 
 math.mod, string.gfind = math.fmod, string.gmatch
@@ -206,4 +230,4 @@ local function missing_global(_: any, name: any)
 end
 setmetatable(G, freeze({ __index = missing_global }))
 
-return on_error, randomseed
+return on_error

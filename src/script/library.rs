@@ -1,14 +1,15 @@
 //! What scripts can reach: the Rust half of it. `library.luau` is the other half.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use mlua::chunk::{ChunkMode, Compiler};
-use mlua::{Function, Lua, LuaString, RegistryKey, Table, Value};
+use mlua::{Lua, LuaString, RegistryKey, Table, Value};
 
 use super::convert::{Failure, one_line};
 use super::meter::{Limit, Meter};
+use super::random::Random;
 use super::{Sha, json, raw};
 
 const LOG_LINE_BYTES: usize = 1024;
@@ -24,51 +25,40 @@ pub(super) struct Library {
     pub start: RegistryKey,
     /// Turns what a script raised into `{message, line}`.
     pub on_error: RegistryKey,
-    randomseed: Function,
-    needs_seed: Rc<Cell<bool>>,
+    random: Rc<RefCell<Random>>,
 }
 
 impl Library {
     /// Fills the globals, and then freezes all that can be reached from them.
     pub(super) fn install(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Self> {
-        let needs_seed = Rc::new(Cell::new(true));
-        let host = host_functions(lua, meter, &needs_seed)?;
+        let random = Rc::default();
+        let host = host_functions(lua, meter)?;
+        add_random(lua, &host, &random)?;
         let (start, call, pcall) = raw::install(lua)?;
         host.set("call", call)?;
         host.set("pcall", pcall)?;
         let chunk = lua.load(&*BYTECODE).set_mode(ChunkMode::Binary);
-        let (on_error, randomseed) = chunk.set_name("=library").call(host)?;
+        let on_error = chunk.set_name("=library").call(host)?;
         lua.globals().set_readonly(true);
         lua.globals().set_safeenv(true);
         Ok(Self {
             start,
             on_error,
-            randomseed,
-            needs_seed,
+            random,
         })
     }
 
     /// Undoes the one thing that a script can change: the seed. A fixed seed would not do,
     /// because scripts make owner names from `math.random`.
-    pub(super) fn reset(&self) -> mlua::Result<()> {
-        if self.needs_seed.take() {
-            self.randomseed.call::<()>(rand::random::<i32>())?;
-        }
-        Ok(())
+    pub(super) fn reset(&self) {
+        self.random.take();
     }
 }
 
 /// None takes a variable number of arguments: mlua panics when it holds too many values at once.
-fn host_functions(lua: &Lua, meter: &Rc<Meter>, seeded: &Rc<Cell<bool>>) -> mlua::Result<Table> {
+fn host_functions(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Table> {
     let host = lua.create_table()?;
     host.set("null", Value::NULL)?;
-
-    let seeded = Rc::clone(seeded);
-    let note_seed = lua.create_function(move |_, ()| {
-        seeded.set(true);
-        Ok(())
-    });
-    host.set("note_seed", note_seed?)?;
 
     type Body = fn(&Lua, &Meter, Value, u8) -> Result<Value, Failure>;
     let bodies: [(&str, Body); 5] = [
@@ -104,6 +94,24 @@ fn host_functions(lua: &Lua, meter: &Rc<Meter>, seeded: &Rc<Cell<bool>>) -> mlua
         host.set(name, function?)?;
     }
     Ok(host)
+}
+
+/// `library.luau` has checked their arguments.
+fn add_random(lua: &Lua, host: &Table, random: &Rc<RefCell<Random>>) -> mlua::Result<()> {
+    let [to_seed, to_draw] = [random; 2].map(Rc::clone);
+    let seed = lua.create_function(move |_, seed: f64| {
+        to_seed.borrow_mut().seed(seed);
+        Ok(())
+    });
+    host.set("seed", seed?)?;
+    let draw = lua.create_function(move |_, (low, high): (Option<f64>, Option<f64>)| {
+        let mut random = to_draw.borrow_mut();
+        Ok(match low.zip(high) {
+            Some((low, high)) => random.between(low as i64, high as i64) as f64,
+            None => random.fraction(),
+        })
+    });
+    host.set("draw", draw?)
 }
 
 /// Like Redis, reads a number as its text and any other type as nothing.

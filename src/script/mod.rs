@@ -7,6 +7,7 @@ mod json;
 mod library;
 mod meter;
 mod native;
+mod random;
 mod raw;
 mod sha;
 #[cfg(test)]

@@ -99,7 +99,7 @@ fn tokenise(mut source: &str) -> Option<Vec<Token<'_>>> {
     const MOST_TOKENS: usize = 100;
     let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let (mut tokens, mut line) = (Vec::new(), 1);
-    // Luau takes a zero byte for the end of the script.
+    // Where a zero byte may stand is for the compiler to say.
     if source.contains('\0') {
         return None;
     }

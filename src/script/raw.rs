@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_void};
 use std::{ptr, slice};
 
-use mlua::ffi::{self, lua_State};
+use mlua::ffi::{self, lua_CFunction, lua_State};
 use mlua::{Function, Lua, RegistryKey, Value};
 use smallvec::SmallVec;
 
@@ -20,6 +20,23 @@ use crate::resp::{Reply, format_double};
 
 /// Text length times pattern length: what a search can cost between two interrupts.
 const SEARCH_STEPS: usize = 1 << 28;
+
+/// Beyond any string or table, and far enough below 2^31 for Luau to add to it.
+const LARGEST_POSITION: c_int = c_int::MAX - (1 << 16);
+
+/// Library functions with a stand-in, and the argument from which they read positions or counts.
+const WRAPPED: [(&CStr, &CStr, c_int, lua_CFunction); 10] = [
+    (c"string", c"byte", 2, saturating),
+    (c"string", c"rep", 2, saturating),
+    (c"string", c"sub", 2, saturating),
+    (c"table", c"concat", 3, saturating),
+    (c"math", c"ldexp", 2, saturating),
+    (c"_G", c"unpack", 2, saturating),
+    (c"string", c"find", 3, bounded_search),
+    (c"string", c"match", 3, bounded_search),
+    (c"string", c"gmatch", 3, bounded_search),
+    (c"string", c"gsub", 4, bounded_search),
+];
 
 /// Once a script has a value this large, even code with no call or loop in it can be slow.
 const LARGE_VALUE_BYTES: usize = 64 << 10;
@@ -85,6 +102,8 @@ pub(super) fn enter(
 
 /// Sets KEYS and ARGV, and calls its one argument.
 unsafe extern "C-unwind" fn start(state: *mut lua_State) -> c_int {
+    // SAFETY: Luau calls this inside `enter`'s protected call, with the script as its argument.
+    // `push_array` makes its own room, and `set_global` pops what that pushed.
     with_run(|run| unsafe {
         (*ffi::lua_callbacks(state)).debugstep = None;
         for (name, items) in [(c"KEYS", run.keys), (c"ARGV", run.args)] {
@@ -98,7 +117,7 @@ unsafe extern "C-unwind" fn start(state: *mut lua_State) -> c_int {
     1
 }
 
-/// Sets the meter's hooks and bounds the string searches.
+/// Sets the meter's hooks and wraps the library functions in [`WRAPPED`].
 /// Gives `start`, `redis.call` and `redis.pcall`.
 pub(super) fn install(lua: &Lua) -> mlua::Result<(RegistryKey, Function, Function)> {
     // SAFETY: `exec_raw` protects the call and leaves room for a few values. mlua sets neither hook
@@ -109,13 +128,14 @@ pub(super) fn install(lua: &Lua) -> mlua::Result<(RegistryKey, Function, Functio
             let hooks = ffi::lua_callbacks(state);
             (*hooks).interrupt = Some(on_interrupt);
             (*hooks).onallocate = Some(on_allocate);
-            ffi::lua_getglobal(state, c"string".as_ptr());
-            for name in [c"find", c"match", c"gmatch", c"gsub"].map(CStr::as_ptr) {
-                ffi::lua_getfield(state, -1, name);
-                ffi::lua_pushcclosured(state, bounded_search, name, 1);
-                ffi::lua_setfield(state, -2, name);
+            for (library, name, first_number, stand_in) in WRAPPED {
+                ffi::lua_getglobal(state, library.as_ptr());
+                ffi::lua_getfield(state, -1, name.as_ptr());
+                ffi::lua_pushnumber(state, first_number.into());
+                ffi::lua_pushcclosured(state, stand_in, name.as_ptr(), 2);
+                ffi::lua_setfield(state, -2, name.as_ptr());
+                ffi::lua_pop(state, 1);
             }
-            ffi::lua_pop(state, 1);
             ffi::lua_pushcfunction(state, start);
             ffi::lua_pushcfunction(state, redis_call::<true>);
             ffi::lua_pushcfunction(state, redis_call::<false>);
@@ -129,6 +149,7 @@ unsafe extern "C-unwind" fn on_interrupt(state: *mut lua_State, collector_phase:
     if collector_phase >= 0 {
         return;
     }
+    // SAFETY: outside the collector, an interrupt may raise and may collect.
     with_run(|run| unsafe {
         step(state, run.meter);
         if run.meter.take_due_collection() {
@@ -143,6 +164,7 @@ unsafe extern "C-unwind" fn on_instruction(state: *mut lua_State, _: *mut ffi::l
         run.instructions
             .update(|count| (count + 1) % INSTRUCTIONS_PER_STEP);
         if run.instructions.get() == 0 {
+            // SAFETY: Luau calls this hook between instructions of a protected call, where it may raise.
             unsafe { step(state, run.meter) }
         }
     });
@@ -151,6 +173,7 @@ unsafe extern "C-unwind" fn on_instruction(state: *mut lua_State, _: *mut ffi::l
 unsafe fn step(state: *mut lua_State, meter: &Meter) {
     if meter.step().is_err() {
         // The value does not matter: the meter knows the cause, and fails each later step too.
+        // SAFETY: the caller's protected call catches the error, and room for its value is made first.
         unsafe {
             ffi::lua_rawcheckstack(state, 1);
             ffi::lua_pushnil(state);
@@ -162,6 +185,7 @@ unsafe fn step(state: *mut lua_State, meter: &Meter) {
 unsafe fn note_value(state: *mut lua_State, meter: &Meter, bytes: usize) {
     meter.note_value(bytes);
     if bytes >= LARGE_VALUE_BYTES {
+        // SAFETY: the callbacks live as long as the state, and only this thread touches them.
         unsafe { (*ffi::lua_callbacks(state)).debugstep = Some(on_instruction) }
     }
 }
@@ -177,12 +201,34 @@ unsafe extern "C-unwind" fn on_allocate(
 ) {
     with_run(|run| {
         run.meter.note_allocation(size);
+        // SAFETY: the state is live. This neither allocates nor raises, as an allocator must not.
         unsafe { note_value(state, run.meter, size) }
     });
 }
 
-/// Stands in for the library function in its upvalue, in the same frame so that errors read alike.
+/// Stands in for the library function in its first upvalue, in the same frame so that errors read
+/// alike. Luau would turn a number beyond 32 bits into -2^31, so it gets the nearest that fits.
+unsafe extern "C-unwind" fn saturating(state: *mut lua_State) -> c_int {
+    // SAFETY: `install` gave this closure both upvalues, and each index is one of its arguments.
+    // A C function has room for the one value pushed. The library functions use no upvalues.
+    unsafe {
+        let first = ffi::lua_tonumber(state, ffi::lua_upvalueindex(2)) as c_int;
+        for index in first..=ffi::lua_gettop(state) {
+            let number = ffi::lua_tonumber(state, index);
+            if number.abs() > f64::from(LARGEST_POSITION) {
+                ffi::lua_pushnumber(state, f64::from(LARGEST_POSITION).copysign(number));
+                ffi::lua_replace(state, index);
+            }
+        }
+        let function = ffi::lua_tocfunction(state, ffi::lua_upvalueindex(1));
+        function.expect("the libraries are written in C")(state)
+    }
+}
+
+/// As [`saturating`], for a search.
 unsafe extern "C-unwind" fn bounded_search(state: *mut lua_State) -> c_int {
+    // SAFETY: a missing argument has length 0, the message has no `%`, and `install` gave this
+    // closure the upvalues that `saturating` reads.
     unsafe {
         let steps = ffi::lua_objlen(state, 1).saturating_mul(ffi::lua_objlen(state, 2));
         if steps > SEARCH_STEPS {
@@ -190,12 +236,13 @@ unsafe extern "C-unwind" fn bounded_search(state: *mut lua_State) -> c_int {
             ffi::luaL_error(state, message.as_ptr());
         }
         with_run(|run| run.meter.note_value(steps));
-        let search = ffi::lua_tocfunction(state, ffi::lua_upvalueindex(1));
-        search.expect("the string library is written in C")(state)
+        saturating(state)
     }
 }
 
 unsafe extern "C-unwind" fn redis_call<const RAISES: bool>(state: *mut lua_State) -> c_int {
+    // SAFETY: Luau calls this in a protected call, with room for two values. The words stay on this
+    // frame's stack while they are used, and `call` runs no Lua.
     let results = with_run(|run| unsafe {
         let mut command = SmallVec::new();
         let reply = match read_command(state, &mut command) {
@@ -219,7 +266,9 @@ unsafe fn read_command(
 ) -> Result<(), Reply> {
     let too_long = |what, limit| Reply::error(format!("ERR {what} is longer than {limit} bytes"));
     let mut total = 0;
+    // SAFETY: the state is live, and this only reads the height of its stack.
     for index in 1..=unsafe { ffi::lua_gettop(state) } {
+        // SAFETY: the index is an argument's, and nothing pops those before the C function returns.
         let word = unsafe { read_word(state, index) }.ok_or_else(|| {
             Reply::error("ERR Lua redis lib command arguments must be strings or integers")
         })?;
@@ -241,6 +290,8 @@ unsafe fn read_command(
 
 /// Reads a string, or turns a number into one in its place on the stack.
 unsafe fn read_word<'a>(state: *mut lua_State, index: c_int) -> Option<&'a [u8]> {
+    // SAFETY: the caller gives a valid index. It holds a string by the time that it is read, and
+    // Luau neither moves nor frees a string that is on the stack.
     unsafe {
         match ffi::lua_type(state, index) {
             ffi::LUA_TSTRING => {}
@@ -260,6 +311,7 @@ unsafe fn read_word<'a>(state: *mut lua_State, index: c_int) -> Option<&'a [u8]>
 
 /// Scripts see every reply in its RESP2 form. Needs room for two values.
 unsafe fn push_reply(state: *mut lua_State, meter: &Meter, reply: &Reply) {
+    // SAFETY: the caller has room for a table and its field, and `push_array` makes room for items.
     unsafe {
         let push_tagged = |tag: &CStr, text: &str| {
             ffi::lua_createtable(state, 0, 1);
@@ -289,6 +341,7 @@ unsafe fn push_reply(state: *mut lua_State, meter: &Meter, reply: &Reply) {
 }
 
 unsafe fn push_array<T>(state: *mut lua_State, items: impl Iterator<Item = T>, push: impl Fn(T)) {
+    // SAFETY: there is room for the table and for the two values that `push` may need. It leaves one.
     unsafe {
         ffi::lua_rawcheckstack(state, 3);
         ffi::lua_createtable(state, items.size_hint().0 as c_int, 0);
@@ -300,6 +353,7 @@ unsafe fn push_array<T>(state: *mut lua_State, items: impl Iterator<Item = T>, p
 }
 
 unsafe fn push_bytes(state: *mut lua_State, meter: &Meter, bytes: &[u8]) {
+    // SAFETY: the caller has room for one value, and Luau copies the bytes.
     unsafe {
         // Luau allocates nothing for a string that it already holds, so `on_allocate` may miss it.
         note_value(state, meter, bytes.len());
@@ -309,6 +363,8 @@ unsafe fn push_bytes(state: *mut lua_State, meter: &Meter, bytes: &[u8]) {
 
 /// Pops a value into the globals, which scripts themselves cannot change.
 unsafe fn set_global(state: *mut lua_State, name: &CStr) {
+    // SAFETY: the caller has pushed a value. If setting it raises, the VM is out of memory, and is
+    // dropped with its globals.
     unsafe {
         ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
         ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());

@@ -98,7 +98,7 @@ impl Vm {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(load(lua, script)?),
         };
-        self.library.reset()?;
+        self.library.reset();
         // Its constants are values too.
         meter.note_value(script.bytecode().len());
         let functions = [&self.library.on_error, &self.library.start, function];

@@ -2,6 +2,7 @@
 
 mod answers;
 mod cache;
+mod edges;
 mod limits;
 mod native;
 mod sandbox;

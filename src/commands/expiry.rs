@@ -64,7 +64,7 @@ pub(super) enum Unit {
     UnixMillis,
 }
 
-fn invalid_time(command: &str) -> CommandError {
+pub(super) fn invalid_time(command: &str) -> CommandError {
     err(format_args!("invalid expire time in '{command}' command"))
 }
 

@@ -70,6 +70,7 @@ fn own_fields(ctx: &Context) -> Vec<InfoField> {
         InfoField::new("leases", "releases", activity.releases),
         InfoField::new("leases", "expiries", activity.expiries),
         InfoField::new("leases", "breaks", activity.breaks),
+        InfoField::new("leases", "search_steps", crate::table::search_steps()),
         InfoField::new("replication", "role", "master"),
         InfoField::new("replication", "connected_slaves", 0),
         InfoField::new("cluster", "cluster_enabled", 0),

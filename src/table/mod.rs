@@ -7,6 +7,7 @@ mod activity;
 mod apply;
 mod batch;
 mod capture;
+mod departed;
 mod effect;
 mod entry;
 mod event;
@@ -15,7 +16,6 @@ mod keyspace;
 mod lease;
 mod members;
 mod origin;
-mod places;
 mod queue;
 mod receipts;
 mod report;
@@ -26,6 +26,7 @@ mod tests;
 mod tree;
 mod view;
 mod waiting;
+mod work;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -46,6 +47,7 @@ pub(crate) use report::{HolderReport, Report, Summary, WaiterReport};
 pub(crate) use sorted::Sorted;
 pub(crate) use view::View;
 pub(crate) use waiting::{Acquired, Answer, Departure};
+pub(crate) use work::search_steps;
 
 use crate::clock::{Now, Time};
 use capture::Capture;
@@ -75,12 +77,6 @@ impl Token {
     pub(crate) fn first(now: Now) -> Self {
         Self(now.unix_micros().clamp(0, 7 << 50) as u64)
     }
-}
-
-/// Marks one step of work, so that tests can show what does not grow with the crowd.
-fn count_step() {
-    #[cfg(test)]
-    tests::STEPS.set(tests::STEPS.get() + 1);
 }
 
 #[derive(Default)]
@@ -161,7 +157,7 @@ impl Table {
 
     /// When a lease or a remembered place next ends.
     pub(crate) fn next_wake(&self) -> Option<Time> {
-        let ends = [self.next_deadline(), self.queues.places.next_end()];
+        let ends = [self.next_deadline(), self.queues.departed.next_end()];
         ends.into_iter().flatten().min()
     }
 

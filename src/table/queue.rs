@@ -9,8 +9,8 @@ use std::rc::Rc;
 use ahash::HashMap;
 use smallvec::SmallVec;
 
+use super::departed::DepartedWaiters;
 use super::origin::Origins;
-use super::places::Places;
 use super::spans::{Conflicts, conflict};
 use super::{Change, Claim, DATABASES, Db, Entry, OriginId, Request, Token};
 use crate::clock::Time;
@@ -106,10 +106,18 @@ pub(super) struct Queues {
     pub woken: BTreeSet<WaiterId>,
     /// When a lease on an awaited name ends. These cannot wait for the timer's turn.
     pub alarms: BTreeSet<(Time, Db, Rc<[u8]>)>,
-    pub places: Places,
+    pub departed: DepartedWaiters,
     bytes: usize,
-    #[cfg(test)]
-    pretended: usize,
+    capacity: Capacity,
+}
+
+/// How many may wait at once.
+struct Capacity(usize);
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self(limits::WAITERS)
+    }
 }
 
 /// The owner counts for every name, as it will once the request is granted.
@@ -129,14 +137,11 @@ impl Queues {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.bytes + self.places.bytes()
+        self.bytes + self.departed.bytes()
     }
 
     pub(super) fn is_full(&self) -> bool {
-        let waiters = self.len();
-        #[cfg(test)]
-        let waiters = waiters + self.pretended;
-        waiters >= limits::WAITERS
+        self.len() >= self.capacity.0
     }
 
     pub(super) fn line(&self, db: Db, name: &[u8]) -> Option<&Line> {
@@ -295,8 +300,8 @@ impl Queues {
 
 #[cfg(test)]
 impl super::Table {
-    /// Counts this many more waiters against the limit, which would take seconds to reach.
-    pub(crate) fn pretend_waiters(&mut self, count: usize) {
-        self.queues.pretended = count;
+    /// Lowers the limit on waiters, which would take seconds to reach.
+    pub(crate) fn limit_waiters(&mut self, most: usize) {
+        self.queues.capacity = Capacity(most);
     }
 }

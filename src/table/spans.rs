@@ -1,7 +1,8 @@
 //! Which claims on a name conflict with another, found without looking at them all.
 
+use super::Claim;
 use super::tree::{Summed, Tree};
-use super::{Claim, count_step};
+use super::work::count_step;
 
 /// Claims by id: a token for holders, a place in the queue for waiters.
 #[derive(Default)]

@@ -2,7 +2,13 @@
 //!
 //! Sorted sets use the sums for ranks, and lease conflicts for overlapping ranges.
 
+use std::cell::RefCell;
 use std::cmp::Ordering;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use super::work::count_step;
 
 pub(super) trait Summed: Ord {
     type Sum: Copy;
@@ -23,15 +29,9 @@ pub(super) struct Node<T: Summed> {
     priority: u32,
 }
 
-#[cfg(not(test))]
-fn priority() -> u32 {
-    rand::random()
-}
-
-/// Tests count the nodes that they visit, so their trees must have the same shape on every run.
-#[cfg(test)]
-fn priority() -> u32 {
-    super::tests::PRIORITIES.with_borrow_mut(rand::RngExt::random)
+thread_local! {
+    /// A tree's shape follows from its items and from the state of this generator.
+    pub(super) static PRIORITIES: RefCell<SmallRng> = RefCell::new(rand::make_rng());
 }
 
 impl<T: Summed> Default for Tree<T> {
@@ -42,7 +42,7 @@ impl<T: Summed> Default for Tree<T> {
 
 impl<T: Summed> Node<T> {
     fn into_tree(mut self: Box<Self>) -> Tree<T> {
-        super::count_step();
+        count_step();
         let children = [&self.left, &self.right].into_iter().filter_map(Tree::root);
         self.sum = children.fold(self.item.sum(), |sum, child| T::add(sum, child.sum));
         Tree(Some(self))
@@ -62,7 +62,7 @@ impl<T: Summed> Tree<T> {
             item,
             left: Self(None),
             right: Self(None),
-            priority: priority(),
+            priority: PRIORITIES.with_borrow_mut(RngExt::random),
         };
         *self = before.join(Self(Some(Box::new(node)))).join(after);
     }

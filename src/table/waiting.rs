@@ -4,6 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::grant::lease_of;
 use super::queue::{Blocker, Waiter};
+use super::work::count_step;
 use super::{Claim, Holding, LeaseError, OriginId, Request, Table, Token, View, WaiterId};
 use crate::clock::{Now, Time};
 
@@ -61,9 +62,9 @@ impl View<'_> {
         if let Some(id) = self.queued_as(&request)? {
             return Ok(self.rejoin(id, request, waiting_client));
         }
-        let place = self.table.queues.places.find(db, &request, now);
-        let place = place.filter(|place| is_retry(&place.request, &request));
-        let (id, since) = match place.map(|place| (place.id, place.since)) {
+        let earlier = self.table.queues.departed.find(db, &request, now);
+        let earlier = earlier.filter(|earlier| is_retry(&earlier.request, &request));
+        let (id, since) = match earlier.map(|earlier| (earlier.id, earlier.since)) {
             Some(remembered) => remembered,
             None => (self.table.queues.next_id(), now),
         };
@@ -71,7 +72,7 @@ impl View<'_> {
             Verdict::Held => unreachable!("that was ruled out above"),
             Verdict::Free if !has_room => return Err(LeaseError::OutOfMemory),
             Verdict::Free => {
-                self.table.queues.places.take(db, &request, now);
+                self.table.queues.departed.take(db, &request, now);
                 return Ok(Acquired::Granted(self.grant(&request)));
             }
             Verdict::Hopeless => {
@@ -95,7 +96,7 @@ impl View<'_> {
         self.table
             .activity
             .found_taken(db, &request.names[index], now);
-        self.table.queues.places.take(db, &request, now);
+        self.table.queues.departed.take(db, &request, now);
         let names = request.names.clone();
         let waiter = Waiter {
             db,
@@ -175,7 +176,7 @@ impl View<'_> {
 
     /// Judges a request that stands at `place` in the queue.
     fn judge(&mut self, request: &Request, place: WaiterId) -> Result<Verdict, LeaseError> {
-        super::count_step();
+        count_step();
         for name in &request.names {
             match (self.stock(name), request.claim.stock_units()) {
                 (Some(_), None) => return Err(LeaseError::HasStock),
@@ -266,7 +267,7 @@ impl Table {
 
     /// Drops the remembered places that have lapsed.
     pub(crate) fn forget_places(&mut self, now: Now) {
-        self.queues.places.forget_lapsed(now.time());
+        self.queues.departed.forget_lapsed(now.time());
     }
 
     /// Ends the next wait that can end. Call it until it gives `None` before the next command.
@@ -319,7 +320,7 @@ impl Table {
             let waiter = self.queues.remove(id, None);
             self.origins.release(waiter.origin);
             if why == Departure::Disconnected {
-                self.queues.places.remember(id, waiter, now.time());
+                self.queues.departed.remember(id, waiter, now.time());
             }
         }
     }

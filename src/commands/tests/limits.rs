@@ -67,7 +67,7 @@ fn names_owners_and_reasons_are_bounded() {
 #[test]
 fn a_full_queue_refuses_only_new_waiters() {
     let mut story = Story::new(settings());
-    story.rig.table().pretend_waiters(limits::WAITERS - 1);
+    story.rig.table().limit_waiters(1);
     story.tell(
         "a: LOCK.ACQUIRE k a 100 -> #1
          b: LOCK.ACQUIRE k b 100 WAIT 50

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
-use super::{SHARED, STEPS, millis, range, request};
-use crate::table::{Acquired, Claim, Departure, Holding, Table, WaiterId};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::{SHARED, millis, range, request};
+use crate::table::tree::PRIORITIES;
+use crate::table::{Acquired, Claim, Departure, Holding, Table, WaiterId, search_steps};
 
 const NAME: &[u8] = b"name";
 /// Operations measured at each size.
@@ -54,13 +58,14 @@ impl Scene {
 }
 
 fn steps(work: impl FnOnce()) -> u64 {
-    let before = STEPS.get();
+    let before = search_steps();
     work();
-    STEPS.get() - before
+    search_steps() - before
 }
 
 /// Tree depth makes it about 1.3 times as much, give or take the tree's luck. A scan makes it 10.
 fn assert_flat(cost: impl Fn(&mut Scene, u64) -> u64) {
+    PRIORITIES.set(SmallRng::seed_from_u64(0));
     let [small, large] = [1000, 10_000].map(|crowd| cost(&mut Scene::default(), crowd));
     println!("{small} steps among 1,000, and {large} among 10,000");
     assert!(small > 0 && large < 2 * small + 20);

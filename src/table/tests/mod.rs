@@ -7,19 +7,8 @@ mod reach;
 mod receipts;
 mod structures;
 
-use std::cell::{Cell, RefCell};
-
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
-
 use super::{Acquired, Claim, OriginId, Request, Table, Token, View};
 use crate::clock::Now;
-
-thread_local! {
-    /// Requests judged and tree nodes visited by this test.
-    pub(super) static STEPS: Cell<u64> = const { Cell::new(0) };
-    pub(super) static PRIORITIES: RefCell<SmallRng> = SmallRng::seed_from_u64(0).into();
-}
 
 const SHARED: Claim = Claim::Span {
     shared: true,

@@ -6,7 +6,7 @@ use rand::prelude::*;
 
 use super::range;
 use crate::table::spans::Conflicts;
-use crate::table::tree::{Summed, Tree};
+use crate::table::tree::{PRIORITIES, Summed, Tree};
 use crate::table::{Claim, Sorted};
 
 impl Summed for u32 {
@@ -52,6 +52,7 @@ fn a_treap_keeps_its_order_and_its_sums() {
 
 #[test]
 fn a_treap_stays_shallow_when_items_come_in_order() {
+    PRIORITIES.set(SmallRng::seed_from_u64(0));
     let mut tree = Tree::default();
     (0..4000).for_each(|item| tree.insert(item));
     assert!(walk(&tree, &mut Vec::new()) < 80);

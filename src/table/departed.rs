@@ -21,7 +21,7 @@ fn key(db: Db, request: &Request) -> Key {
     (db, name.clone(), request.owner.clone())
 }
 
-pub(super) struct Place {
+pub(super) struct Departed {
     pub id: WaiterId,
     pub request: Request,
     pub since: Time,
@@ -29,44 +29,44 @@ pub(super) struct Place {
 }
 
 #[derive(Default)]
-pub(super) struct Places {
-    places: HashMap<Key, Place>,
+pub(super) struct DepartedWaiters {
+    waiters: HashMap<Key, Departed>,
     ends: BTreeMap<(Time, WaiterId), Key>,
     bytes: usize,
 }
 
-impl Places {
+impl DepartedWaiters {
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
     pub(super) fn remember(&mut self, id: WaiterId, waiter: Waiter, now: Time) {
         self.take(waiter.db, &waiter.request, now);
-        if self.places.len() < limits::WAITERS {
+        if self.waiters.len() < limits::WAITERS {
             let key = key(waiter.db, &waiter.request);
-            let place = Place {
+            let departed = Departed {
                 id,
                 request: waiter.request,
                 since: waiter.since,
                 until: now.plus(PLACE_MILLIS),
             };
-            self.bytes += footprint(&place.request);
-            self.ends.insert((place.until, id), key.clone());
-            self.places.insert(key, place);
+            self.bytes += footprint(&departed.request);
+            self.ends.insert((departed.until, id), key.clone());
+            self.waiters.insert(key, departed);
         }
     }
 
-    /// The place that this owner lately had, for a request that may be another.
-    pub(super) fn find(&mut self, db: Db, request: &Request, now: Time) -> Option<&Place> {
+    /// The wait that this owner lately left, for a request that may be another.
+    pub(super) fn find(&mut self, db: Db, request: &Request, now: Time) -> Option<&Departed> {
         self.forget_lapsed(now);
-        if self.places.is_empty() {
+        if self.waiters.is_empty() {
             return None;
         }
-        self.places.get(&key(db, request))
+        self.waiters.get(&key(db, request))
     }
 
     pub(super) fn take(&mut self, db: Db, request: &Request, now: Time) {
-        if let Some(&Place { id, until, .. }) = self.find(db, request, now) {
+        if let Some(&Departed { id, until, .. }) = self.find(db, request, now) {
             self.forget(until, id);
         }
     }
@@ -85,7 +85,7 @@ impl Places {
 
     fn forget(&mut self, until: Time, id: WaiterId) {
         let key = self.ends.remove(&(until, id));
-        let place = key.and_then(|key| self.places.remove(&key));
-        self.bytes -= footprint(&place.expect("every end has its place").request);
+        let departed = key.and_then(|key| self.waiters.remove(&key));
+        self.bytes -= footprint(&departed.expect("every end has its waiter").request);
     }
 }

@@ -8,7 +8,9 @@ mod clock;
 mod cluster;
 mod commands;
 mod commit;
+mod duration;
 mod engine;
+mod escape;
 mod glob;
 mod http;
 mod journal;
@@ -23,6 +25,7 @@ mod status;
 mod table;
 #[cfg(test)]
 mod testing;
+mod tools;
 
 pub use cli::main;
 pub use clock::ManualClock;

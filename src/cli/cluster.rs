@@ -9,11 +9,12 @@ use clap::Subcommand;
 use redis::{Cmd, FromRedisValue, Value, cmd};
 use serde::Serialize;
 
-use super::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
-use super::tools::output;
-use super::tools::target::Target;
 use crate::commands::member_name;
+use crate::escape::escape;
 use crate::server::peer;
+use crate::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
+use crate::tools::output;
+use crate::tools::target::Target;
 
 /// A change may bring an election, which closes connections. This outlasts one.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -131,7 +132,7 @@ impl Status {
                 &member.advertise,
                 &state,
             ];
-            Vec::from(cells.map(|cell| output::escape(cell.as_bytes())))
+            Vec::from(cells.map(|cell| escape(cell.as_bytes())))
         });
         if !self.members.is_empty() {
             output::print(output::table(

@@ -1,7 +1,6 @@
 //! Flags and subcommands.
 
 mod cluster;
-mod tools;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
@@ -16,6 +15,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::clock::SystemClock;
 use crate::server::{self, Flags, LogFormat};
+use crate::tools;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,22 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::clock::Now;
+use crate::escape::escape;
 use crate::table::{
     Claim, Db, Ending, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, WaiterReport,
 };
 
 const SHOWN_BYTES: usize = 512;
-
-/// Escapes what is not UTF-8, does not show or reorders text, so that no name passes for another.
-fn escape(bytes: &[u8]) -> String {
-    let chunks = bytes.utf8_chunks().map(|chunk| {
-        let (valid, invalid) = (chunk.valid().escape_debug(), chunk.invalid().escape_ascii());
-        format!("{valid}{invalid}")
-    });
-    String::from_iter(chunks)
-        .replace("\\\"", "\"")
-        .replace("\\'", "'")
-}
 
 fn text(bytes: &[u8]) -> String {
     match bytes.split_at_checked(SHOWN_BYTES) {

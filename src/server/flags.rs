@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum, value_parser};
 
 use super::member::MemberFlags;
 use crate::commands::KeyspaceEvents;
+use crate::duration;
 
 #[derive(Args, Clone)]
 pub(crate) struct Flags {
@@ -68,11 +69,11 @@ pub(crate) struct Flags {
     pub durability: Durability,
 
     /// The longest wait after a power loss. Longer leases are synced before they are granted
-    #[arg(long, env = "LEASEHOLD_MAX_RECOVERY_WAIT", value_name = "TIME", default_value = "65s", value_parser = duration, help_heading = "Storage")]
+    #[arg(long, env = "LEASEHOLD_MAX_RECOVERY_WAIT", value_name = "TIME", default_value = "65s", value_parser = duration::server_flag, help_heading = "Storage")]
     pub max_recovery_wait: Duration,
 
     /// If stored state is missing or incomplete, answer -LOADING this long first, so that earlier leases end
-    #[arg(long, env = "LEASEHOLD_START_WAIT", value_name = "TIME", default_value = "0", value_parser = duration, help_heading = "Storage")]
+    #[arg(long, env = "LEASEHOLD_START_WAIT", value_name = "TIME", default_value = "0", value_parser = duration::server_flag, help_heading = "Storage")]
     pub start_wait: Duration,
 
     /// The password that clients must give. Others on this machine can see it, so prefer a file
@@ -209,20 +210,10 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
     ))
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    // Lower case, because an upper-case M would mean months.
-    match humantime::parse_duration(&text.trim().to_lowercase()) {
-        Ok(duration) if duration <= YEAR => Ok(duration),
-        Ok(_) => Err("it may be a year at most"),
-        Err(_) => Err("expected a time with a unit, such as 500ms or 30s"),
-    }
-}
-
-fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?)
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration::server_flag(text)?)
         .filter(|duration| !duration.is_zero())
-        .ok_or("it must be above zero")
+        .ok_or("it must be above zero".into())
 }
 
 /// As on Redis, `1mb` is 1024 × 1024 bytes.

@@ -40,24 +40,11 @@ pub(crate) fn table<'a>(
     table.trim_fmt()
 }
 
-/// Bytes as one printable line, in which different bytes look different.
-pub(crate) fn escape(bytes: &[u8]) -> String {
-    decode(bytes, |text| {
-        replace_controls(&text.replace('\\', r"\\"), escape_control)
-    })
-}
-
-/// Passes the UTF-8 in `bytes` through `convert`, and writes every other byte as `\xNN`.
-pub(super) fn decode(bytes: &[u8], convert: impl Fn(&str) -> String) -> String {
-    bytes
-        .utf8_chunks()
-        .map(|chunk| {
-            format!(
-                "{}{}",
-                convert(chunk.valid()),
-                chunk.invalid().escape_ascii()
-            )
-        })
+/// Text for JSON: the UTF-8 in `bytes` as it is, and every other byte as `\xNN`.
+pub(super) fn decode(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks
+        .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
         .collect()
 }
 

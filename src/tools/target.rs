@@ -12,6 +12,7 @@ use redis::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::connection::Connection;
+use crate::duration;
 use crate::net::tls;
 use crate::secret;
 
@@ -53,7 +54,7 @@ pub(crate) struct Target {
 
     /// How long a server has to answer, before the next is tried
     #[arg(long, env = "LEASEHOLD_TIMEOUT", value_name = "TIME")]
-    #[arg(default_value = "2s", value_parser = parse_time)]
+    #[arg(default_value = "2s", value_parser = duration::tool_flag)]
     timeout: Duration,
 }
 
@@ -144,13 +145,4 @@ fn local_server() -> Result<ConnectionAddr> {
     let port = env::var("LEASEHOLD_LISTEN_PORT").map_or(Ok(6379), |port| port.parse());
     let port = port.context("LEASEHOLD_LISTEN_PORT is not a port number")?;
     Ok(ConnectionAddr::Tcp("127.0.0.1".into(), port))
-}
-
-/// Longer than any real wait, and short enough that no sum of times overflows.
-pub(super) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-pub(super) fn parse_time(text: &str) -> Result<Duration> {
-    let time = humantime::parse_duration(text)?;
-    ensure!(time <= FOREVER, "the longest time is 3650d");
-    Ok(time)
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::output;
-use super::target::{FOREVER, Target, parse_time};
+use super::target::Target;
+use crate::duration::{self, FOREVER};
+use crate::escape::escape;
 
 #[derive(clap::Args)]
 pub(crate) struct Ping {
     /// Keep trying until a server is serving: for this long, or with no TIME, without limit
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = duration::tool_flag)]
     wait: Option<Option<Duration>>,
 
     #[command(flatten)]
@@ -25,7 +27,7 @@ impl Ping {
             .wait
             .map_or(Duration::ZERO, |limit| limit.unwrap_or(FOREVER));
         let reply: String = connection.call_for(wait, &redis::cmd("PING")).await?;
-        output::print(output::escape(reply.as_bytes()))?;
+        output::print(escape(reply.as_bytes()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

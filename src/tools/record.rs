@@ -6,6 +6,7 @@ use std::time::Duration;
 use redis::{FromRedisValue, ParsingError, Value};
 
 use super::output;
+use crate::escape::escape;
 
 /// A column's heading, and the field that it shows.
 pub(super) type Column = (&'static str, &'static str);
@@ -59,8 +60,8 @@ pub(super) fn table(records: &[Record], columns: &[Column]) -> String {
 fn text(value: &Value) -> Option<String> {
     match value {
         Value::Int(number) => Some(number.to_string()),
-        Value::BulkString(bytes) => Some(output::escape(bytes)),
-        Value::SimpleString(word) => Some(output::escape(word.as_bytes())),
+        Value::BulkString(bytes) => Some(escape(bytes)),
+        Value::SimpleString(word) => Some(escape(word.as_bytes())),
         Value::Array(range) => {
             let ends: Vec<_> = range.iter().filter_map(text).collect();
             Some(ends.join(".."))
@@ -72,7 +73,7 @@ fn text(value: &Value) -> Option<String> {
 fn json(value: &Value) -> serde_json::Value {
     match value {
         Value::Int(number) => (*number).into(),
-        Value::BulkString(bytes) => output::decode(bytes, str::to_owned).into(),
+        Value::BulkString(bytes) => output::decode(bytes).into(),
         Value::SimpleString(word) => word.as_str().into(),
         Value::Array(items) => items.iter().map(json).collect(),
         _ => serde_json::Value::Null,

@@ -17,7 +17,7 @@ use super::lease::Grant;
 use super::schedule::Moment;
 use super::signals;
 use super::terminal::Terminal;
-use crate::cli::tools::output::warn;
+use crate::tools::output::warn;
 
 pub(super) struct Job {
     /// Also the id of the command's own process.

@@ -16,8 +16,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::output::{escape, warn};
-use super::target::{Target, parse_time};
+use super::output::warn;
+use super::target::Target;
+use crate::duration;
+use crate::escape::escape;
 use guard::Guard;
 use job::Job;
 use lease::Lease;
@@ -46,13 +48,13 @@ pub(crate) struct Run {
     ttl: Duration,
 
     /// Give up after waiting this long; 0 does not wait [default: no limit]
-    #[arg(long, env = "LEASEHOLD_WAIT", value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, env = "LEASEHOLD_WAIT", value_name = "TIME", value_parser = duration::tool_flag)]
     wait: Option<Duration>,
 
     /// Leave the lock held for this long from the grant, even if the command ends sooner.
     /// With --wait 0, a cron job on several hosts then runs once
     #[arg(long, env = "LEASEHOLD_HOLD_AT_LEAST", value_name = "TIME")]
-    #[arg(value_parser = parse_time)]
+    #[arg(value_parser = duration::tool_flag)]
     hold_at_least: Option<Duration>,
 
     /// Share the lock with other --shared holders
@@ -125,7 +127,7 @@ impl Run {
 }
 
 fn parse_ttl(text: &str) -> Result<Duration> {
-    let ttl = parse_time(text)?;
+    let ttl = duration::tool_flag(text).map_err(anyhow::Error::msg)?;
     ensure!(ttl >= SHORTEST_TTL, "the shortest is {SHORTEST_TTL:?}");
     Ok(ttl)
 }

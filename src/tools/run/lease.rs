@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::Run;
 use super::schedule::{Moment, Schedule};
-use crate::cli::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
-use crate::cli::tools::output::warn;
-use crate::cli::tools::target::FOREVER;
+use crate::duration::FOREVER;
+use crate::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
+use crate::tools::output::warn;
 
 /// How long to keep trying when there is no other reason to wait. It covers an election.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -9,9 +9,10 @@ use anyhow::{Result, ensure};
 use redis::cmd;
 use serde_json::json;
 
-use super::output::{self, escape};
+use super::output::{self};
 use super::record::{Column, Record, table};
 use super::target::Target;
+use crate::escape::escape;
 
 const NAMES_PER_CALL: usize = 1000;
 const HISTORY_LENGTH: usize = 10;
@@ -187,7 +188,7 @@ impl Break {
         command.arg(self.reason.map(|reason| ("REASON", reason)));
         let broken: bool = self.common.target.connection()?.call(&command).await?;
         if self.common.json {
-            let name = output::decode(name, str::to_owned);
+            let name = output::decode(name);
             output::print_json(&json!({ "name": name, "token": token, "broken": broken }))?;
         } else if broken {
             output::print(format_args!("Broke lease {token} on {}.", escape(name)))?;

@@ -103,6 +103,19 @@ pub(crate) struct GroupStatus {
     pub commit_index: u64,
     pub voters: BTreeSet<String>,
     pub learners: BTreeSet<String>,
+    /// The member that answers, whichever the client dialled.
+    pub me: MemberStatus,
+    pub members: Vec<MemberStatus>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct MemberStatus {
+    pub id: u64,
+    pub name: String,
+    /// Where clients are told to dial it.
+    pub advertise: String,
+    pub sentinel_port: Option<u16>,
+    pub is_leader: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -128,6 +141,10 @@ impl Role {
 }
 
 impl GroupStatus {
+    pub(crate) fn leading_member(&self) -> Option<&MemberStatus> {
+        self.members.iter().find(|member| member.is_leader)
+    }
+
     /// Turns the leader's view into that of the member which a client dialled.
     pub(crate) fn see_from(&mut self, member: &str) {
         if self.node != member {

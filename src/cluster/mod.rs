@@ -19,7 +19,6 @@ mod peers;
 mod replica;
 mod report;
 mod route;
-mod sentinel;
 #[cfg(test)]
 mod simulation;
 mod snapshots;
@@ -31,7 +30,6 @@ mod wire;
 
 pub(crate) use node::{Node, Options};
 pub(crate) use route::Router;
-pub(crate) use sentinel::Sentinel;
 pub(crate) use snapshots::Tuning;
 pub(crate) use transport::Tcp;
 pub(crate) use types::Member;

@@ -9,7 +9,7 @@ use super::node::Node;
 use super::route::Route;
 use super::types::{Member, Metrics, NodeId};
 use crate::resp::Reply;
-use crate::status::{CommitStatus, GroupStatus, Role, StorageStatus};
+use crate::status::{CommitStatus, GroupStatus, MemberStatus, Role, StorageStatus};
 
 fn metrics(node: &Node) -> Metrics {
     let metrics = node.with_metrics(Metrics::clone);
@@ -45,7 +45,17 @@ fn names(metrics: &Metrics, ids: impl Iterator<Item = NodeId>) -> BTreeSet<Strin
 pub(super) fn commit_status(node: &Node) -> CommitStatus {
     let metrics = metrics(node);
     let membership = metrics.membership_config.membership();
+    let leader_id = leader(node).map(|(id, _)| id);
+    let describe = |(&id, member): (&NodeId, &Member)| MemberStatus {
+        id,
+        name: member.name.clone(),
+        advertise: member.advertise.clone(),
+        sentinel_port: member.sentinel_port,
+        is_leader: leader_id == Some(id),
+    };
     let group = GroupStatus {
+        me: describe((&node.id, &node.options.me)),
+        members: membership.nodes().map(describe).collect(),
         node: node.options.me.name.clone(),
         role: own_role(node, &metrics),
         leader: leader(node).map(|(_, member)| member.name),

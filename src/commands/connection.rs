@@ -5,7 +5,7 @@ use super::client::{checked_name, set_name};
 use super::error::{SYNTAX, err, fixed, wrong_arity};
 use super::info::REDIS_VERSION;
 use super::list::{ALWAYS, Command, Flags, LOCAL_ADMIN, command};
-use super::{Args, CommandError, CommandResult, Context, transactions};
+use super::{Args, CommandError, CommandResult, Context, Mode, transactions};
 use crate::resp::{Protocol, Reply, parse_integer, quotable};
 use crate::table::{DATABASES, Db};
 
@@ -75,15 +75,19 @@ fn hello(ctx: &mut Context, args: Args) -> CommandResult {
         set_name(ctx, name);
     }
     ctx.session.protocol = protocol;
-    Ok(Reply::fields([
+    let (mode, role) = match ctx.shared.settings.mode {
+        Mode::Standalone => ("standalone", Some(("role", Reply::bulk("master")))),
+        Mode::Sentinel => ("sentinel", None),
+    };
+    let server = [
         ("server", Reply::bulk("redis")),
         ("version", Reply::bulk(REDIS_VERSION)),
         ("proto", Reply::Integer(protocol as i64)),
         ("id", Reply::count(ctx.session.id)),
-        ("mode", Reply::bulk("standalone")),
-        ("role", Reply::bulk("master")),
-        ("modules", Reply::Array(Vec::new())),
-    ]))
+        ("mode", Reply::bulk(mode)),
+    ];
+    let modules = [("modules", Reply::Array(Vec::new()))];
+    Ok(Reply::fields(server.into_iter().chain(role).chain(modules)))
 }
 
 fn auth(ctx: &mut Context, args: Args) -> CommandResult {

@@ -14,8 +14,16 @@ use crate::script::{Budget, Scripts};
 use crate::status::{ServingState, Status};
 use crate::table::{Db, Entry, Kind, Table, Value, View};
 
+/// What a port says that it is, which decides its commands.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Standalone,
+    Sentinel,
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
+    pub mode: Mode,
     pub password: Option<Password>,
     pub strict_del: bool,
     pub max_memory: usize,

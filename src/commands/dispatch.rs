@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::error::{err, fixed, wrong_arity};
 use super::list::{self, Command, Flags, Handler};
-use super::{Args, CommandError, CommandResult, Context, Outcome, transactions};
+use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, transactions};
 use crate::resp::{Reply, quotable};
 use crate::status::ServingState;
 
@@ -27,7 +27,7 @@ pub(crate) fn execute(ctx: &mut Context, words: Args) -> CommandResult<Outcome> 
 }
 
 fn admit(ctx: &Context, words: Args) -> Result<&'static Command, CommandError> {
-    let command = resolve(words)?;
+    let command = resolve(words, ctx.shared.settings.mode)?;
     if !command.accepts(words.len()) {
         return Err(wrong_arity(command.name));
     }
@@ -56,8 +56,8 @@ fn admit(ctx: &Context, words: Args) -> Result<&'static Command, CommandError> {
     Ok(command)
 }
 
-fn resolve(words: Args) -> Result<&'static Command, CommandError> {
-    let named = list::find(words[0]).ok_or_else(|| unknown_command(words))?;
+fn resolve(words: Args, mode: Mode) -> Result<&'static Command, CommandError> {
+    let named = list::find(words[0], mode).ok_or_else(|| unknown_command(words))?;
     match words.get(1) {
         Some(word) if !named.subcommands.is_empty() => named.subcommand(word).ok_or_else(|| {
             let (word, container) = (quotable(word), quotable(words[0]).to_uppercase());
@@ -121,7 +121,7 @@ pub(super) fn run_nested(ctx: &mut Context, command: &Command, words: Args) -> R
 
 /// `redis.call`.
 pub(super) fn call_from_script(ctx: &mut Context, words: Args, read_only: bool) -> Reply {
-    let Ok(command) = resolve(words) else {
+    let Ok(command) = resolve(words, ctx.shared.settings.mode) else {
         return Reply::error("ERR Unknown Redis command called from script");
     };
     if !command.accepts(words.len()) {

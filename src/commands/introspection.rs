@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::list::{self, ALWAYS, Command, Flags, command};
-use super::{Args, CommandResult, Context, syntax};
+use super::{Args, CommandResult, Context, Mode, syntax};
 use crate::resp::Reply;
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -44,7 +44,7 @@ fn command_named(name: &str) -> Option<&'static Command> {
 }
 
 fn subcommands(name: &str) -> &'static [&'static Command] {
-    list::find(name.as_bytes()).map_or(&[], |named| &named.subcommands)
+    list::find(name.as_bytes(), Mode::Standalone).map_or(&[], |named| &named.subcommands)
 }
 
 fn info(_: &mut Context, args: Args) -> CommandResult {

@@ -6,9 +6,9 @@ use ahash::HashMap;
 use bitflags::bitflags;
 
 use super::{
-    Args, CommandResult, Context, Outcome, client, config, connection, expiry, group, hashes, info,
-    introspection, keys, lists, lock, lock_reports, pubsub, scripting, server, sets, sorted_ranges,
-    sorted_sets, strings, transactions,
+    Args, CommandResult, Context, Mode, Outcome, client, config, connection, expiry, group, hashes,
+    info, introspection, keys, lists, lock, lock_reports, pubsub, scripting, sentinel, server,
+    sets, sorted_ranges, sorted_sets, strings, transactions,
 };
 
 /// Groups as COMMAND DOCS names them, each with its heading and its commands.
@@ -226,9 +226,25 @@ fn packed(word: &[u8]) -> Option<(u128, u8)> {
     (word.len() <= 16).then(|| (word.iter().fold(0, append), word.len() as u8))
 }
 
-static INDEX: LazyLock<HashMap<(u128, u8), Named>> = LazyLock::new(|| {
-    let mut index = HashMap::<_, Named>::default();
-    for (_, command) in all() {
+type Index = HashMap<(u128, u8), Named>;
+
+static INDEX: LazyLock<Index> = LazyLock::new(|| index(all().map(|(_, command)| command)));
+
+static SENTINEL_INDEX: LazyLock<Index> = LazyLock::new(|| {
+    let is_borrowed = |name| {
+        sentinel::BORROWED
+            .split(' ')
+            .any(|borrowed| borrowed == name)
+    };
+    let borrowed = all()
+        .map(|(_, command)| command)
+        .filter(|command| is_borrowed(command.name));
+    index(borrowed.chain(sentinel::COMMANDS))
+});
+
+fn index(commands: impl Iterator<Item = &'static Command>) -> Index {
+    let mut index = Index::default();
+    for command in commands {
         let word = packed(command.container().unwrap_or(command.name).as_bytes());
         let named = index
             .entry(word.expect("a name has at most 16 bytes"))
@@ -239,8 +255,12 @@ static INDEX: LazyLock<HashMap<(u128, u8), Named>> = LazyLock::new(|| {
         }
     }
     index
-});
+}
 
-pub(super) fn find(word: &[u8]) -> Option<&'static Named> {
-    INDEX.get(&packed(word)?)
+pub(super) fn find(word: &[u8], mode: Mode) -> Option<&'static Named> {
+    let index = match mode {
+        Mode::Standalone => &INDEX,
+        Mode::Sentinel => &SENTINEL_INDEX,
+    };
+    index.get(&packed(word)?)
 }

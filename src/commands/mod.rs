@@ -22,6 +22,7 @@ mod pubsub;
 #[cfg(test)]
 mod reference;
 mod scripting;
+mod sentinel;
 mod server;
 mod session;
 mod sets;
@@ -34,13 +35,14 @@ mod tests;
 mod transactions;
 
 pub(crate) use config::KeyspaceEvents;
-pub(crate) use context::{Context, Host, Settings, Shared, Topic};
+pub(crate) use context::{Context, Host, Mode, Settings, Shared, Topic};
 pub(crate) use dispatch::execute;
 pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;
 pub(crate) use lists::pop_for_waiter;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
+pub(crate) use sentinel::switch_event;
 pub(crate) use session::{ClientId, Peer, Session, Tracking};
 
 use crate::resp::Reply;

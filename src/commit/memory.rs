@@ -44,26 +44,10 @@ impl Commit for Memory {
         Ok(Ticket(0))
     }
 
-    fn committed(&self) -> Ticket {
-        Ticket(0)
-    }
-
-    fn next_wake(&self, _: &Table) -> Option<Time> {
-        None
-    }
-
-    fn request_snapshot(&mut self) -> bool {
-        false
-    }
-
     fn status(&self) -> CommitStatus {
         CommitStatus {
             durability: "memory",
             ..CommitStatus::default()
         }
-    }
-
-    fn close(&mut self, _: &mut Table, _: Now) -> Result<(), Failure> {
-        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use ahash::HashMap;
 
 use super::Engine;
 use crate::clock::{Now, Time};
-use crate::commands::{BlockOn, ClientId, CommandError, Host, Session, Wait, pop_for_waiter};
+use crate::commands::{BlockOn, ClientId, CommandError, Session, Wait, pop_for_waiter};
 use crate::resp::Reply;
 use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId};
 
@@ -67,7 +67,7 @@ impl Engine {
         self.blocked.arrivals += 1;
         let arrival = self.blocked.arrivals;
         if let Wait::Pop(keys, end) = &block_on.wait {
-            let waiters = &mut self.hub.list_waiters;
+            let waiters = &mut self.notifier.list_waiters;
             for key in keys {
                 waiters.lines[db as usize]
                     .entry(key.clone())
@@ -75,7 +75,7 @@ impl Engine {
                     .insert(arrival, (id, *end));
             }
             waiters.clients += 1;
-            self.hub.observe(&mut self.table);
+            self.notifier.observe(&mut self.table, &mut self.clients);
         }
         session.blocked = true;
         self.blocked.timeouts.insert((block_on.until, id));
@@ -97,7 +97,7 @@ impl Engine {
         } = self.blocked.clients.remove(&id)?;
         self.blocked.timeouts.remove(&(block_on.until, id));
         if let Wait::Pop(keys, _) = &block_on.wait {
-            let lines = &mut self.hub.list_waiters.lines[db as usize];
+            let lines = &mut self.notifier.list_waiters.lines[db as usize];
             for key in keys {
                 if let Some(line) = lines.get_mut(key)
                     && line.remove(&arrival).is_some()
@@ -106,7 +106,7 @@ impl Engine {
                     lines.remove(key);
                 }
             }
-            self.hub.list_waiters.clients -= 1;
+            self.notifier.list_waiters.clients -= 1;
         }
         Some(block_on.wait)
     }
@@ -125,7 +125,7 @@ impl Engine {
     /// Answers a client that was waiting, and lets its next request run.
     fn resume(&mut self, id: ClientId, reply: &Reply) {
         self.forget_block(id);
-        self.hub.with_client(id, |client| {
+        self.clients.touch(id, |client| {
             client.session.blocked = false;
             client.send(reply);
             if client
@@ -140,23 +140,23 @@ impl Engine {
 
     /// Ends every wait that can end. It runs between commands, never inside one, so that a freed
     /// name goes to its waiters before anyone else can find it free.
-    pub(super) fn settle(&mut self, now: Now) {
+    pub(super) fn serve_waiters(&mut self, now: Now) {
         while !self.blocked.clients.is_empty() {
-            self.hub.observe(&mut self.table);
+            self.notifier.observe(&mut self.table, &mut self.clients);
             // A killed client is only marked, until the command that killed it is over.
-            while let Some(id) = self.hub.doomed_waiters.pop() {
+            while let Some(id) = self.clients.pop_doomed_waiter() {
                 self.unblock(id, Departure::Disconnected, now);
             }
             if let Some(answer) = self.table.hand_over(now) {
                 self.answer_lease_waiters(answer);
-            } else if let Some((db, key)) = self.hub.list_waiters.ready.pop_front() {
+            } else if let Some((db, key)) = self.notifier.list_waiters.ready.pop_front() {
                 self.serve_list(db, &key, now);
             } else if !self.pass_time(now) {
                 break;
             }
         }
         if self.table.has_events() {
-            self.hub.observe(&mut self.table);
+            self.notifier.observe(&mut self.table, &mut self.clients);
         }
     }
 
@@ -169,7 +169,7 @@ impl Engine {
     }
 
     fn serve_list(&mut self, db: Db, key: &[u8], now: Now) {
-        while let Some((id, end)) = self.hub.list_waiters.first(db, key)
+        while let Some((id, end)) = self.notifier.list_waiters.first(db, key)
             && let Some(reply) =
                 pop_for_waiter(&mut self.table.view(db, now, OriginId::UNKNOWN), key, end)
         {

@@ -24,7 +24,7 @@ pub(super) struct Client {
     pub requests: Option<Requests>,
     /// It will send nothing more, so it must not start to wait.
     pub hung_up: bool,
-    /// It is in the hub's list of clients with something to send.
+    /// It is in the list of clients with something to send.
     pub touched: bool,
     /// It has more to read than the limit allows.
     pub overflowed: bool,

@@ -30,6 +30,7 @@ pub(crate) struct Failure {
     pub linger: Duration,
 }
 
+/// The methods that have a body are as for a commit that stores nothing.
 pub(crate) trait Commit {
     /// Asked first in every turn.
     fn role_change(&self) -> RoleChange {
@@ -51,13 +52,19 @@ pub(crate) trait Commit {
     fn end_turn(&mut self, table: &mut Table, now: Now) -> Result<Ticket, Failure>;
 
     /// The highest ticket whose replies may leave.
-    fn committed(&self) -> Ticket;
+    fn committed(&self) -> Ticket {
+        Ticket(0)
+    }
 
     /// When it wants a turn even if no client speaks.
-    fn next_wake(&self, table: &Table) -> Option<Time>;
+    fn next_wake(&self, _: &Table) -> Option<Time> {
+        None
+    }
 
     /// Asks for a snapshot soon. Returns whether this kind of commit takes them.
-    fn request_snapshot(&mut self) -> bool;
+    fn request_snapshot(&mut self) -> bool {
+        false
+    }
 
     fn status(&self) -> CommitStatus;
 
@@ -66,5 +73,7 @@ pub(crate) trait Commit {
     }
 
     /// A clean stop, after the last turn. On success every ticket is committed.
-    fn close(&mut self, table: &mut Table, now: Now) -> Result<(), Failure>;
+    fn close(&mut self, _: &mut Table, _: Now) -> Result<(), Failure> {
+        Ok(())
+    }
 }

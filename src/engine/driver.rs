@@ -22,9 +22,9 @@ pub(crate) async fn drive(
     let mut moves = engine.clock.source().moves();
     let mut messages = Vec::new();
     loop {
-        let serving = engine.hub.serving;
+        let serving = engine.turn.serving;
         engine.turn(messages.drain(..))?;
-        if engine.hub.serving != serving {
+        if engine.turn.serving != serving {
             // An election sets the lease clock.
             timer_set_for = Time::NEVER;
         }

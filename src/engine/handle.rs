@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Link;
-use super::hub::Hub;
+use super::host::Parts;
 use crate::clock::Now;
 use crate::commands::{ClientId, Host, Peer, Shared};
 use crate::resp::Requests;
@@ -24,6 +24,8 @@ pub(crate) enum Message {
     Hangup(ClientId),
     Disconnect(ClientId),
     Inspect(Box<dyn FnOnce(Inspection) -> Answer + Send>),
+    /// A channel and a message, from the server itself.
+    Publish(&'static str, String),
     /// Only gives the engine a turn.
     Wake,
 }
@@ -88,21 +90,21 @@ pub(crate) struct Inspection<'a> {
     pub now: Now,
     pub serving: ServingState,
     pub max_memory: usize,
-    hub: &'a Hub,
+    parts: Parts<'a>,
 }
 
 impl<'a> Inspection<'a> {
-    pub(super) fn new(table: &'a mut Table, now: Now, hub: &'a Hub, shared: &Shared) -> Self {
+    pub(super) fn new(table: &'a mut Table, now: Now, parts: Parts<'a>, shared: &Shared) -> Self {
         Self {
             table,
             now,
-            serving: hub.serving,
+            serving: parts.turn.serving,
             max_memory: shared.settings.max_memory,
-            hub,
+            parts,
         }
     }
 
     pub(crate) fn status(&self) -> Status {
-        self.hub.status()
+        self.parts.status()
     }
 }

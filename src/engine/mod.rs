@@ -5,11 +5,13 @@
 
 mod blocking;
 mod client;
+mod clients;
 mod commit;
 mod driver;
 mod handle;
-mod hub;
+mod host;
 mod link;
+mod notifier;
 mod outbox;
 mod subscriptions;
 mod tracking;
@@ -30,7 +32,9 @@ use crate::status::ServingState;
 use crate::table::{Departure, Table};
 use blocking::Blocked;
 use client::Client;
-use hub::Hub;
+use clients::Clients;
+use host::{Parts, Turn};
+use notifier::Notifier;
 use outbox::Outbox;
 
 /// After this long a turn ends between two commands, so that one pipeline cannot hold up the rest.
@@ -44,7 +48,10 @@ pub(crate) struct Engine {
     table: Table,
     clock: LeaseClock,
     shared: Shared,
-    hub: Hub,
+    commit: Box<dyn Commit>,
+    turn: Turn,
+    clients: Clients,
+    notifier: Notifier,
     blocked: Blocked,
     /// Clients with requests to run, in the order of their turns.
     runnable: VecDeque<ClientId>,
@@ -62,7 +69,17 @@ impl Engine {
     ) -> Self {
         Self {
             table,
-            hub: Hub::new(commit, settings.keyspace_events, clock.now()),
+            commit,
+            turn: Turn {
+                serving: ServingState::Serving,
+                began: clock.now().time(),
+                server_started: std::time::Instant::now(),
+            },
+            clients: Clients::default(),
+            notifier: Notifier {
+                keyspace_events: settings.keyspace_events,
+                ..Notifier::default()
+            },
             shared: Shared::new(settings, clock.source().clone()),
             clock,
             blocked: Blocked::default(),
@@ -79,19 +96,16 @@ impl Engine {
     }
 
     fn try_turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
-        let role_change = self.hub.commit.role_change();
+        let role_change = self.commit.role_change();
         self.paused = role_change == RoleChange::Pending;
         if role_change == RoleChange::Now {
             self.dismiss_clients();
         }
-        let serving = self
-            .hub
-            .commit
-            .begin_turn(&mut self.table, &mut self.clock)?;
+        let serving = self.commit.begin_turn(&mut self.table, &mut self.clock)?;
         self.clock.follow_wall();
         let began = self.clock.now();
-        self.hub.begin_turn(serving, began);
-        self.outbox.release(self.hub.commit.committed());
+        self.turn.begin(serving, began.time());
+        self.outbox.release(self.commit.committed());
 
         let grants_before = self.table.activity().grants;
         // Closed connections are seen to first, so that none is granted a lease in this turn.
@@ -107,24 +121,31 @@ impl Engine {
         // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
         let now = self.clock.now();
         if serving == ServingState::Serving && !self.paused {
-            self.settle(now);
+            self.serve_waiters(now);
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
             self.table.forget_places(now);
-            self.settle(now);
+            self.serve_waiters(now);
         }
         self.close_doomed(now);
-        if self.outbox.has_output(&self.hub) {
-            self.hub.commit.expect_output();
+        if self.clients.has_touched() || self.outbox.has_output() {
+            self.commit.expect_output();
         }
-        let ticket = self.hub.commit.end_turn(&mut self.table, now)?;
-        self.outbox.send(&mut self.hub, ticket);
+        let ticket = self.commit.end_turn(&mut self.table, now)?;
+        self.outbox
+            .send(&mut self.clients, ticket, self.commit.committed());
         Ok(())
     }
 
-    #[cfg(test)]
     pub(crate) fn inspection(&mut self) -> Inspection<'_> {
-        Inspection::new(&mut self.table, self.clock.now(), &self.hub, &self.shared)
+        let parts = Parts {
+            clients: &mut self.clients,
+            notifier: &mut self.notifier,
+            commit: &mut *self.commit,
+            turn: &self.turn,
+            via: None,
+        };
+        Inspection::new(&mut self.table, self.clock.now(), parts, &self.shared)
     }
 
     /// When the engine needs a turn even if no message comes.
@@ -132,7 +153,7 @@ impl Engine {
         if self.paused {
             return None;
         }
-        let own = match self.hub.serving {
+        let own = match self.turn.serving {
             _ if !self.runnable.is_empty() => Some(Time(0)),
             ServingState::Waiting { until, .. } => Some(until),
             ServingState::Serving => self.table.next_wake(),
@@ -140,17 +161,17 @@ impl Engine {
         };
         let others = [
             self.blocked.next_timeout(),
-            self.hub.commit.next_wake(&self.table),
+            self.commit.next_wake(&self.table),
         ];
         others.into_iter().flatten().chain(own).min()
     }
 
     /// A clean stop: commits what has run, and sends its replies.
     pub(crate) fn close(&mut self) -> Result<(), Failure> {
-        let closed = self.hub.commit.close(&mut self.table, self.clock.now());
+        let closed = self.commit.close(&mut self.table, self.clock.now());
         closed.inspect_err(|_| self.abort_clients())?;
-        self.outbox.release(self.hub.commit.committed());
-        for client in self.hub.clients.values() {
+        self.outbox.release(self.commit.committed());
+        for client in self.clients.iter() {
             client.link.end(LinkState::Closing);
         }
         Ok(())
@@ -160,16 +181,19 @@ impl Engine {
     /// belong to this table, and nobody can say what became of its other requests.
     fn dismiss_clients(&mut self) {
         let now = self.clock.now();
-        self.outbox.release(self.hub.commit.committed());
-        let mut clients: Vec<_> = self.hub.clients.keys().copied().collect();
+        self.outbox.release(self.commit.committed());
+        let mut clients: Vec<_> = self
+            .clients
+            .iter()
+            .map(|client| client.session.id)
+            .collect();
         clients.sort_unstable();
         for id in clients {
             self.close_client(id, now);
         }
         self.outbox.discard(LinkState::Closing);
         self.runnable.clear();
-        self.hub.touched.clear();
-        self.hub.doomed.clear();
+        self.clients = Clients::default();
         self.table.take_events();
         self.table.forget_places(Now {
             lease_micros: u64::MAX,
@@ -179,7 +203,7 @@ impl Engine {
 
     fn abort_clients(&mut self) {
         self.outbox.discard(LinkState::Aborted);
-        for client in self.hub.clients.values() {
+        for client in self.clients.iter() {
             client.link.end(LinkState::Aborted);
         }
     }
@@ -189,29 +213,26 @@ impl Engine {
             Message::Connect(id, peer, link) => {
                 let authenticated = self.shared.settings.password.is_none();
                 let session = Session::new(id, peer, authenticated, &mut self.table, now.time());
-                self.hub
-                    .clients
-                    .insert(id, Box::new(Client::new(session, link)));
+                self.clients.insert(Client::new(session, link));
             }
             Message::Requests(id, requests) => {
-                if let Some(client) = self.hub.clients.get_mut(&id) {
+                if let Some(client) = self.clients.get_mut(id) {
                     client.requests = Some(requests);
                     self.runnable.push_back(id);
                 }
             }
-            Message::Hangup(id) => match self.hub.clients.get_mut(&id) {
+            Message::Hangup(id) => match self.clients.get_mut(id) {
                 Some(client) if !client.session.blocked => client.hung_up = true,
                 _ => self.close_client(id, now),
             },
             Message::Disconnect(id) => self.close_client(id, now),
             Message::Inspect(inspect) => {
-                let answer = inspect(Inspection::new(
-                    &mut self.table,
-                    now,
-                    &self.hub,
-                    &self.shared,
-                ));
+                let answer = inspect(self.inspection());
                 self.outbox.add_answer(answer);
+            }
+            Message::Publish(channel, message) => {
+                self.notifier
+                    .publish(channel.as_bytes(), message.as_bytes(), &mut self.clients);
             }
             Message::Wake => {}
         }
@@ -220,7 +241,7 @@ impl Engine {
     /// Runs a client's requests until they end, one blocks, or the turn is over. Returns the time.
     fn run_client(&mut self, id: ClientId, turn_began: Now) -> Now {
         let mut now = self.clock.now();
-        let Some(mut client) = self.hub.take_running(id) else {
+        let Some(mut client) = self.clients.take_running(id) else {
             return now;
         };
         let mut requests = client
@@ -233,7 +254,7 @@ impl Engine {
                 self.runnable.push_back(id);
                 break;
             }
-            self.settle(now);
+            self.serve_waiters(now);
             self.run_request(&mut client, &mut requests, now);
             since_clock += 1;
             // These requests had all arrived when the clock was read, so no lease starts before
@@ -243,13 +264,13 @@ impl Engine {
             }
         }
         client.requests = Some(requests);
-        self.hub.put_back(client);
+        self.clients.put_back(client);
         self.close_doomed(now);
         now
     }
 
     fn run_request(&mut self, client: &mut Client, requests: &mut Requests, now: Now) {
-        self.hub.send_deferred(client);
+        self.clients.send_deferred(client);
         if let Some(fault) = requests.fault.take() {
             client.send(&Reply::error(format!("ERR Protocol error: {fault}")));
             client.session.closing = true;
@@ -258,7 +279,14 @@ impl Engine {
         let words = requests.pop().expect("there is a request");
         let session = &mut client.session;
         let keys = self.table.view(session.db, now, session.origin);
-        let mut context = Context::new(keys, session, &mut self.hub, &self.shared);
+        let mut parts = Parts {
+            clients: &mut self.clients,
+            notifier: &mut self.notifier,
+            commit: &mut *self.commit,
+            turn: &self.turn,
+            via: client.link.via.as_deref(),
+        };
+        let mut context = Context::new(keys, session, &mut parts, &self.shared);
         match commands::execute(&mut context, &words) {
             Ok(Outcome::Reply(reply)) => client.send(&reply),
             Ok(Outcome::Block(block_on)) => {
@@ -271,22 +299,25 @@ impl Engine {
 
     /// Closes the clients that quit, were killed, or fell too far behind.
     fn close_doomed(&mut self, now: Now) {
-        self.hub.doomed_waiters.clear();
-        while let Some(id) = self.hub.doomed.pop() {
-            self.close_client(id, now);
-            if self.hub.doomed.is_empty() {
-                self.settle(now);
-            }
+        while let doomed = self.clients.take_doomed()
+            && !doomed.is_empty()
+        {
+            doomed.into_iter().for_each(|id| self.close_client(id, now));
+            self.serve_waiters(now);
         }
     }
 
     /// Its leases stay: pools close connections for their own reasons.
     fn close_client(&mut self, id: ClientId, now: Now) {
         self.unblock(id, Departure::Disconnected, now);
-        if let Some(mut client) = self.hub.remove(id) {
+        if let Some(mut client) = self.clients.remove(id) {
+            if client.overflowed {
+                tracing::warn!("closing client {id}, which does not read what it is sent");
+            }
+            self.notifier.forget(&client.session);
             self.table.release_origin(client.session.origin);
             client.session.closing = true;
-            self.outbox.add_last(&mut client);
+            self.outbox.add(&mut client);
         }
     }
 }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::client::Client;
+use super::clients::Clients;
 use super::commit::Ticket;
 use super::handle::Answer;
-use super::hub::Hub;
 use super::link::{Link, LinkState, Mailbox};
 
 #[derive(Default)]
@@ -28,8 +28,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    /// Takes the output of a client that is being closed.
-    pub(super) fn add_last(&mut self, client: &mut Client) {
+    pub(super) fn add(&mut self, client: &mut Client) {
         self.this_turn
             .parcels
             .push((client.link.clone(), client.pack()));
@@ -39,24 +38,20 @@ impl Outbox {
         self.this_turn.answers.push(answer);
     }
 
-    pub(super) fn has_output(&self, hub: &Hub) -> bool {
-        !(hub.touched.is_empty() && self.this_turn.is_empty())
+    pub(super) fn has_output(&self) -> bool {
+        !self.this_turn.is_empty()
     }
 
     /// Ends a turn whose output must wait for `ticket`.
-    pub(super) fn send(&mut self, hub: &mut Hub, ticket: Ticket) {
-        let committed = hub.commit.committed();
+    pub(super) fn send(&mut self, clients: &mut Clients, ticket: Ticket, committed: Ticket) {
         self.release(committed);
-        for id in hub.touched.drain(..) {
-            match hub.clients.get_mut(&id) {
-                Some(client) if ticket <= committed => client.deliver(),
-                Some(client) => self
-                    .this_turn
-                    .parcels
-                    .push((client.link.clone(), client.pack())),
-                None => {}
+        clients.drain_touched(|client| {
+            match ticket <= committed {
+                true => client.deliver(),
+                false => self.add(client),
             }
-        }
+            true
+        });
         if !self.this_turn.is_empty() {
             self.held
                 .push_back((ticket, std::mem::take(&mut self.this_turn)));

@@ -2,9 +2,11 @@
 
 mod connection;
 mod listener;
+mod stall;
 pub(crate) mod tls;
 
 pub(crate) use connection::serve;
 pub(crate) use listener::{
     Acceptor, ConnectionHandler, Listener, NO_SEAT, Stream, tune, usable_client_limit,
 };
+pub(crate) use stall::StallGuard;

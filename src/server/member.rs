@@ -12,12 +12,13 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::flags::{Durability, Flags};
+use super::sentinel;
 use crate::clock::Clock;
-use crate::cluster::{Member, Node, Options, Router, Sentinel, Tcp, Tuning};
+use crate::cluster::{Member, Node, Options, Router, Tcp, Tuning};
+use crate::commands::Settings;
 use crate::commands::{member_address, member_name};
 use crate::journal::{Background, Directory};
-use crate::net::{Acceptor, Listener};
-use crate::password::Password;
+use crate::net::{Acceptor, Listener, StallGuard};
 use crate::secret;
 
 /// Whoever records a handshake can try guesses at leisure.
@@ -84,7 +85,7 @@ pub(super) struct Surroundings<'a> {
     pub acceptor: &'a mut Acceptor,
     pub listeners: &'a mut JoinSet<()>,
     pub address: SocketAddr,
-    pub password: Option<Password>,
+    pub settings: &'a Settings,
     pub clock: Arc<dyn Clock>,
     pub sync_seconds: Histogram,
 }
@@ -141,6 +142,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let tcp = Rc::new(Tcp::new(
         flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()),
     )?);
+    let clock = server.clock;
     let options = Options {
         me,
         founders: founders.clone(),
@@ -149,7 +151,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         start_wait: flags.start_wait,
         tuning: Tuning::DEFAULT,
         transport: tcp.clone(),
-        clock: server.clock,
+        clock: clock.clone(),
         engine: acceptor.engine.clone(),
         seats: acceptor.seats.clone(),
         needs_password: acceptor.needs_password,
@@ -171,9 +173,8 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         .listeners
         .spawn_local(tcp.listen(peers, node.clone()));
     if let Some((listener, address)) = sentinel.zip(sentinel_address) {
-        let (node, password) = (node.clone(), server.password);
         let acceptor = Acceptor {
-            handler: Some(Rc::new(Sentinel { node, password })),
+            engine: sentinel::start(node.commit(), server.settings, clock),
             ..acceptor.clone()
         };
         server
@@ -181,6 +182,6 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
             .spawn_local(Listener::Tcp(listener).run(Rc::new(acceptor)));
         tracing::info!("the sentinel is on {address}");
     }
-    acceptor.handler = Some(Rc::new(Router(node.clone())));
+    acceptor.handler = Some(Rc::new(StallGuard::new(Router(node.clone()))));
     Ok(node)
 }

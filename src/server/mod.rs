@@ -3,6 +3,7 @@
 mod embedded;
 mod flags;
 mod member;
+mod sentinel;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -21,7 +22,7 @@ pub(crate) use flags::{Flags, LogFormat};
 pub(crate) use member::peer;
 
 use crate::clock::{Clock, LeaseClock};
-use crate::commands::Settings;
+use crate::commands::{Mode, Settings};
 use crate::commit::local::{Durable, DurableOptions, bypass_directory};
 use crate::commit::memory::Memory;
 use crate::engine::{self, Commit, Engine, Handle, Message};
@@ -84,6 +85,7 @@ pub(crate) async fn serve(
     // A member may forward a client, which takes a second socket.
     let sockets_each = 1 + u64::from(flags.member.node.is_some());
     let settings = Settings {
+        mode: Mode::Standalone,
         password,
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
@@ -108,7 +110,7 @@ pub(crate) async fn serve(
             acceptor: &mut acceptor,
             listeners: &mut listeners,
             address,
-            password: settings.password.clone(),
+            settings: &settings,
             clock: clock.source().clone(),
             sync_seconds: sync_seconds.clone(),
         };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::Value;
 
 use crate::clock::{LeaseClock, ManualClock};
-use crate::commands::{ClientId, Peer, Settings};
+use crate::commands::{ClientId, Mode, Peer, Settings};
 use crate::commit::memory::Memory;
 use crate::engine::{Commit, Engine, Failure, Link, Message};
 use crate::resp::{Protocol, Reader, Reply, Requests, encode};
@@ -15,6 +15,7 @@ use crate::table::Table;
 
 pub(crate) fn settings() -> Settings {
     Settings {
+        mode: Mode::Standalone,
         password: None,
         strict_del: false,
         max_memory: 1 << 30,

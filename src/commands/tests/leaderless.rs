@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::clock::{LeaseClock, ManualClock, Now, Time};
+use crate::clock::{LeaseClock, ManualClock, Now};
 use crate::commands::list;
 use crate::engine::{Commit, Engine, Failure, Ticket};
 use crate::status::{CommitStatus, ServingState};
@@ -23,24 +23,8 @@ impl Commit for Leaderless {
         Ok(Ticket(0))
     }
 
-    fn committed(&self) -> Ticket {
-        Ticket(0)
-    }
-
-    fn next_wake(&self, _: &Table) -> Option<Time> {
-        None
-    }
-
-    fn request_snapshot(&mut self) -> bool {
-        false
-    }
-
     fn status(&self) -> CommitStatus {
         CommitStatus::default()
-    }
-
-    fn close(&mut self, _: &mut Table, _: Now) -> Result<(), Failure> {
-        Ok(())
     }
 }
 

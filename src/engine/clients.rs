@@ -1,0 +1,126 @@
+//! All the clients, and which of them have something to send or must be closed.
+
+use std::collections::VecDeque;
+
+use ahash::HashMap;
+
+use super::client::{Client, Push};
+use crate::commands::ClientId;
+use crate::limits;
+
+#[derive(Default)]
+pub(super) struct Clients {
+    /// All but the one that is running.
+    idle: HashMap<ClientId, Box<Client>>,
+    running: Option<ClientId>,
+    /// Pushes for the running client, which must not come before the reply that it is waiting for.
+    deferred: VecDeque<Push>,
+    deferred_bytes: usize,
+    /// Those with something to send this turn.
+    touched: Vec<ClientId>,
+    /// Those to close once the running command is over.
+    doomed: Vec<ClientId>,
+    /// Those of them that are blocked, and must be granted nothing meanwhile.
+    doomed_waiters: Vec<ClientId>,
+}
+
+impl Clients {
+    pub(super) fn len(&self) -> usize {
+        self.idle.len() + usize::from(self.running.is_some())
+    }
+
+    pub(super) fn running(&self) -> Option<ClientId> {
+        self.running
+    }
+
+    /// All but the one that is running.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Client> {
+        self.idle.values().map(|client| &**client)
+    }
+
+    pub(super) fn get_mut(&mut self, id: ClientId) -> Option<&mut Client> {
+        self.idle.get_mut(&id).map(|client| &mut **client)
+    }
+
+    pub(super) fn insert(&mut self, client: Client) {
+        self.idle.insert(client.session.id, Box::new(client));
+    }
+
+    pub(super) fn remove(&mut self, id: ClientId) -> Option<Box<Client>> {
+        self.idle.remove(&id)
+    }
+
+    pub(super) fn take_running(&mut self, id: ClientId) -> Option<Box<Client>> {
+        let client = self.idle.remove(&id)?;
+        self.running = Some(id);
+        Some(client)
+    }
+
+    pub(super) fn send_deferred(&mut self, running: &mut Client) {
+        running.overflowed |= std::mem::take(&mut self.deferred_bytes) > limits::UNSENT_BYTES;
+        while let Some(push) = self.deferred.pop_front() {
+            running.push(&push);
+        }
+    }
+
+    pub(super) fn put_back(&mut self, mut client: Box<Client>) {
+        self.send_deferred(&mut client);
+        let id = client.session.id;
+        self.running = None;
+        self.idle.insert(id, client);
+        self.touch(id, |_| {});
+    }
+
+    /// Does something that may give a client output, or end it.
+    pub(super) fn touch(&mut self, id: ClientId, act: impl FnOnce(&mut Client)) {
+        let Some(client) = self.idle.get_mut(&id) else {
+            return;
+        };
+        act(client);
+        if !std::mem::replace(&mut client.touched, true) {
+            self.touched.push(id);
+        }
+        if client.is_ending() && self.doomed.last() != Some(&id) {
+            self.doomed.push(id);
+            self.doomed_waiters
+                .extend(client.session.blocked.then_some(id));
+        }
+    }
+
+    pub(super) fn push(&mut self, clients: &[ClientId], push: Push) {
+        for id in clients {
+            self.touch(*id, |client| client.push(&push));
+        }
+        if self.running.is_some_and(|id| clients.contains(&id)) {
+            self.deferred_bytes += match &push {
+                Push::Frame(frame) => frame.weight(),
+                Push::Invalidation(key) => key.as_deref().map_or(0, <[u8]>::len),
+            };
+            if self.deferred_bytes <= limits::UNSENT_BYTES {
+                self.deferred.push_back(push);
+            }
+        }
+    }
+
+    pub(super) fn has_touched(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    /// Visits each client that was touched, unless `visit` has already been given it and returned
+    /// true to say that it is done with it.
+    pub(super) fn drain_touched(&mut self, mut visit: impl FnMut(&mut Client) -> bool) {
+        self.touched.retain(|id| {
+            let client = self.idle.get_mut(id);
+            client.is_some_and(|client| !visit(client))
+        });
+    }
+
+    pub(super) fn pop_doomed_waiter(&mut self) -> Option<ClientId> {
+        self.doomed_waiters.pop()
+    }
+
+    pub(super) fn take_doomed(&mut self) -> Vec<ClientId> {
+        self.doomed_waiters.clear();
+        std::mem::take(&mut self.doomed)
+    }
+}

@@ -11,6 +11,10 @@ mod commit;
 mod duration;
 mod engine;
 mod escape;
+// Public only to the targets in `fuzz/`, whose build has none of the rest of `testing/`.
+#[cfg(any(test, fuzzing))]
+#[path = "testing/fuzz/mod.rs"]
+pub mod fuzz;
 mod glob;
 mod http;
 mod journal;

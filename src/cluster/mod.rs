@@ -7,6 +7,8 @@
 mod changes;
 mod commit;
 mod founding;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod lead;
 mod link;

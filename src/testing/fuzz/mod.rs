@@ -1,0 +1,12 @@
+//! One function for each target in `fuzz/`. Each takes any bytes, and panics only on a bug.
+
+mod scripts;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub use crate::cluster::fuzz::peer_messages;
+pub use scripts::{script_text, script_values};
+pub use storage::{effects, log, snapshot};
+pub use text::{glob, inline, requests};

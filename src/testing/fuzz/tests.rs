@@ -1,0 +1,48 @@
+//! Runs every target on its seeds, which include the inputs that once made it fail.
+
+use std::fs;
+use std::path::Path;
+
+/// Gives `target` each file in the folder, whole and cut short.
+fn replay(folder: &str, target: impl Fn(&[u8])) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+    let files: Vec<_> = fs::read_dir(&folder).unwrap().collect();
+    assert!(!files.is_empty(), "{folder:?} has no seeds");
+    for file in files {
+        let path = file.unwrap().path();
+        println!("{path:?}");
+        let seed = fs::read(path).unwrap();
+        (0..=8).for_each(|eighths| target(&seed[..seed.len() * eighths / 8]));
+    }
+}
+
+#[test]
+fn what_clients_type() {
+    replay("fuzz/seeds/requests", super::requests);
+    replay("fuzz/seeds/inline", super::inline);
+    replay("fuzz/seeds/glob", super::glob);
+}
+
+#[test]
+fn what_a_server_loads() {
+    let dir = tempfile::tempdir().unwrap();
+    replay("fuzz/seeds/log", |input| super::log(input, dir.path()));
+    replay("fuzz/seeds/snapshot", |input| {
+        super::snapshot(input, dir.path())
+    });
+    replay("fuzz/seeds/effects", super::effects);
+}
+
+#[test]
+fn scripts_and_their_values() {
+    replay("fuzz/seeds/script_text", super::script_text);
+    replay("fuzz/seeds/script_values", super::script_values);
+}
+
+#[test]
+fn what_members_send() {
+    replay(
+        "tests/fixtures/format-1-group/messages",
+        super::peer_messages,
+    );
+}

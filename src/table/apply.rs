@@ -5,7 +5,7 @@ use super::entry::MEMBER_OVERHEAD;
 use super::keyspace::Id;
 use super::lease::{Holder, Leases};
 use super::origin::Origins;
-use super::{DATABASES, Db, Entry, OriginId, Table, Value};
+use super::{DATABASES, Db, Entry, Kind, OriginId, Table, Token, Value};
 
 /// What a loaded script takes besides its body.
 const SCRIPT_OVERHEAD: usize = 160;
@@ -37,6 +37,10 @@ impl Table {
             }
             Effect::Key { db, key, change } => {
                 let id = self.keyspaces[db as usize].find(key);
+                let entry = id.map(|id| self.keyspaces[db as usize].get(id));
+                if !is_possible(change, entry.and_then(Entry::leases)) {
+                    return Err(BadEffects::Misfit);
+                }
                 self.apply_change(db, key, id, change, OriginId::UNKNOWN)?;
                 self.skip_tokens_to(change.token().unwrap_or_default());
             }
@@ -50,6 +54,7 @@ impl Table {
                 self.scripts.clear();
                 self.script_bytes = 0;
             }
+            Effect::LastToken(token) if token >= Token::LIMIT => return Err(BadEffects::Misfit),
             Effect::LastToken(token) => self.skip_tokens_to(token),
         }
         Ok(())
@@ -123,6 +128,27 @@ impl Table {
         self.capture_skips(db, id);
         Ok(Some(id))
     }
+}
+
+/// Whether a command could have made this change. `leases` is the key's value, if of that type.
+/// Anything else is damage, which is better refused now than found by a later request.
+fn is_possible(change: Change, leases: Option<&Leases>) -> bool {
+    const MOST_UNITS: u64 = i64::MAX as u64;
+    let fits = match (change, leases) {
+        (Change::Create(Kind::String, _), _) | (Change::Deadline { .. }, Some(_)) => false,
+        (Change::SetScore(_, score), _) => !score.is_nan(),
+        (Change::Stock(stock), Some(leases)) => (leases.units()..=MOST_UNITS).contains(&stock),
+        (Change::Hold(owner, claim, grant), Some(leases)) => {
+            let replaced = leases.by_owner(owner).and_then(|held| held.claim.units());
+            let others = leases.units() - replaced.unwrap_or(0);
+            let has_token = leases.by_token(grant.token);
+            claim.units().unwrap_or(0) <= leases.stock.unwrap_or(MOST_UNITS) - others
+                && claim.range().is_none_or(|(start, end)| start < end)
+                && has_token.is_none_or(|held| *held.owner == *owner)
+        }
+        _ => true,
+    };
+    fits && change.token().is_none_or(|token| token < Token::LIMIT)
 }
 
 fn release_origins(entry: &Entry, origins: &mut Origins) {

@@ -1,6 +1,7 @@
 //! Tests of the table alone. The time is an argument, so nothing here waits.
 
 mod crowds;
+mod damage;
 mod deadlines;
 mod histories;
 mod reach;

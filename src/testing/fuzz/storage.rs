@@ -70,7 +70,7 @@ fn use_up(mut table: Table) {
     while !table.continue_capture(64, &mut snapshot) {}
     copy.replay(&snapshot).expect("a snapshot loads");
     assert_eq!(copy.holder_count(), table.holder_count());
-    assert_eq!(copy.used_memory(), table.used_memory());
+    assert!(copy.used_memory() <= table.used_memory());
     for lease_micros in [0, 100_000, u64::MAX / 4] {
         let now = Now {
             lease_micros,

@@ -5,7 +5,7 @@ mod fields;
 mod requests;
 
 use super::arguments::{Options, integer};
-use super::error::{SYNTAX, err};
+use super::error::{SYNTAX, err, wrong_arity};
 use super::expiry::invalid_time;
 use super::list::{Command, READ, WRITE, blocking_command, command};
 use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
@@ -80,11 +80,12 @@ fn token(word: &[u8]) -> CommandResult<Token> {
     Ok(fields::token(integer(word)?)?)
 }
 
-/// The value of a command's only option, if it is given.
-fn only_option<'a>(args: Args<'a>, keyword: &[u8]) -> CommandResult<Option<&'a [u8]>> {
+/// `[TOKEN token]`. Any other word is one argument too many.
+fn only_token(args: Args, command: &str) -> CommandResult<Option<Token>> {
     match args {
         [] => Ok(None),
-        [option, value] if option.eq_ignore_ascii_case(keyword) => Ok(Some(value)),
+        [option, ..] if !option.eq_ignore_ascii_case(b"token") => Err(wrong_arity(command)),
+        [_, word] => token(word).map(Some),
         _ => Err(SYNTAX),
     }
 }
@@ -160,7 +161,7 @@ fn check(ctx: &mut Context, args: Args) -> CommandResult {
     let request = Check {
         name: args[0],
         owner: Owner::new(args[1])?,
-        token: only_option(&args[2..], b"token")?.map(token).transpose()?,
+        token: only_token(&args[2..], "lock.check")?,
     };
     Ok(request.run(&mut ctx.keys).map_or(Reply::Null, |held| {
         let left = held.left.map_or(Reply::Integer(-1), Reply::count);
@@ -193,7 +194,7 @@ fn commit(ctx: &mut Context, args: Args) -> CommandResult {
     let request = Commit {
         name: args[0],
         owner: Owner::new(args[1])?,
-        token: only_option(&args[2..], b"token")?.map(token).transpose()?,
+        token: only_token(&args[2..], "lock.commit")?,
     };
     Ok(token_or_null(request.run(&mut ctx.keys)?))
 }
@@ -202,7 +203,11 @@ fn break_lease(ctx: &mut Context, args: Args) -> CommandResult {
     let request = Break {
         name: args[0],
         token: token(args[1])?,
-        reason: only_option(&args[2..], b"reason")?,
+        reason: match &args[2..] {
+            [] => None,
+            [option, text] if option.eq_ignore_ascii_case(b"reason") => Some(text),
+            _ => return Err(SYNTAX),
+        },
     };
     Ok(Reply::count(request.run(&mut ctx.keys)?))
 }

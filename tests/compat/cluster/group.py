@@ -5,7 +5,8 @@ import json
 import os
 import secrets
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import redis
@@ -27,6 +28,42 @@ def member_flags(home, peers):
     return [[f"--node={name}", f"--unix-socket={home / name}", *shared] for name in NAMES]
 
 
+def start_members(servers, home, *flags, program=None):
+    """Three members on loopback ports, not yet formed."""
+    peers = [f"127.0.0.1:{servers.free_port()}" for _ in NAMES]
+    return [
+        servers.leasehold(*own, "--http-port=0", *flags, program=program)
+        for own in member_flags(home, peers)
+    ]
+
+
+def http_get(member, path):
+    """The status and the body."""
+    address = member.log().rsplit("the status page is at ", 1)[1].split("/")[2]
+    with closing(HTTPConnection(address, timeout=PATIENCE)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def await_ready(member):
+    wait_until(lambda: http_get(member, "/readyz")[0] == 200, "/readyz")
+
+
+def cluster_tool(member, *words):
+    """Runs `leasehold cluster`, which may fail."""
+    command = [os.environ["LEASEHOLD_BIN"], "cluster", *words, "--url", member.url, "--timeout=30s"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+
+
+def refusal_to_start(member):
+    """What a member that must not start says."""
+    command = [member.program, f"--port={member.port}", f"--dir={member.dir}", *member.flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, env={})
+    assert done.returncode == 1, done
+    return done.stderr
+
+
 class Group:
     """The test itself reaches the members by their Unix sockets, which no partition cuts."""
 
@@ -35,10 +72,13 @@ class Group:
         self.outputs = []
         url = f"unix://{home / NAMES[0]}"
         run(os.environ["LEASEHOLD_BIN"], "cluster", "init", "--url", url, "--timeout=30s")
-        self.token = self.insist(members[0], "LOCK.ACQUIRE", "kept", "test", 3_600_000)
+        self.token = self.insist(members[0], "LOCK.ACQUIRE", "kept", "test", 86_400_000)
+
+    def name(self, member):
+        return NAMES[self.members.index(member)]
 
     def call(self, member, *command):
-        path = str(self.home / NAMES[self.members.index(member)])
+        path = str(self.home / self.name(member))
         options = {"socket_timeout": PATIENCE, "retry": Retry(NoBackoff(), 0)}
         with redis.Redis(unix_socket_path=path, **options) as client:
             return client.execute_command(*command)
@@ -50,11 +90,29 @@ class Group:
 
         return wait_until(attempt, command)
 
-    def leader(self):
+    def others(self, *members):
+        return [member for member in self.members if member not in members]
+
+    def leader(self, among=None):
         def leads(member):
             return self.insist(member, "INFO", "cluster")["cluster_role"] == "leader"
 
-        return wait_until(lambda: next(filter(leads, self.members), None), "a leader")
+        return wait_until(lambda: next(filter(leads, among or self.members), None), "a leader")
+
+    def follower(self):
+        return self.others(self.leader())[0]
+
+    def await_whole(self):
+        """Every member serves, and the leader hears from each."""
+
+        def is_whole():
+            done = cluster_tool(self.leader(), "status", "--json")
+            members = json.loads(done.stdout)["members"] if done.returncode == 0 else []
+            return members and all(each["in_touch"] and each["behind"] < 20 for each in members)
+
+        for member in self.members:
+            self.insist(member, "EXISTS", "kept")
+        wait_until(is_whole, "every member to catch up")
 
     def start_workers(self, addresses, sentinels):
         for program, *args in [
@@ -89,6 +147,11 @@ class Group:
         in_time = [hold for hold in holds if hold["began"] < hold["ended"]]
         for earlier, later in itertools.pairwise(in_time):
             assert earlier["ended"] <= later["began"]
+        self.check_kept()
+
+    def check_kept(self):
+        """The lock from the start is still held, and tokens have not fallen."""
         for member in self.members:
             assert self.insist(member, "LOCK.CHECK", "kept", "test")[0] == self.token
-        assert self.insist(self.members[0], "LOCK.ACQUIRE", "new", "test", 60_000) > self.token
+        name = secrets.token_hex(8)
+        assert self.insist(self.members[0], "LOCK.ACQUIRE", name, "test", 60_000) > self.token

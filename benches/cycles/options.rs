@@ -30,6 +30,10 @@ pub(crate) struct Options {
     #[arg(default_value = env!("CARGO_BIN_EXE_leasehold"))]
     pub(crate) leasehold: PathBuf,
 
+    /// A second Leasehold binary, such as the last release, to be the only peer
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["redis", "valkey", "etcd"])]
+    pub(crate) baseline: Option<PathBuf>,
+
     /// Run only these rows, groups of rows (`table`, `durability`) or scenarios
     #[arg(
         long,
@@ -76,6 +80,11 @@ impl Options {
 
     pub(crate) fn warm_up(&self) -> Duration {
         self.round / 4
+    }
+
+    /// The ratio that a rate should reach. Against a baseline, that is to be no slower.
+    pub(crate) fn speed_target(&self, against_others: Option<f64>) -> Option<f64> {
+        self.baseline.as_ref().map(|_| 1.0).or(against_others)
     }
 
     pub(crate) fn scaled(&self, count: usize) -> usize {

@@ -26,24 +26,33 @@ pub(crate) enum Product {
 pub(crate) struct Contender {
     pub(crate) product: Product,
     pub(crate) program: PathBuf,
+    name: &'static str,
     flags: Vec<String>,
 }
 
 impl Contender {
     /// Leasehold at its default durability.
     pub(crate) fn leasehold(options: &Options) -> Self {
-        Self::new(Product::Leasehold, &options.leasehold)
+        Self::new("Leasehold", Product::Leasehold, &options.leasehold)
     }
 
-    /// The peers given, with persistence off.
+    pub(crate) fn baseline(options: &Options) -> Option<Self> {
+        let program = options.baseline.as_ref()?;
+        Some(Self::new("Baseline", Product::Leasehold, program))
+    }
+
+    /// The peers given. Redis and Valkey have persistence off.
     pub(crate) fn peers(options: &Options) -> Vec<Self> {
         let peers = [
-            (Product::Redis, &options.redis),
-            (Product::Valkey, &options.valkey),
+            ("Redis", Product::Redis, &options.redis),
+            ("Valkey", Product::Valkey, &options.valkey),
         ];
         peers
             .into_iter()
-            .filter_map(|(product, program)| Some(Self::new(product, program.as_ref()?)))
+            .filter_map(|(name, product, program)| {
+                Some(Self::new(name, product, program.as_ref()?))
+            })
+            .chain(Self::baseline(options))
             .collect()
     }
 
@@ -52,8 +61,9 @@ impl Contender {
         [vec![Self::leasehold(options)], Self::peers(options)].concat()
     }
 
-    fn new(product: Product, program: &Path) -> Self {
+    fn new(name: &'static str, product: Product, program: &Path) -> Self {
         Self {
+            name,
             product,
             program: program.to_owned(),
             flags: Vec::new(),
@@ -66,11 +76,7 @@ impl Contender {
     }
 
     pub(crate) fn name(&self) -> &'static str {
-        match self.product {
-            Product::Leasehold => "Leasehold",
-            Product::Redis => "Redis",
-            Product::Valkey => "Valkey",
-        }
+        self.name
     }
 
     /// Starts it in a new directory and waits until it serves.

@@ -19,24 +19,40 @@ use crate::stats::{Round, interleave};
 const CLIENTS: usize = 50;
 const PROBE_EVERY: Duration = Duration::from_millis(10);
 
+enum System<'a> {
+    Leasehold(Contender),
+    Etcd(&'a Path),
+}
+
+impl System<'_> {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Leasehold(contender) => contender.name(),
+            Self::Etcd(_) => "etcd",
+        }
+    }
+}
+
 pub(super) async fn measure(options: &Options) -> Result<Section> {
-    let mut systems = vec![("Leasehold", None)];
-    systems.extend(options.etcd.as_deref().map(|etcd| ("etcd", Some(etcd))));
+    let mut systems = vec![System::Leasehold(Contender::leasehold(options))];
+    systems.extend(Contender::baseline(options).map(System::Leasehold));
+    systems.extend(options.etcd.as_deref().map(System::Etcd));
 
     // A new group each round, since the failover costs it a member.
-    let rounds = interleave(&systems, options.slow_rounds(), async |&(name, etcd)| {
-        run_group(etcd, options).await.context(name)
+    let rounds = interleave(&systems, options.slow_rounds(), async |system| {
+        run_group(system, options).await.context(system.name())
     });
     let (rates, failovers): (Vec<Vec<Round>>, Vec<Vec<Duration>>) = (rounds.await?.into_iter())
         .map(|rounds| rounds.into_iter().unzip())
         .unzip();
-    let names = || systems.iter().map(|(name, _)| name);
+    let names = || systems.iter().map(System::name);
     let (rates, failovers) = (
         Results::new(names(), rates),
         Results::new(names(), failovers),
     );
 
-    let (five_times, a_second) = (Target::RatioAtLeast(5.0), Target::Under(1.0));
+    let faster = options.speed_target(Some(5.0)).map(Target::RatioAtLeast);
+    let a_second = Target::Under(1.0);
     Ok(Section {
         title: format!("{MEMBERS} replicating members"),
         note: format!(
@@ -50,7 +66,7 @@ pub(super) async fn measure(options: &Options) -> Result<Section> {
             rates.compare(
                 "Cycles per second",
                 Against::Highest,
-                Some(five_times),
+                faster,
                 Round::per_second,
             ),
             failovers.compare(
@@ -64,10 +80,10 @@ pub(super) async fn measure(options: &Options) -> Result<Section> {
     })
 }
 
-async fn run_group(etcd: Option<&Path>, options: &Options) -> Result<(Round, Duration)> {
-    let mut group = match etcd {
-        Some(program) => Group::etcd(program).await?,
-        None => Group::leasehold(&Contender::leasehold(options)).await?,
+async fn run_group(system: &System<'_>, options: &Options) -> Result<(Round, Duration)> {
+    let mut group = match system {
+        System::Leasehold(contender) => Group::leasehold(contender).await?,
+        System::Etcd(program) => Group::etcd(program).await?,
     };
     // A new leader may need a moment before it serves.
     first_grant(&group, &[group.leader().await?]).await?;

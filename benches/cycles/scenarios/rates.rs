@@ -131,7 +131,7 @@ impl Row {
         }
         let rounds = load::compare(&subjects, self.shape, options.rounds(), options).await?;
         let results = Results::new(contenders.iter().map(Contender::name), rounds);
-        let target = self.target.map(Target::RatioAtLeast);
+        let target = options.speed_target(self.target).map(Target::RatioAtLeast);
         Ok(Measured {
             comparison: results.compare(self.label, Against::Highest, target, |round| {
                 round.per_second()
@@ -144,6 +144,7 @@ impl Row {
         let leasehold = Contender::leasehold(options).with(self.leasehold_flags);
         let peers = Contender::peers(options).into_iter();
         let peers = peers.filter_map(|peer| match self.peers {
+            _ if peer.product == Product::Leasehold => Some(peer.with(self.leasehold_flags)),
             Peers::WithoutPersistence => Some(peer),
             Peers::RedisSyncingEveryWrite => (peer.product == Product::Redis)
                 .then(|| peer.with(&["--appendonly", "yes", "--appendfsync", "always"])),

@@ -31,7 +31,9 @@ class Client:
         self.member, self.random = member, random.Random(seed)
         self.connection = None
         self.interruptions = []
-        self.successes = 0
+        self.steps = self.successes = 0
+        # A lock that it may still hold.
+        self.unreleased = None
 
     def pipeline(self, commands):
         """Yields the replies that arrive."""
@@ -79,7 +81,7 @@ class Load:
         self.history, self.stopping = History(), threading.Event()
         self.counter, self.seats, self.quick, self.slow = (secrets.token_hex(8) for _ in range(4))
         self.auditor = Client(members[0])
-        self.steps = {
+        self.clients = {
             Client(member, f"{seed} {number} {step.__name__}"): step
             for number, member in enumerate(members)
             for step in (self.count, self.set_nx, self.acquire, self.buy)
@@ -87,16 +89,15 @@ class Load:
 
     def __enter__(self):
         self.auditor.insist("LOCK.STOCK", self.seats, "SET", STOCK)
-        self.pool = ThreadPoolExecutor(len(self.steps))
-        self.runs = [self.pool.submit(self.repeat, *each) for each in self.steps.items()]
+        self.pool = ThreadPoolExecutor(len(self.clients))
+        self.runs = [self.pool.submit(self.repeat, *each) for each in self.clients.items()]
         return self
 
     def __exit__(self, failure, *_):
         try:
             if not failure:
                 self.await_progress()
-            self.stopping.set()
-            if not failure:
+                self.stopping.set()
                 self.check()
         finally:
             self.stopping.set()
@@ -110,21 +111,21 @@ class Load:
         self.history.check(counter, self.auditor.insist("LOCK.STOCK", self.seats)[0])
 
     def await_progress(self):
-        """Every client gets something done: a count, a lock or a sale."""
+        """Every client ends a step, and has by now got a count, a lock or a sale."""
         # The first may have begun earlier.
-        goals = {client: client.successes + 2 for client in self.steps}
+        goals = {client: client.steps + 2 for client in self.clients}
 
         def is_reached():
             for run in self.runs:
                 assert not run.done(), run.result()
-            return all(client.successes >= goal for client, goal in goals.items())
+            return all(client.successes and client.steps >= goal for client, goal in goals.items())
 
         wait_until(is_reached, "every client to be served")
 
     def take_interruptions(self, members):
         """Those of these members' clients since the last call. All others are forgotten."""
         taken = []
-        for client in self.steps:
+        for client in self.clients:
             noted, client.interruptions = client.interruptions, []
             taken += [(client.member.url, each) for each in noted if client.member in members]
         return taken
@@ -133,7 +134,10 @@ class Load:
         try:
             while not self.stopping.wait(client.random.uniform(0.02, 0.15)):
                 with suppress(Interrupted):
+                    if client.unreleased:
+                        client("LOCK.RELEASE", *client.unreleased)
                     client.successes += bool(step(client))
+                    client.steps, client.unreleased = client.steps + 1, None
         finally:
             client.close()
 
@@ -153,8 +157,9 @@ class Load:
 
     def choose_lock(self, client):
         """A name, a new owner and how long to hold. Slow holds span an election."""
-        name, seconds = (self.slow, 0.8) if client.random.random() < 0.1 else (self.quick, 0.005)
-        return name, secrets.token_hex(8), seconds
+        name, seconds = (self.slow, 0.7) if client.random.random() < 0.04 else (self.quick, 0.005)
+        client.unreleased = name, secrets.token_hex(8)
+        return *client.unreleased, seconds
 
     def set_nx(self, client):
         name, owner, seconds = self.choose_lock(client)
@@ -172,7 +177,7 @@ class Load:
     def acquire(self, client):
         name, owner, seconds = self.choose_lock(client)
         asked = time.monotonic()
-        if not (granted := client("LOCK.ACQUIRE", name, owner, TTL_MS, "WAIT", 1000)):
+        if not (granted := client("LOCK.ACQUIRE", name, owner, TTL_MS, "WAIT", 700)):
             return False
         token = Number(granted, asked, time.monotonic())
         return self.hold(client, name, token, seconds, ("LOCK.RELEASE", name, owner))

@@ -30,6 +30,7 @@ mod table;
 #[cfg(test)]
 mod testing;
 mod tools;
+mod version;
 
 pub use cli::main;
 pub use clock::ManualClock;

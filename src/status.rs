@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::clock::Time;
+use crate::version::Version;
 
 /// Whether commands may touch the table. Unless they may, the engine writes no effects.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -101,6 +102,7 @@ pub(crate) struct GroupStatus {
     pub leader: Option<String>,
     pub term: u64,
     pub commit_index: u64,
+    pub version: Version,
     pub voters: BTreeSet<String>,
     pub learners: BTreeSet<String>,
     /// The member that answers, whichever the client dialled.

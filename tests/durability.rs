@@ -218,12 +218,12 @@ fn a_damaged_or_newer_file_is_named_and_left_alone() {
     ] {
         let path = file_named(&dir, prefix);
         let mut bytes = fs::read(&path).unwrap();
-        bytes[position] ^= 2;
+        bytes[position] ^= 1;
         fs::write(&path, &bytes).unwrap();
         let before = contents();
         assert_says(&refusal(&dir), &path, words);
         assert!(contents() == before);
-        bytes[position] ^= 2;
+        bytes[position] ^= 1;
         fs::write(&path, &bytes).unwrap();
     }
     server.start_again();

@@ -1,23 +1,36 @@
 //! The fuzz target for peer messages, which is here because their types are this folder's own.
 
+use openraft::raft::AppendEntriesRequest;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::handshake::{Card, Hello};
-use super::link::{Request, Response};
+use super::peer::messages::{Hello, Request, Response, Welcome, decode_extended};
+use crate::commit::raft::format::encode;
+use crate::commit::raft::types::Applied;
 
 /// The contents of one frame, read as each kind of message.
 pub fn peer_messages(input: &[u8]) {
-    read_as::<Hello>(input);
-    read_as::<Result<Card, String>>(input);
-    read_as::<Request>(input);
-    read_as::<Response>(input);
+    check(input, |bytes| recode(decode_extended::<Hello>(bytes)));
+    check(input, |bytes| recode(decode_extended::<Welcome>(bytes)));
+    check(input, |bytes| {
+        recode(postcard::from_bytes::<Request>(bytes))
+    });
+    check(input, |bytes| {
+        recode(postcard::from_bytes::<Response>(bytes))
+    });
+    match postcard::from_bytes(input) {
+        Ok(Request::Append(append, _)) => drop(AppendEntriesRequest::try_from(append)),
+        Ok(Request::Install(_, _, heading)) => drop(Applied::try_from(heading)),
+        _ => {}
+    }
+}
+
+fn recode<E>(decoded: Result<impl Serialize, E>) -> Option<Vec<u8>> {
+    decoded.ok().map(|message| encode(&message))
 }
 
 /// What decodes can be sent on, and then decodes to the same.
-fn read_as<T: Serialize + DeserializeOwned>(input: &[u8]) {
-    let recode = |bytes: &[u8]| postcard::to_stdvec(&postcard::from_bytes::<T>(bytes)?);
-    if let Ok(bytes) = recode(input) {
-        assert_eq!(recode(&bytes), Ok(bytes));
+fn check(input: &[u8], recode: fn(&[u8]) -> Option<Vec<u8>>) {
+    if let Some(bytes) = recode(input) {
+        assert_eq!(recode(&bytes), Some(bytes));
     }
 }

@@ -1,37 +1,19 @@
-//! A replicated group, on openraft.
+//! Members talking to each other: links, changes of membership, and the routing of clients.
 //!
-//! The leader's engine runs commands on the table and proposes their effects, one batch at a time.
-//! Followers apply those batches, and forward their clients' connections to the leader. All of it
-//! runs on the engine's thread. docs/cluster.md describes it for operators.
+//! What they agree on is in `commit/raft/`. All of it runs on the engine's thread.
+//! docs/cluster.md describes it for operators.
 
-mod changes;
-mod commit;
-mod founding;
+mod forwarding;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod handshake;
-mod lead;
-mod link;
-mod log;
-mod machine;
-mod network;
+mod inbound;
+mod membership;
 mod node;
-mod papers;
-mod peers;
-mod replica;
+mod peer;
 mod report;
-mod route;
-#[cfg(test)]
-mod simulation;
-mod snapshots;
-#[cfg(test)]
-mod tests;
-mod transport;
-mod types;
-mod wire;
+mod routing;
 
 pub(crate) use node::{Node, Options};
-pub(crate) use route::Router;
-pub(crate) use snapshots::Tuning;
-pub(crate) use transport::Tcp;
-pub(crate) use types::Member;
+pub(crate) use peer::transport::Tcp;
+#[cfg(test)]
+pub(crate) use peer::transport::{Channel, Transport};

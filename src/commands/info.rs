@@ -124,6 +124,7 @@ pub(crate) fn status_fields(status: &Status) -> Vec<InfoField> {
             ("cluster_commit_index", group.commit_index.to_string()),
             ("cluster_voters", list(&group.voters)),
             ("cluster_learners", list(&group.learners)),
+            ("cluster_version", group.version.to_string()),
         ];
         fields.extend(lines.map(|(name, value)| InfoField::new("cluster", name, value)));
     }

@@ -6,6 +6,7 @@ use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, Ticket};
 use crate::status::{CommitStatus, ServingState};
 use crate::table::{Table, Token};
+use crate::version::Version;
 
 pub(crate) struct Memory {
     serves_from: Time,
@@ -15,6 +16,7 @@ impl Memory {
     pub(crate) fn new(table: &mut Table, clock: &LeaseClock, start_wait: Duration) -> Self {
         let now = clock.now();
         table.discard_effects();
+        table.raise_version(Version::LATEST);
         table.skip_tokens_to(Token::first(now));
         let serves_from = match start_wait.as_micros().div_ceil(1000) as u64 {
             0 => Time(0),

@@ -2,3 +2,4 @@
 
 pub(crate) mod local;
 pub(crate) mod memory;
+pub(crate) mod raft;

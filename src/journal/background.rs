@@ -2,11 +2,13 @@
 //!
 //! Syncs have a queue of their own, so that no reply waits behind a snapshot.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use prometheus_client::metrics::histogram::Histogram;
+use tokio::sync::mpsc::{self, UnboundedReceiver as Receiver, UnboundedSender as Sender};
+use tokio::sync::oneshot;
 
 use super::{Result, StorageError};
 
@@ -39,7 +41,7 @@ pub(crate) struct Steps {
 }
 
 pub(crate) struct Queue {
-    jobs: Receiver<Job>,
+    jobs: RefCell<Receiver<Job>>,
     health: Health,
 }
 
@@ -47,10 +49,10 @@ impl Background {
     /// Starts a thread for each queue. They call `wake` after every job.
     pub(crate) fn start(wake: Wake, sync_seconds: Histogram) -> std::io::Result<Self> {
         let (mut background, Steps { syncs, chores }) = Self::with_steps(sync_seconds);
-        let spawn = |name: &str, queue: Queue| {
+        let spawn = |name: &str, mut queue: Queue| {
             let wake = wake.clone();
             thread::Builder::new().name(name.into()).spawn(move || {
-                for job in &queue.jobs {
+                while let Some(job) = queue.jobs.get_mut().blocking_recv() {
                     queue.run(job);
                     wake();
                 }
@@ -70,7 +72,8 @@ impl Background {
     fn with_steps(sync_seconds: Histogram) -> (Self, Steps) {
         let health = Health::default();
         let [(syncs, sync_queue), (chores, chore_queue)] = [(); 2].map(|()| {
-            let ((sender, jobs), health) = (mpsc::channel(), health.clone());
+            let ((sender, jobs), health) = (mpsc::unbounded_channel(), health.clone());
+            let jobs = RefCell::new(jobs);
             (sender, Queue { jobs, health })
         });
         let background = Self {
@@ -101,6 +104,40 @@ impl Background {
         let sent = self.syncs.send(Box::new(job));
         sent.expect("the sync thread outlives its queue");
     }
+
+    /// Queues a chore at once. The future gives its outcome.
+    pub(crate) fn run_chore<J>(&self, job: J) -> impl Future<Output = Result<()>> + use<J>
+    where
+        J: FnOnce() -> Result<()> + Send + 'static,
+    {
+        let (job, outcome) = self.observed(job);
+        self.chore(job);
+        outcome
+    }
+
+    /// The same on the sync thread, after every sync that has been requested. Replies wait for it.
+    pub(crate) fn run_after_syncs<J>(&self, job: J) -> impl Future<Output = Result<()>> + use<J>
+    where
+        J: FnOnce() -> Result<()> + Send + 'static,
+    {
+        let (job, outcome) = self.observed(job);
+        self.sync(job);
+        outcome
+    }
+
+    fn observed<J>(&self, job: J) -> (Job, impl Future<Output = Result<()>> + use<J>)
+    where
+        J: FnOnce() -> Result<()> + Send + 'static,
+    {
+        let (health, (sender, outcome)) = (self.health.clone(), oneshot::channel());
+        let job = Box::new(move || {
+            _ = sender.send(health.guard(job));
+            Ok(())
+        });
+        let health = self.health.clone();
+        let skipped = move |_| Err(health.check().expect_err("only a failure skips a job"));
+        (job, async { outcome.await.unwrap_or_else(skipped) })
+    }
 }
 
 impl Health {
@@ -116,7 +153,7 @@ impl Health {
 }
 
 impl Queue {
-    fn run(&self, job: Job) {
+    pub(crate) fn run(&self, job: Job) {
         // Whoever is woken next learns of a failure from `Background::check`.
         let _ = self.health.guard(job);
     }
@@ -124,7 +161,13 @@ impl Queue {
     /// Runs the next job. Returns whether there was one.
     #[cfg(test)]
     pub(crate) fn step(&self) -> bool {
-        self.jobs.try_recv().map(|job| self.run(job)).is_ok()
+        let job = self.jobs.borrow_mut().try_recv();
+        job.map(|job| self.run(job)).is_ok()
+    }
+
+    #[cfg(test)]
+    pub(crate) async fn next(&mut self) -> Option<Job> {
+        self.jobs.get_mut().recv().await
     }
 }
 

@@ -3,10 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::disk::{Disk, DiskFile, SystemDisk};
 use super::frame::{self, FILE_HEADER, FrameReader};
 use super::{Result, StorageError};
+use crate::version::Version;
 
 const MEMBER_PREFIX: &str = "member-";
 /// Unusual, because a start removes such files and the directory may hold others.
@@ -17,6 +19,8 @@ const DRAFT_SUFFIX: &str = ".leasehold-draft";
 pub(crate) struct Directory {
     disk: Arc<dyn Disk>,
     prefix: &'static str,
+    /// For the header of each file that is made from now on.
+    format: Arc<AtomicU32>,
 }
 
 /// An open file, whose errors name it.
@@ -33,15 +37,49 @@ impl Directory {
     }
 
     pub(crate) fn on(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, prefix: "" }
+        Self {
+            disk,
+            prefix: "",
+            format: Arc::new(Version::LATEST.0.into()),
+        }
     }
 
     /// The files of a member of a group. They have names of their own, so a lone server's files
-    /// can stay beside them until they have seeded the group.
+    /// can stay beside them until they have seeded the group. They keep the first format
+    /// until it is raised.
     pub(crate) fn for_member(&self) -> Self {
         Self {
             prefix: MEMBER_PREFIX,
-            ..self.clone()
+            format: Arc::new(Version::FIRST.0.into()),
+            disk: self.disk.clone(),
+        }
+    }
+
+    pub(crate) fn format(&self) -> Version {
+        Version(self.format.load(Ordering::Acquire))
+    }
+
+    /// Holds for this view and its clones. No file changes.
+    pub(crate) fn raise_format(&self, format: Version) {
+        self.format.fetch_max(format.0, Ordering::AcqRel);
+    }
+
+    pub(crate) fn format_of(&self, name: &str) -> Result<Version> {
+        frame::read_format(&self.open(name)?)
+    }
+
+    /// The error for a file that is known to have been here.
+    pub(crate) fn missing(&self, name: &str, evidence: &'static str) -> StorageError {
+        let path = self.path_of(name);
+        StorageError::Missing { path, evidence }
+    }
+
+    /// The error for what [`Self::read`] gave, if it makes no sense.
+    pub(crate) fn damaged(&self, name: &str, problem: impl ToString) -> StorageError {
+        StorageError::Damaged {
+            path: self.path_of(name),
+            offset: FILE_HEADER,
+            problem: problem.to_string(),
         }
     }
 
@@ -115,7 +153,7 @@ impl Directory {
         let handle = self.named("open", name, self.disk.open(&self.full_name(name)))?;
         let path = self.path_of(name).into();
         let file = File { handle, path };
-        frame::check_file_header(&file)?;
+        frame::read_format(&file)?;
         Ok(file)
     }
 
@@ -125,7 +163,7 @@ impl Directory {
         let handle = self.named("create", &name, self.disk.create(&self.full_name(&name)))?;
         let path = self.path_of(&name).into();
         let file = File { handle, path };
-        file.write(0, &frame::file_header())?;
+        file.write(0, &frame::file_header(self.format()))?;
         Ok(file)
     }
 
@@ -170,6 +208,11 @@ impl Directory {
     fn named<T>(&self, action: &'static str, name: &str, result: io::Result<T>) -> Result<T> {
         result.map_err(|cause| StorageError::io(action, &self.path_of(name), &cause))
     }
+}
+
+pub(super) fn is_member_file(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str());
+    name.is_some_and(|name| name.starts_with(MEMBER_PREFIX))
 }
 
 /// A name that sorts by its number.

@@ -3,7 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::frame::FORMAT;
+use super::directory::is_member_file;
+use crate::version::Version;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum StorageError {
@@ -17,19 +18,35 @@ pub(crate) enum StorageError {
     #[error("another server holds {0}. Stop that server, or give this one its own --dir")]
     Locked(PathBuf),
     #[error(
-        "{path} is damaged at offset {offset}: {problem}. Nothing was changed. Restore a backup, \
-         or start on an empty --dir; either way set --start-wait to the longest lease in use"
+        "{path} is damaged at offset {offset}: {problem}. Nothing was changed. {}",
+        remedy(.path)
     )]
     Damaged {
         path: PathBuf,
         offset: u64,
         problem: String,
     },
+    #[error("{path} is missing, though {evidence}. Nothing was changed. {}", remedy(.path))]
+    Missing {
+        path: PathBuf,
+        evidence: &'static str,
+    },
     #[error(
-        "{path} has format {found}, and this version reads only format {FORMAT}. \
-         Nothing was changed. Run the newer version of Leasehold that wrote it"
+        "{path} has format {found}, and this version reads only formats up to {latest}. \
+         Nothing was changed. Run the newer version of Leasehold that wrote it",
+        latest = Version::LATEST
     )]
     NewerFormat { path: PathBuf, found: u32 },
+}
+
+fn remedy(path: &Path) -> &'static str {
+    if is_member_file(path) {
+        "Never restore or delete single files of a member: it would forget votes and writes that \
+         the others rely on. Start it on an empty --dir, and run `leasehold cluster add`"
+    } else {
+        "Restore a backup, or start on an empty --dir; either way set --start-wait to the longest \
+         lease in use"
+    }
 }
 
 impl StorageError {

@@ -2,9 +2,7 @@
 
 use super::directory::File;
 use super::{Result, StorageError};
-
-/// Raise it for any change that an earlier version would misread.
-pub(super) const FORMAT: u32 = 1;
+use crate::version::Version;
 
 const MAGIC: &[u8; 12] = b"leasehold\0\0\0";
 /// The magic and the format.
@@ -16,11 +14,12 @@ const FRAME_HEADER: usize = 4 + 8 + 8;
 const FIRST_READ: usize = 8 * 1024;
 const LARGEST_READ: usize = 256 * 1024;
 
-pub(super) fn file_header() -> Vec<u8> {
-    [MAGIC.as_slice(), &FORMAT.to_le_bytes()].concat()
+pub(super) fn file_header(format: Version) -> Vec<u8> {
+    [MAGIC.as_slice(), &format.0.to_le_bytes()].concat()
 }
 
-pub(super) fn check_file_header(file: &File) -> Result<()> {
+/// The format in the file's header, unless it is one that this release cannot read.
+pub(super) fn read_format(file: &File) -> Result<Version> {
     let mut header = [0; FILE_HEADER as usize];
     if file.size()? >= FILE_HEADER {
         file.read(0, &mut header)?;
@@ -29,11 +28,11 @@ pub(super) fn check_file_header(file: &File) -> Result<()> {
     if !header.starts_with(MAGIC) || found == 0 {
         return Err(file.damaged(0, "it does not start as a Leasehold file does"));
     }
-    if found > FORMAT {
+    if found > Version::LATEST.0 {
         let path = file.path().into();
         return Err(StorageError::NewerFormat { path, found });
     }
-    Ok(())
+    Ok(Version(found))
 }
 
 /// Appends one frame, which holds the parts end to end.

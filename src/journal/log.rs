@@ -136,6 +136,12 @@ impl Log {
         self.syncer.sync(self.last)
     }
 
+    /// Makes the file that notes how far the log is synced, on this thread. From then on, a log
+    /// that lacks it has lost it.
+    pub(crate) fn create_watermark(&mut self) -> Result<()> {
+        self.syncer.create_watermark()
+    }
+
     /// Has a chore sync the note of how far the log is synced, which the kernel would otherwise
     /// store in its own time. After a power cut, only damage before that point is known as such.
     pub(crate) fn request_watermark_sync(&self) {
@@ -164,8 +170,8 @@ impl Log {
         Ok(())
     }
 
-    /// Erases every record after `last`, which must not precede the purged ones. It syncs, on this
-    /// thread.
+    /// Erases every record after `last`, which must not precede the purged ones. The sync thread
+    /// does the work: write nothing until it has run the jobs that are queued now.
     pub(crate) fn truncate_after(&mut self, last: Index) -> Result<()> {
         assert!(last + 1 >= self.first, "purged records cannot come back");
         if last >= self.last {
@@ -174,26 +180,25 @@ impl Log {
         self.background.health.clone().guard(|| {
             let position = self.position_of(last + 1);
             let end = self.segments[position].seek(&self.dir, last + 1)?.offset;
-            self.sync_now()?;
             let dropped = self.segments.split_off(position + 1);
-            self.end_at(last, end, &dropped)
+            self.end_at(last, end, dropped)
         })
     }
 
     /// Forgets the records up to `through`, and has a chore remove the segments that hold no
-    /// others. The next [`super::Scan::read`] must be given at least this index, so store it first.
+    /// others. The next [`super::Scan::read`] must be given at least this index, so store it first,
+    /// or queue the chore that does.
     ///
-    /// Past the last record, it empties the log, which goes on from `through + 1`. That syncs, on
-    /// this thread.
+    /// Past the last record, it empties the log, which goes on from `through + 1`. Then wait as
+    /// after [`Self::truncate_after`].
     pub(crate) fn purge_through(&mut self, through: Index) -> Result<()> {
         self.first = self.first.max(through + 1);
         let position = self.position_of(self.first);
         let dropped: Vec<_> = self.segments.drain(..position).collect();
         if through > self.last {
             return self.background.health.clone().guard(|| {
-                self.sync_now()?;
                 self.current().first = through + 1;
-                self.end_at(through, FILE_HEADER, &dropped)
+                self.end_at(through, FILE_HEADER, dropped)
             });
         }
         for segment in dropped {
@@ -203,19 +208,25 @@ impl Log {
         Ok(())
     }
 
-    /// Makes a fully synced log end with index `last`, at offset `end` of the last segment.
-    fn end_at(&mut self, last: Index, end: u64, dropped: &[Segment]) -> Result<()> {
+    /// Makes the log end with index `last`, at offset `end` of the last segment.
+    fn end_at(&mut self, last: Index, end: u64, dropped: Vec<Segment>) -> Result<()> {
         let name = self.current().name();
         self.file = self.dir.open(&name)?;
-        self.syncer.move_end(last, self.file.clone())?;
-        for segment in dropped {
-            self.dir.remove(&segment.name())?;
-        }
-        self.dir.sync()?;
         self.current().shrink(end);
         self.capacity = end + self.sizes.first;
+        let (dir, syncer, file) = (self.dir.clone(), self.syncer.clone(), self.file.clone());
+        let (written, capacity) = (self.last, self.capacity);
         (self.last, self.sync_requested) = (last, last);
-        segment::erase(&self.file, end, self.capacity)
+        self.background.sync(move || {
+            syncer.sync(written)?;
+            syncer.move_end(last, file.clone())?;
+            for segment in dropped {
+                dir.remove(&segment.name())?;
+            }
+            dir.sync()?;
+            segment::erase(&file, end, capacity)
+        });
+        Ok(())
     }
 
     fn current(&mut self) -> &mut Segment {

@@ -18,7 +18,7 @@ mod tests;
 
 pub(crate) use background::Background;
 #[cfg(test)]
-pub(crate) use background::Steps;
+pub(crate) use background::{Queue, Steps};
 pub(crate) use directory::Directory;
 #[cfg(test)]
 pub(crate) use disk::{Disk, DiskFile};

@@ -1,9 +1,9 @@
 //! Reading a log at start, and then making it fit to be written again.
 
 use super::directory::{Directory, numbered};
-use super::frame::{FILE_HEADER, FrameReader};
+use super::frame::{self, FILE_HEADER, FrameReader};
 use super::segment::{self, KIND, Segment};
-use super::syncer::read_watermark;
+use super::syncer::{WATERMARK, read_watermark};
 use super::{Background, Index, Log, Result, SegmentSizes, StorageError};
 
 /// What follows the last sound record.
@@ -135,6 +135,18 @@ impl Scan {
         self.watermark.is_some()
     }
 
+    /// For a log that may have been relied on. Without its files, nobody can tell what it held.
+    pub(crate) fn require_files(&self, evidence: &'static str) -> Result<()> {
+        let is_unused = self.numbers == [1] && self.last == 0 && self.tail == Tail::Blank;
+        if self.numbers.is_empty() {
+            Err(self.dir.missing(&format!("{KIND}-*"), evidence))
+        } else if self.watermark.is_none() && !is_unused {
+            Err(self.dir.missing(WATERMARK, evidence))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Erases the tail, removes unused files and syncs every record.
     pub(crate) fn resume(mut self, background: Background, sizes: SegmentSizes) -> Result<Log> {
         let dir = &self.dir;
@@ -146,6 +158,11 @@ impl Scan {
         // The snapshot that makes old segments needless may have a name that is not synced yet.
         dir.sync()?;
         dir.remove_drafts()?;
+        if self.segments.is_empty() {
+            // This comes before the removals, so that no crash leaves a log with no file.
+            segment::prepare(dir, 1, FILE_HEADER + sizes.first)?;
+            self.segments.push(Segment::new(1, self.last + 1));
+        }
         for &number in &self.numbers {
             let kept = self
                 .segments
@@ -165,14 +182,11 @@ impl Scan {
             }
             next = segment.first;
         }
-        let file = if let Some(segment) = self.segments.last() {
-            let file = dir.open(&segment.name())?;
-            segment::erase(&file, segment.end, segment.end + sizes.first)?;
-            file
-        } else {
-            self.segments.push(Segment::new(1, self.last + 1));
-            segment::prepare(dir, 1, FILE_HEADER + sizes.first)?
-        };
+        let segment = self.segments.last().expect("a log has a segment");
+        let file = dir.open(&segment.name())?;
+        // An older release must refuse the file before it gains a record of a newer format.
+        file.write(0, &frame::file_header(dir.format()))?;
+        segment::erase(&file, segment.end, segment.end + sizes.first)?;
         let records = self.after + 1..=self.last;
         Log::new(self.dir, background, sizes, self.segments, records, file)
     }

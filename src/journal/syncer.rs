@@ -96,6 +96,13 @@ impl Syncer {
         })
     }
 
+    pub(super) fn create_watermark(&self) -> Result<()> {
+        match &mut *locked(&self.watermark) {
+            Some(_) => Ok(()),
+            absent => self.note(absent, self.synced()),
+        }
+    }
+
     pub(super) fn sync_watermark(&self) -> Result<()> {
         let watermark = locked(&self.watermark).clone();
         watermark.as_ref().map_or(Ok(()), File::sync)

@@ -37,6 +37,12 @@ fn append(log: &mut Log, record: &[u8]) {
     log.write().unwrap();
 }
 
+/// Runs the sync thread's jobs, and reports any failure.
+fn finish_syncs(log: &mut Log, steps: &Steps) -> Result<()> {
+    while steps.syncs.step() {}
+    log.sync_now()
+}
+
 /// Records of 50 bytes each on disk, over several segments.
 fn synced_log(records: u8) -> FakeDisk {
     let disk = FakeDisk::new(0);
@@ -96,12 +102,16 @@ impl Expected {
                 let kept = random.random_range(self.purged..=last);
                 self.synced = self.synced.min(kept);
                 log.truncate_after(kept)?;
+                finish_syncs(log, steps)?;
                 self.records.retain(|(index, _)| *index <= kept);
             }
             16 => {
                 self.purged = random.random_range(self.purged..=last + 2);
                 self.records.retain(|(index, _)| *index > self.purged);
                 log.purge_through(self.purged)?;
+                if self.purged > last {
+                    finish_syncs(log, steps)?;
+                }
             }
             _ => {
                 let start = random.random_range(0..=last);

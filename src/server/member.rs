@@ -14,9 +14,11 @@ use tokio::task::JoinSet;
 use super::flags::{Durability, Flags};
 use super::sentinel;
 use crate::clock::Clock;
-use crate::cluster::{Member, Node, Options, Router, Tcp, Tuning};
+use crate::cluster::{Node, Options, Tcp};
 use crate::commands::Settings;
 use crate::commands::{member_address, member_name};
+use crate::commit::raft::types::Member;
+use crate::commit::raft::{self, Timing, Tuning};
 use crate::journal::{Background, Directory};
 use crate::net::{Acceptor, Listener, StallGuard};
 use crate::secret;
@@ -143,35 +145,37 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()),
     )?);
     let clock = server.clock;
-    let options = Options {
-        me,
-        founders: founders.clone(),
-        secret,
-        random: rand::random(),
-        start_wait: flags.start_wait,
-        tuning: Tuning::DEFAULT,
-        transport: tcp.clone(),
-        clock: clock.clone(),
-        engine: acceptor.engine.clone(),
-        seats: acceptor.seats.clone(),
-        needs_password: acceptor.needs_password,
-        handshake_timeout: acceptor.handshake_timeout,
-    };
     let disk_moved = Arc::new(Notify::new());
     let notifier = disk_moved.clone();
     let background =
         Background::start(Arc::new(move || notifier.notify_one()), server.sync_seconds)?;
-    let node = Node::start(
-        options,
-        &Directory::lock(&flags.dir)?,
-        background,
-        disk_moved,
-    )?;
+    let timing = Timing::DEFAULT;
+    let node = Node::start(Options {
+        me,
+        founders: founders.clone(),
+        secret,
+        start_wait: flags.start_wait,
+        transport: tcp.clone(),
+        seats: acceptor.seats.clone(),
+        needs_password: acceptor.needs_password,
+        handshake_timeout: acceptor.handshake_timeout,
+        raft: raft::Options {
+            random: rand::random(),
+            timing,
+            tuning: Tuning::DEFAULT,
+            clock: clock.clone(),
+            engine: acceptor.engine.clone(),
+            root: Directory::lock(&flags.dir)?,
+            background,
+            disk_moved,
+        },
+    })?;
 
     tracing::info!("this is the member {name}; its peer port is {port}");
-    server
-        .listeners
-        .spawn_local(tcp.listen(peers, node.clone()));
+    let serving = node.clone();
+    let serve = async move |channel, place| serving.serve_peer(channel, place).await;
+    let listening = tcp.listen(peers, timing.network_timeout(), serve);
+    server.listeners.spawn_local(listening);
     if let Some((listener, address)) = sentinel.zip(sentinel_address) {
         let acceptor = Acceptor {
             engine: sentinel::start(node.commit(), server.settings, clock),
@@ -182,6 +186,6 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
             .spawn_local(Listener::Tcp(listener).run(Rc::new(acceptor)));
         tracing::info!("the sentinel is on {address}");
     }
-    acceptor.handler = Some(Rc::new(StallGuard::new(Router(node.clone()))));
+    acceptor.handler = Some(Rc::new(StallGuard::new(node.router.clone())));
     Ok(node)
 }

@@ -6,6 +6,7 @@ use super::keyspace::Id;
 use super::lease::{Holder, Leases};
 use super::origin::Origins;
 use super::{DATABASES, Db, Entry, Kind, OriginId, Table, Token, Value};
+use crate::version::Version;
 
 /// What a loaded script takes besides its body.
 const SCRIPT_OVERHEAD: usize = 160;
@@ -17,6 +18,8 @@ pub(crate) enum BadEffects {
     Encoding(#[from] postcard::Error),
     #[error("an effect does not fit the key that it names")]
     Misfit,
+    #[error("the data has version {0}, which only a newer release reads")]
+    Newer(Version),
 }
 
 impl Table {
@@ -56,6 +59,10 @@ impl Table {
             }
             Effect::LastToken(token) if token >= Token::LIMIT => return Err(BadEffects::Misfit),
             Effect::LastToken(token) => self.skip_tokens_to(token),
+            Effect::Version(version) if version > Version::LATEST => {
+                return Err(BadEffects::Newer(version));
+            }
+            Effect::Version(version) => self.version = self.version.max(version),
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use super::keyspace::Id;
 use super::receipts::Receipt;
 use super::{Claim, DATABASES, Db, Entry, Table, Token, Value};
 use crate::clock::Time;
+use crate::version::Version;
 
 pub(super) struct Capture {
     walks: [Walk; DATABASES],
@@ -37,7 +38,10 @@ impl Walk {
 impl Table {
     /// Starts a copy of the stored state as it is now, in place of any copy under way.
     pub(crate) fn begin_capture(&mut self) {
-        let scripts = self.scripts.iter();
+        let (scripts, mut copied) = (self.scripts.iter(), Vec::new());
+        if self.version > Version::FIRST {
+            Effect::Version(self.version).encode(&mut copied);
+        }
         self.capture = Some(Capture {
             walks: self.keyspaces.each_ref().map(|keyspace| Walk {
                 next: 0,
@@ -48,7 +52,7 @@ impl Table {
                 .map(|(sha, body)| (sha.clone(), body.clone()))
                 .collect(),
             last_token: self.last_token,
-            copied: Vec::new(),
+            copied,
         });
     }
 

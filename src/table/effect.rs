@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Claim, Db, Kind, Token};
 use crate::clock::Time;
+use crate::version::Version;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Effect<'a> {
@@ -25,6 +26,8 @@ pub(super) enum Effect<'a> {
     FlushScripts,
     /// Ends a snapshot: tokens up to this one may have been issued.
     LastToken(Token),
+    /// Effects of this version may follow. It comes first in its batch or snapshot.
+    Version(Version),
 }
 
 /// What happened to one key.
@@ -85,6 +88,14 @@ pub(crate) struct Grant {
 pub(crate) enum End {
     Front,
     Back,
+}
+
+/// The version that a batch or the first chunk of a snapshot raises a table to, if it does.
+pub(crate) fn raised_version(effects: &[u8]) -> Option<Version> {
+    match postcard::from_bytes(effects) {
+        Ok(Effect::Version(version)) => Some(version),
+        _ => None,
+    }
 }
 
 impl Effect<'_> {

@@ -35,7 +35,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES, PastLease};
 pub(crate) use batch::Batch;
-pub(crate) use effect::{Change, End};
+pub(crate) use effect::{Change, End, raised_version};
 pub(crate) use entry::{Entry, Kind, Value};
 pub(crate) use event::{Class, Event, Interest};
 pub(crate) use grant::{Holding, LeaseError, Request};
@@ -50,6 +50,7 @@ pub(crate) use waiting::{Acquired, Answer, Departure};
 pub(crate) use work::search_steps;
 
 use crate::clock::{Now, Time};
+use crate::version::Version;
 use capture::Capture;
 use effect::Effect;
 use event::Events;
@@ -86,6 +87,7 @@ pub(crate) struct Table {
     scripts: BTreeMap<String, Rc<[u8]>>,
     script_bytes: usize,
     last_token: Token,
+    version: Version,
     batch: Batch,
     capture: Option<Capture>,
     queues: Queues,
@@ -103,6 +105,19 @@ impl Table {
             now,
             origin,
             found_a_key: false,
+        }
+    }
+
+    /// No effect of a later version may be written, because some member could not read it.
+    pub(crate) fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Call it between batches, so that [`raised_version`] finds the effect.
+    pub(crate) fn raise_version(&mut self, version: Version) {
+        assert!(self.batch.is_empty(), "a version must begin its batch");
+        if version > self.version {
+            self.write_lasting(&Effect::Version(version));
         }
     }
 
@@ -145,6 +160,7 @@ impl Table {
         }
         self.scripts.clear();
         self.script_bytes = 0;
+        self.version = Version::FIRST;
         self.queues.clear(&mut self.origins);
         self.events.take();
         self.batch.clear();

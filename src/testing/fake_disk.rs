@@ -48,6 +48,7 @@ struct Machine {
     planned: Option<(u64, Fault)>,
     struck: Option<Fault>,
     writes: u64,
+    syncs: u64,
 }
 
 type NameChange = (Option<String>, Option<(String, usize)>);
@@ -98,6 +99,7 @@ impl FakeDisk {
             planned: None,
             struck: None,
             writes: 0,
+            syncs: 0,
         })))
     }
 
@@ -185,6 +187,19 @@ impl FakeDisk {
     /// How many write calls there have been.
     pub(crate) fn writes(&self) -> u64 {
         self.0.lock().unwrap().writes
+    }
+
+    /// How many syncs there have been, of files and of the directory.
+    pub(crate) fn syncs(&self) -> u64 {
+        self.0.lock().unwrap().syncs
+    }
+
+    /// Removes a file behind the server's back, for good.
+    pub(crate) fn lose(&self, name: &str) {
+        let machine = &mut *self.0.lock().unwrap();
+        machine.names.remove(name).unwrap();
+        machine.stored_names.clone_from(&machine.names);
+        machine.name_changes.clear();
     }
 }
 
@@ -281,6 +296,7 @@ impl Disk for Process {
 
     fn sync(&self) -> io::Result<()> {
         let machine = &mut *self.machine()?;
+        machine.syncs += 1;
         machine.attempt()?;
         machine.stored_names.clone_from(&machine.names);
         machine.name_changes.clear();
@@ -324,6 +340,7 @@ impl DiskFile for Handle {
 
     fn sync(&self) -> io::Result<()> {
         let machine = &mut *self.0.machine()?;
+        machine.syncs += 1;
         let outcome = machine.attempt();
         let file = &mut machine.files[self.1];
         if outcome.is_ok() {

@@ -2,4 +2,5 @@
 
 mod crash;
 pub(crate) mod fake_disk;
+pub(crate) mod group;
 pub(crate) mod rig;

@@ -24,6 +24,7 @@ use crate::engine::{Commit, Failure, Ticket};
 use crate::journal::{Background, Directory, Index, Log, SegmentSizes, StorageError, Tail};
 use crate::status::{CommitStatus, LocalStatus, ServingState, StorageStatus};
 use crate::table::{Table, Token};
+use crate::version::Version;
 use coverage::{Coverage, HorizonTarget, SYNC_PERIOD_MILLIS};
 use record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
 use recovery::NOT_WHOLE;
@@ -199,7 +200,9 @@ impl Durable {
             period_start_index: 0,
             header: Vec::new(),
         };
-        durable.append(stamp, Some(recovery), &[])?;
+        table.raise_version(Version::LATEST);
+        durable.append(stamp, Some(recovery), table.batch().effects())?;
+        table.clear_batch();
         durable.log.sync_now()?;
         durable.period_start_index = durable.log.last_index();
         if durable.dir.contains(NOT_WHOLE)? {

@@ -1,0 +1,31 @@
+//! A turn is safe once a majority of a group has synced it. Consensus is openraft's.
+//!
+//! The leader's engine runs commands on the table and proposes their effects, one batch at a time.
+//! Followers apply those batches. All of it runs on the engine's thread, except for the syncs.
+//! How members reach each other is left to `cluster/`.
+
+mod bootstrap;
+mod commit;
+mod consensus;
+mod election;
+mod follower;
+pub(crate) mod format;
+mod hard_state;
+mod leader;
+mod log_store;
+mod replica;
+mod snapshots;
+mod state_machine;
+#[cfg(test)]
+mod tests;
+mod timing;
+pub(crate) mod types;
+mod watched;
+
+pub(crate) use commit::{Group, Replicated};
+pub(crate) use consensus::{Consensus, Options};
+pub(crate) use leader::{is_in_touch, matched};
+pub(crate) use snapshots::{Chunks, Snapshot, SnapshotData, Tuning};
+pub(crate) use state_machine::Raft;
+pub(crate) use timing::Timing;
+pub(crate) use watched::Watched;

@@ -1,0 +1,237 @@
+//! openraft's state machine: applying entries and snapshots to the replica.
+
+use std::io;
+use std::rc::Rc;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
+use tokio::task::yield_now;
+
+use super::hard_state::MetaStore;
+use super::log_store::LogStore;
+use super::replica::{Phase, Replica};
+use super::snapshots::{Snapshot, SnapshotData};
+use super::types::{Entry, LogId, MESSAGE_BYTES, Membership, SnapshotMeta, Types, effects, weight};
+use crate::table::{Table, raised_version};
+
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
+
+#[derive(Clone)]
+pub(crate) struct StateMachine {
+    replica: Rc<Replica>,
+    meta: Rc<MetaStore>,
+    log: LogStore,
+}
+
+impl StateMachine {
+    /// Starts from the stored snapshot. The leader says how much of the log is committed.
+    pub(super) async fn open(
+        replica: Rc<Replica>,
+        meta: Rc<MetaStore>,
+        log: LogStore,
+    ) -> io::Result<Self> {
+        let machine = Self { replica, meta, log };
+        if let Some(stored) = machine.stored()? {
+            machine.replica.state().applied = stored.applied;
+        }
+        machine.restore_table().await?;
+        Ok(machine)
+    }
+
+    fn stored(&self) -> io::Result<Option<SnapshotData>> {
+        SnapshotData::newest(&self.meta.dir).map_err(io::Error::other)
+    }
+
+    /// Returns with the table here, and holding the committed state.
+    async fn restore_table(&self) -> io::Result<()> {
+        while !self.replica.state().has_committed_table() {
+            self.replica.reclaim_table().await;
+            if self.replica.state().stale {
+                self.replica.state().stale = !self.load().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds the table from the disk, in slices, so that peers are answered meanwhile.
+    /// Returns false if a newer snapshot has taken away entries that it needed.
+    async fn load(&self) -> io::Result<bool> {
+        let mut next = 0;
+        self.replica.state().table.reset();
+        if let Some(mut stored) = self.stored()? {
+            while let Some(chunk) = stored.chunks.next().map_err(io::Error::other)? {
+                self.replica
+                    .state()
+                    .table
+                    .replay(&chunk)
+                    .map_err(io::Error::other)?;
+                yield_now().await;
+            }
+            next = stored.applied.last.next_index();
+        }
+        let end = {
+            let mut state = self.replica.state();
+            state.snapshots.memory = state.table.used_memory();
+            state.applied.last.next_index()
+        };
+        while next < end {
+            let entries = self.log.entries(next..end, MESSAGE_BYTES)?;
+            if entries
+                .first()
+                .is_none_or(|entry| entry.log_id.index != next)
+            {
+                return match self.stored()? {
+                    Some(newer) if newer.applied.last.next_index() > next => Ok(false),
+                    _ => Err(io::Error::other(format!("the log lacks entry {next}"))),
+                };
+            }
+            for entry in &entries {
+                replay(&mut self.replica.state().table, entry)?;
+            }
+            next += entries.len() as u64;
+            yield_now().await;
+        }
+        self.replica
+            .version
+            .set(self.replica.state().table.version());
+        Ok(true)
+    }
+
+    async fn apply_entry(&self, entry: Entry) -> io::Result<()> {
+        // A leadership begins after all earlier entries of its leader are applied. So a later one is
+        // its own, and the engine has put those effects in the table already.
+        let is_own = self
+            .replica
+            .state()
+            .leadership
+            .as_ref()
+            .is_some_and(|leadership| {
+                leadership.leader == entry.log_id.leader_id
+                    && self.replica.phase.get() != Some(Phase::Over)
+            });
+        if !is_own {
+            self.restore_table().await?;
+            replay(&mut self.replica.state().table, &entry)?;
+        }
+        if let Some(version) = raised_version(effects(&entry)) {
+            tracing::info!("the group has version {version}");
+            self.replica.version.set(version);
+        }
+        let state = &mut *self.replica.state();
+        state.applied.last = Some(entry.log_id);
+        state.snapshots.log_bytes += weight(&entry);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(membership) => {
+                state.applied.membership = Membership::new(Some(entry.log_id), membership);
+            }
+            EntryPayload::Normal(proposal) => {
+                state.applied.stamp = proposal.stamp;
+                state.received = proposal
+                    .received
+                    .unwrap_or_else(|| self.replica.clock.monotonic());
+                if let Some(leadership) = &mut state.leadership {
+                    leadership.has_effects_in_flight = false;
+                    state.committed = state.proposed;
+                    state.snapshots.confirm(&state.applied);
+                }
+            }
+        }
+        if is_own || state.snapshots.is_due(&state.table) {
+            self.replica.wake_engine();
+        }
+        Ok(())
+    }
+}
+
+fn replay(table: &mut Table, entry: &Entry) -> io::Result<()> {
+    if let EntryPayload::Normal(proposal) = &entry.payload {
+        table.replay(&proposal.effects).map_err(io::Error::other)?;
+        table.skip_tokens_to(proposal.last_token);
+    }
+    Ok(())
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
+        let applied = &self.replica.state().applied;
+        Ok((applied.last, applied.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin,
+    {
+        let mut bytes = 0;
+        while let Some((entry, responder)) = entries.try_next().await? {
+            bytes += weight(&entry);
+            self.apply_entry(entry).await?;
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+            if bytes > MESSAGE_BYTES {
+                bytes = 0;
+                yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+        Some(Builder {
+            machine: self.clone(),
+            force,
+        })
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        Builder {
+            machine: self.clone(),
+            force: true,
+        }
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
+        self.replica.reclaim_table().await;
+        {
+            let state = &mut *self.replica.state();
+            state.snapshots.abandon(&mut state.table);
+            (state.stale, state.snapshots.log_bytes) = (true, 0);
+            state.applied = data.applied.clone();
+            state.received = self.replica.clock.monotonic();
+        }
+        data.store(&self.meta).await.map_err(io::Error::other)?;
+        self.restore_table().await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.stored()?.map(SnapshotData::into_snapshot))
+    }
+}
+
+/// Snapshots are taken in the engine's turns. Unless it is forced, this only shows openraft the
+/// newest of them.
+pub(crate) struct Builder {
+    machine: StateMachine,
+    force: bool,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        if self.force {
+            self.machine.restore_table().await?;
+            let StateMachine { replica, meta, .. } = &self.machine;
+            let applied = replica.state().applied.clone();
+            let data = SnapshotData::capture(applied, &mut replica.state().table);
+            data.store(meta).await.map_err(io::Error::other)?;
+        }
+        let newest = self.machine.get_current_snapshot().await?;
+        newest.ok_or_else(|| io::Error::other("the snapshot is gone"))
+    }
+}

@@ -1,0 +1,133 @@
+//! The storage against openraft's own suite, and against the first release's files.
+
+use std::fs;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::entry::RaftEntry;
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::testing::log::{StoreBuilder, Suite};
+use tokio::task::{LocalSet, spawn_local};
+
+use super::format::{self, HardState, SnapshotHeading, decode_entry, decode_heading, encode};
+use super::hard_state::MetaStore;
+use super::log_store::LogStore;
+use super::replica::Replica;
+use super::snapshots::Snapshots;
+use super::state_machine::StateMachine;
+use super::types::{Applied, Entry, LeaderId, LogId, Types};
+use crate::clock::ManualClock;
+use crate::engine;
+use crate::journal::{Background, Directory, Scan, SnapshotReader};
+use crate::table::Table;
+use crate::testing::fake_disk::{FakeDisk, Fault};
+use crate::testing::group::TINY;
+use crate::version::Version;
+
+struct OnFakeDisk;
+
+impl StoreBuilder<Types, LogStore, StateMachine, FakeDisk> for OnFakeDisk {
+    async fn build(
+        &self,
+    ) -> Result<(FakeDisk, LogStore, StateMachine), openraft::StorageError<Types>> {
+        let disk = FakeDisk::new(0);
+        let (dir, clock) = (disk.directory().for_member(), Arc::new(ManualClock::new()));
+        let (background, steps) = Background::stepped();
+        let snapshots = Snapshots::new(&dir, &background, TINY);
+        let meta = Rc::new(MetaStore::open(dir, background, "a", 0).unwrap());
+        let log = LogStore::open(meta.clone(), clock.clone(), TINY).unwrap();
+        let syncing = log.clone();
+        spawn_local(async move {
+            loop {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                steps.finish();
+                syncing.report_synced();
+            }
+        });
+        let replica = Rc::new(Replica::new(snapshots, clock, engine::channel().0));
+        let machine = StateMachine::open(replica, meta, log.clone());
+        Ok((disk, log, machine.await.unwrap()))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn openrafts_storage_suite_passes() {
+    LocalSet::new()
+        .run_until(Suite::test_all(OnFakeDisk))
+        .await
+        .unwrap();
+}
+
+#[test]
+fn an_abandoned_snapshot_leaves_no_file() {
+    let (dir, mut table) = (FakeDisk::new(0).directory().for_member(), Table::default());
+    let (background, steps) = Background::stepped();
+    let mut snapshots = Snapshots::new(&dir, &background, TINY);
+    snapshots.begin(&mut table);
+    snapshots.confirm(&Applied::default());
+    steps.finish();
+    assert_eq!(dir.names().unwrap().len(), 1);
+    snapshots.abandon(&mut table);
+    steps.finish();
+    assert_eq!(dir.names().unwrap(), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_append_does_not_shift_the_entries_before_it() {
+    let tasks = LocalSet::new();
+    let (disk, mut log, _) = tasks.run_until(OnFakeDisk.build()).await.unwrap();
+    let leader = LeaderId {
+        term: 1,
+        node_id: 1,
+    };
+    let blank = |index| Entry::new_blank(LogId::new(leader, index));
+    log.append([blank(0), blank(1)], IOFlushed::noop())
+        .await
+        .unwrap();
+    disk.plan(0, Fault::Error);
+    log.append([blank(2)], IOFlushed::noop()).await.unwrap_err();
+    let entries = log.entries(1..3, usize::MAX).unwrap();
+    assert_eq!(
+        Vec::from_iter(entries.iter().map(|entry| entry.log_id.index)),
+        [1]
+    );
+}
+
+#[test]
+fn the_first_releases_files_decode_and_encode_to_the_same_bytes() {
+    for name in ["a", "b", "c"] {
+        let fixture = format!(
+            "{}/tests/fixtures/format-1-group/{name}",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        let copy = tempfile::tempdir().unwrap();
+        for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+        }
+        let dir = Directory::lock(copy.path()).unwrap().for_member();
+
+        let bytes = dir.read("state").unwrap().unwrap();
+        let state: HardState = postcard::from_bytes(&bytes).unwrap();
+        assert_eq!((state.name.as_str(), encode(&state)), (name, bytes));
+
+        let metadata = SnapshotReader::newest(&dir).unwrap().unwrap().metadata;
+        let applied = decode_heading(&metadata).unwrap();
+        assert_eq!(applied.membership.voter_ids().count(), 3);
+        assert_eq!(encode(&SnapshotHeading::from(&applied)), metadata);
+
+        let mut last = None;
+        let scan = Scan::read(&dir, state.log_base, |index, record| {
+            let entry = decode_entry(record)?;
+            assert_eq!(entry.log_id.index + 1, index);
+            assert_eq!(encode(&format::Entry::from(&entry)), record);
+            last = Some(entry.log_id);
+            Ok(())
+        });
+        assert!(scan.is_ok() && last > applied.last);
+
+        let meta = Rc::new(MetaStore::open(dir.clone(), Background::stepped().0, name, 0).unwrap());
+        let log = LogStore::open(meta, Arc::new(ManualClock::new()), TINY).unwrap();
+        assert_eq!((log.last_id(), dir.format()), (last, Version::FIRST));
+    }
+}

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 /// Where a server reads the time.
 pub(crate) trait Clock: Send + Sync {
-    /// Time since some fixed moment. It never goes back.
+    /// Time since some fixed moment. It never goes back, and nothing adjusts its rate.
     fn monotonic(&self) -> Duration;
 
     /// Time since the Unix epoch. It may step either way.
@@ -21,17 +22,36 @@ pub(crate) trait Clock: Send + Sync {
     }
 }
 
-pub(crate) struct SystemClock(Instant);
+/// The machine's oscillator. It is off by some parts in a million, where NTP may slew
+/// `CLOCK_MONOTONIC`, and so `Instant`, by a tenth. It stands still during a suspend.
+pub(crate) fn unslewed() -> Duration {
+    #[cfg(target_os = "linux")]
+    const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC_RAW;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+    CLOCK.now().expect("the clock can be read").into()
+}
+
+/// What to set a timer to, for something that is due in `left`. Timers are slewed, so a long one
+/// is set short by more than any slew, and must be set again when it fires.
+pub(crate) fn timer_for(left: Duration) -> Duration {
+    /// Below this, a slew costs less than waking twice would.
+    const SHORT: Duration = Duration::from_millis(50);
+    left - left.saturating_sub(SHORT) / 8
+}
+
+/// Counts from when it was made.
+pub(crate) struct SystemClock(Duration);
 
 impl SystemClock {
     pub(crate) fn new() -> Self {
-        Self(Instant::now())
+        Self(unslewed())
     }
 }
 
 impl Clock for SystemClock {
     fn monotonic(&self) -> Duration {
-        self.0.elapsed()
+        unslewed().saturating_sub(self.0)
     }
 
     fn wall(&self) -> Duration {
@@ -191,10 +211,11 @@ impl LeaseClock {
         self.follow_wall();
     }
 
-    /// Takes up any step of the wall clock. No deadline moves.
+    /// Takes up any step or drift of the wall clock. No deadline moves.
     pub(crate) fn follow_wall(&mut self) {
         // The two clocks cannot be read at once. Ignoring that jitter keeps PEXPIRETIME steady.
-        const JITTER_MICROS: u64 = 100;
+        // Ignoring more would let drift build up, and TIME would go back when it is taken up.
+        const JITTER_MICROS: u64 = 2;
         let wall = self.source.wall().as_micros() as i64;
         let offset = wall - self.now().lease_micros as i64;
         if offset.abs_diff(self.wall_offset_micros) > JITTER_MICROS {
@@ -208,5 +229,46 @@ impl LeaseClock {
             lease_micros: (monotonic + self.lease_offset_micros) as u64,
             wall_offset_micros: self.wall_offset_micros,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timer_that_is_slewed_by_a_tenth_wakes_on_time_in_a_few_tries() {
+        for rate in [0.9, 1.0, 1.1] {
+            for due in [10, 50, 51, 200, 30_000, 3_600_000].map(Duration::from_millis) {
+                let (mut now, mut tries) = (Duration::ZERO, 0);
+                while now < due {
+                    // Timers count whole milliseconds.
+                    let millis = timer_for(due - now).as_micros().div_ceil(1000);
+                    now += Duration::from_millis(millis as u64).div_f64(rate);
+                    tries += 1;
+                }
+                let late = now - due;
+                assert!(
+                    late.as_millis() <= 7 && tries <= 12,
+                    "{due:?}: {late:?}, {tries}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_unix_time_follows_a_slower_wall_clock_and_never_goes_back() {
+        let source = ManualClock::new();
+        let mut clock = LeaseClock::new(Arc::new(source.clone()));
+        let mut last = clock.now().unix_micros();
+        for _ in 0..1000 {
+            source.advance(Duration::from_micros(12));
+            source.set_wall(source.wall() - Duration::from_micros(1));
+            clock.follow_wall();
+            let told = clock.now().unix_micros();
+            assert!(told > last && told.abs_diff(source.wall().as_micros() as i64) <= 2);
+            last = told;
+        }
+        assert_eq!(clock.now().time(), Time(12));
     }
 }

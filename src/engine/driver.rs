@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Engine, Failure, Inbox};
-use crate::clock::Time;
+use crate::clock::{Time, timer_for};
 
 /// How far ahead the timer is set when nothing is due.
 const IDLE: Duration = Duration::from_secs(3600);
@@ -36,7 +36,7 @@ pub(crate) async fn drive(
             let micros = wake.0.saturating_mul(1000) - now.lease_micros;
             timer
                 .as_mut()
-                .reset(Instant::now() + Duration::from_micros(micros).min(IDLE));
+                .reset(Instant::now() + timer_for(Duration::from_micros(micros).min(IDLE)));
             timer_set_for = wake;
         }
         if is_due {

@@ -64,7 +64,7 @@ impl Process {
         Self::launch(shell, TempDir::new().unwrap(), &[])
     }
 
-    fn launch(command: Command, home: TempDir, flags: &[&str]) -> Self {
+    pub fn launch(command: Command, home: TempDir, flags: &[&str]) -> Self {
         let flags: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
         let child = spawn(command, &home, 0, &flags);
         let mut process = Self {

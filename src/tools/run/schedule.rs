@@ -5,15 +5,9 @@ use std::ops::Add;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use nix::time::ClockId;
+use crate::clock::unslewed;
 
-/// The server's clock runs on while this machine is suspended, so ours must too.
-#[cfg(target_os = "linux")]
-const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
-#[cfg(not(target_os = "linux"))]
-const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
-
-/// Timers stand still during a suspend, so no sleep is longer than this.
+/// Timers are slewed, and stand still during a suspend, so no sleep is longer than this.
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
 /// A reading of a clock that all processes of this machine share.
@@ -21,8 +15,10 @@ const LONGEST_NAP: Duration = Duration::from_millis(50);
 pub(super) struct Moment(pub(super) Duration);
 
 impl Moment {
+    /// No slewing can slow it down. The server's clock runs on while this machine is suspended, so
+    /// this one does too.
     pub(super) fn now() -> Self {
-        Self(CLOCK.now().expect("the clock can be read").into())
+        Self(unslewed() + time_suspended())
     }
 
     pub(super) fn left(self) -> Duration {
@@ -50,6 +46,21 @@ impl Moment {
         })
         .await;
     }
+}
+
+/// These two clocks are slewed alike, and only one counts suspend. In this order, a pause between
+/// the readings counts as the time that it took.
+#[cfg(target_os = "linux")]
+fn time_suspended() -> Duration {
+    use nix::time::ClockId;
+    let read = |clock: ClockId| Duration::from(clock.now().expect("the clock can be read"));
+    let awake = read(ClockId::CLOCK_MONOTONIC);
+    read(ClockId::CLOCK_BOOTTIME).saturating_sub(awake)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn time_suspended() -> Duration {
+    Duration::ZERO
 }
 
 impl Add<Duration> for Moment {

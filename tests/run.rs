@@ -1,6 +1,8 @@
 //! `leasehold run`, with real commands and a real server.
 #![cfg(target_os = "linux")]
 
+#[path = "run/guard.rs"]
+mod guard;
 #[path = "run/outages.rs"]
 mod outages;
 #[path = "run/rig.rs"]
@@ -242,6 +244,23 @@ fn a_grant_that_lapsed_unseen_is_not_trusted() {
     rig.vacate();
     assert!(run.line().parse::<i64>().unwrap() > between);
     assert_eq!(run.status(), 0);
+}
+
+#[test]
+fn a_late_request_for_a_lapsed_grant_cannot_end_the_next() {
+    let rig = Rig::new();
+    rig.occupy();
+    let run = rig.run("", "echo; read line");
+    wait_until("the waiter", || rig.waiters() == 1);
+    run.signal(SIGSTOP);
+    wait_until("it to stop", || state(run.pid()) == 'T');
+    rig.vacate();
+    let first_owner: String = rig.call("GET job");
+    rig.break_lease();
+    run.signal(SIGCONT);
+    run.line();
+    assert!(!rig.call::<bool>(&format!("LOCK.RELEASE job {first_owner}")));
+    assert_eq!(rig.holders(), 1);
 }
 
 #[test]

@@ -55,6 +55,7 @@ enum Command {
 /// Runs the `leasehold` command with this process's arguments.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
+    tools::stand_guard_if_asked();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),

@@ -12,6 +12,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
+pub(crate) use run::stand_guard_if_asked;
+
 use connection::Unavailable;
 
 /// `EX_UNAVAILABLE` of sysexits.h.
@@ -70,7 +72,7 @@ Exits 69 if no server is serving.")]
     Ping(ping::Ping),
 }
 
-/// Call this before the process has started any thread: `run` forks and masks signals.
+/// Call this before the process has started any thread: `run` masks signals.
 pub(crate) fn execute(tool: Tool) -> ExitCode {
     match tool {
         Tool::Run(run) => complete(run.execute(), run::FAILED),

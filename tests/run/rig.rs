@@ -129,6 +129,12 @@ impl Process {
         command_of(&self.pid().to_string())
     }
 
+    pub fn guard_pid(&self) -> Pid {
+        wait_for("the guard", || {
+            child_of(&self.pid().to_string(), "lease-guard")
+        })
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }
@@ -199,11 +205,14 @@ pub fn is_alive(pid: Pid) -> bool {
 
 /// The child of this `run` that is a shell, and so not the guard.
 fn command_of(run: &str) -> Pid {
+    child_of(run, "sh").expect("a running command")
+}
+
+fn child_of(parent: &str, name: &str) -> Option<Pid> {
     let mut processes = fs::read_dir("/proc").unwrap().flatten();
-    let command = processes.find_map(|process| {
+    processes.find_map(|process| {
         let stat = fs::read_to_string(process.path().join("stat")).ok()?;
-        let (pid, rest) = stat.split_once(" (sh) ")?;
-        (rest.split(' ').nth(1) == Some(run)).then(|| parse_pid(pid))
-    });
-    command.expect("a running command")
+        let (pid, rest) = stat.split_once(&format!(" ({name}) "))?;
+        (rest.split(' ').nth(1) == Some(parent)).then(|| parse_pid(pid))
+    })
 }

@@ -12,17 +12,18 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, kill, killpg};
 use nix::unistd::{Pid, getpgrp, getpid, tcsetpgrp};
 
-use super::guard::{Guard, Order};
+use super::guard::{Enlistment, Guard, Order};
 use super::lease::Grant;
 use super::schedule::Moment;
 use super::signals;
 use super::terminal::Terminal;
-use crate::tools::output::warn;
+use super::warnings::Warnings;
 
 pub(super) struct Job {
     /// Also the id of the command's own process.
     group: Pid,
     guard: Guard,
+    warnings: Warnings,
     terminal: Option<Terminal>,
     status: Option<ExitStatus>,
     stopped_by: Option<Signal>,
@@ -43,8 +44,9 @@ impl Job {
     pub(super) fn start(
         words: &[OsString],
         grant: &Grant,
-        guard: Guard,
+        (guard, enlistment): (Guard, Enlistment),
         mask: SigSet,
+        warnings: Warnings,
     ) -> io::Result<Self> {
         // Orphans become our children, so none lingers in the group as a zombie.
         #[cfg(target_os = "linux")]
@@ -52,15 +54,15 @@ impl Job {
         let mut terminal = Terminal::open();
         let device = terminal.as_mut().and_then(Terminal::offer);
         let device = device.map(File::try_clone).transpose()?;
-        let (its_guard, at) = (guard.try_clone()?, grant.schedule.kill);
+        let at = grant.schedule.kill;
         let prepare = move || {
             // The child enlists itself, so there is no instant at which it runs unguarded.
             let group = getpid();
-            its_guard.send(Order::Kill { group, at })?;
+            enlistment.enlist(group, at)?;
             if at.has_passed() {
                 return Err(Errno::ETIMEDOUT.into());
             }
-            // In case the guard is killed along with `run`.
+            // In case `run` and the guard close their ends of the lifeline at one instant.
             #[cfg(target_os = "linux")]
             nix::sys::prctl::set_pdeathsig(SIGKILL)?;
             if let Some(device) = &device {
@@ -75,12 +77,13 @@ impl Job {
         // SAFETY: `prepare` makes only async-signal-safe calls.
         let child = unsafe { command.pre_exec(prepare) }.spawn();
         let child = child.inspect_err(|_| {
-            let _ = guard.send(Order::StandDown);
+            guard.send(Order::StandDown);
             terminal.as_ref().map(Terminal::reclaim);
         })?;
         Ok(Self {
             group: Pid::from_raw(child.id() as i32),
             guard,
+            warnings,
             terminal,
             status: None,
             stopped_by: None,
@@ -90,9 +93,8 @@ impl Job {
     }
 
     pub(super) fn allow_until(&self, at: Moment) {
-        // Without its guard, `run` still keeps the deadline itself.
         let group = self.group;
-        let _ = self.guard.send(Order::Kill { group, at });
+        self.guard.send(Order::Kill { group, at });
     }
 
     pub(super) fn signal(&self, signal: Signal) {
@@ -133,12 +135,16 @@ impl Job {
         self.status.is_some()
     }
 
+    pub(super) fn is_unguarded(&self) -> bool {
+        self.guard.has_died()
+    }
+
     /// Whether every process of the group has ended.
     pub(super) fn is_gone(&mut self) -> bool {
         self.reap();
         if !self.is_gone && self.has_exited() && killpg(self.group, None) == Err(Errno::ESRCH) {
             self.is_gone = true;
-            let _ = self.guard.send(Order::StandDown);
+            self.guard.send(Order::StandDown);
         }
         self.is_gone
     }
@@ -165,8 +171,10 @@ impl Job {
         // nix's wrapper would lose the status of a child that a real-time signal ended.
         // SAFETY: `raw` is valid for the call.
         while let child @ 1.. = unsafe { libc::waitpid(-1, &mut raw, ANY_CHANGE) } {
-            if child == self.group.as_raw() {
-                let status = ExitStatus::from_raw(raw);
+            let status = ExitStatus::from_raw(raw);
+            if child == self.guard.pid.as_raw() && status.stopped_signal().is_some() {
+                self.guard.resume();
+            } else if child == self.group.as_raw() {
                 self.stopped_by = status.stopped_signal().and_then(|n| n.try_into().ok());
                 if self.stopped_by.is_none() && !status.continued() {
                     self.status = Some(status);
@@ -181,7 +189,10 @@ impl Job {
         let Some(cause) = self.stopped_by else { return };
         let needs_terminal = matches!(cause, SIGTTIN | SIGTTOU);
         if self.forwarded.contains(SIGTSTP) {
-            warn("suspended: the command will be killed unless it is resumed within its lease");
+            let warning =
+                "suspended: the command will be killed unless it is resumed within its lease";
+            self.warnings.give(warning);
+            self.warnings.flush();
             signals::suspend();
             if !needs_terminal {
                 // The stop may have been skipped. Resume by way of the loop that reads the clock.

@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::Run;
 use super::schedule::{Moment, Schedule};
+use super::warnings::Warnings;
 use crate::duration::FOREVER;
 use crate::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
-use crate::tools::output::warn;
 
 /// How long to keep trying when there is no other reason to wait. It covers an election.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -38,20 +38,21 @@ pub(super) struct Lease<'a> {
     flags: &'a Run,
     owner: String,
     connection: Connection,
+    warnings: Warnings,
 }
 
 impl<'a> Lease<'a> {
-    pub(super) fn new(flags: &'a Run) -> Result<Self> {
-        // The random part makes the owner unique. The rest tells an operator where to look.
-        let system = nix::sys::utsname::uname()?;
-        let (host, pid) = (system.nodename().display(), std::process::id());
-        let owner = format!("{host}:{pid}:{:016x}", rand::random::<u64>());
-        let mut connection = flags.target.connection()?;
+    pub(super) fn new(
+        flags: &'a Run,
+        mut connection: Connection,
+        warnings: Warnings,
+    ) -> Result<Self> {
         connection.fit_round_into(Schedule::renewal_window(flags.ttl));
         Ok(Self {
             flags,
-            owner,
+            owner: new_owner()?,
             connection,
+            warnings,
         })
     }
 
@@ -73,7 +74,8 @@ impl<'a> Lease<'a> {
                         return Err(error);
                     }
                     if may_wait && !has_warned {
-                        warn(format_args!("still waiting, though {error:#}"));
+                        self.warnings
+                            .give(format_args!("still waiting, though {error:#}"));
                         has_warned = true;
                     }
                 }
@@ -111,6 +113,9 @@ impl<'a> Lease<'a> {
                 }));
             }
         }
+        // That holding is over. Nothing that was sent for it may reach the next.
+        self.abandon().await;
+        self.owner = new_owner()?;
         Ok(None)
     }
 
@@ -121,7 +126,9 @@ impl<'a> Lease<'a> {
         while !schedule.terminate.has_passed() {
             match self.renew(token, self.flags.ttl).await {
                 Ok(renewed) => return renewed.ok_or(Loss::Gone),
-                Err(error) if !has_failed => warn(format_args!("cannot renew yet: {error:#}")),
+                Err(error) if !has_failed => self
+                    .warnings
+                    .give(format_args!("cannot renew yet: {error:#}")),
                 Err(_) => sleep(RETRY_PAUSE).await,
             }
             has_failed = true;
@@ -145,7 +152,8 @@ impl<'a> Lease<'a> {
             Err(error) => Err(error),
         };
         if let Err(error) = outcome {
-            warn(format_args!("the lease is left to lapse: {error:#}"));
+            self.warnings
+                .give(format_args!("the lease is left to lapse: {error:#}"));
         }
         Ok(())
     }
@@ -182,6 +190,14 @@ impl<'a> Lease<'a> {
         command.arg(self.flags.name.as_bytes()).arg(&self.owner);
         command
     }
+}
+
+/// Each holding has its own, so a late request cannot touch another. The random part makes it
+/// unique, and the rest tells an operator where to look.
+fn new_owner() -> Result<String> {
+    let system = nix::sys::utsname::uname()?;
+    let (host, pid) = (system.nodename().display(), std::process::id());
+    Ok(format!("{host}:{pid}:{:016x}", rand::random::<u64>()))
 }
 
 /// Rounds up, so that the server never counts less than we do.

@@ -3,10 +3,12 @@
 mod guard;
 mod job;
 mod lease;
+mod lifeline;
 mod schedule;
 mod signals;
 mod supervise;
 mod terminal;
+mod warnings;
 
 use std::ffi::OsString;
 use std::io;
@@ -14,7 +16,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+
+pub(crate) use guard::stand_guard_if_asked;
 
 use super::output::warn;
 use super::target::Target;
@@ -24,7 +28,8 @@ use guard::Guard;
 use job::Job;
 use lease::Lease;
 use signals::Signals;
-use supervise::supervise;
+use supervise::{Interruption, supervise};
+use warnings::Warnings;
 
 // From sysexits.h.
 const BUSY: u8 = 75;
@@ -75,12 +80,24 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) async fn execute(self) -> Result<ExitCode> {
-        let mut lease = Lease::new(&self)?;
-        let name = escape(self.name.as_bytes());
-        // Forked first, so that it holds no copy of a connection.
-        let guard = Guard::start().context("cannot start the guard process")?;
-        let mut signals = Signals::catch()?;
+        // First, so that a signal can still end the reading of a password from a pipe.
+        let connection = self.target.connection()?;
+        let signals = Signals::catch()?;
+        let warnings = Warnings::start()?;
+        let lease = Lease::new(&self, connection, warnings.clone())?;
+        let outcome = self.hold_and_run(lease, signals, &warnings).await;
+        warnings.flush();
+        outcome
+    }
 
+    /// Waits for standard error only once the command is gone and the lease is dealt with.
+    async fn hold_and_run(
+        &self,
+        mut lease: Lease<'_>,
+        mut signals: Signals,
+        warnings: &Warnings,
+    ) -> Result<ExitCode> {
+        let name = escape(self.name.as_bytes());
         let grant = tokio::select! {
             biased;
             signal = signals.ending() => {
@@ -94,32 +111,45 @@ impl Run {
             return Ok(BUSY.into());
         };
 
-        let mut job = match Job::start(&self.command, &grant, guard, signals.original_mask()) {
+        let guard = match Guard::start() {
+            Ok(guard) => guard,
+            Err(error) => {
+                lease.abandon().await;
+                return Err(error).context("cannot start the guard process");
+            }
+        };
+        let mask = signals.original_mask();
+        let mut job = match Job::start(&self.command, &grant, guard, mask, warnings.clone()) {
             Ok(job) => job,
             Err(error) => {
                 let program = escape(self.command[0].as_bytes());
-                warn(format_args!("cannot run {program}: {error}"));
                 lease.abandon().await;
+                warn(format_args!("cannot run {program}: {error}"));
                 let missing = error.kind() == io::ErrorKind::NotFound;
                 return Ok(if missing { NOT_FOUND } else { CANNOT_START }.into());
             }
         };
 
-        let mut loss = supervise(&mut job, &mut lease, &mut grant, &mut signals).await;
+        let mut interruption = supervise(&mut job, &mut lease, &mut grant, &mut signals).await;
         let ending = job.finish();
         if ending.left_survivors {
             warn("some of the command's processes could not be killed; the lease is left to lapse");
-        } else if loss.is_some() {
-            // The loss is the news. A server that does not hear of this lets the lease lapse.
+        } else if interruption.is_some() {
+            // That is the news. A server that does not hear of this lets the lease lapse.
             let _ = lease.release(&grant).await;
         } else {
-            loss = lease.finish(&grant).await.err();
+            interruption = lease.finish(&grant).await.err().map(Interruption::Lost);
         }
-        if let Some(loss) = loss {
+        if let Some(interruption) = interruption {
+            warnings.flush();
+            let Interruption::Lost(loss) = interruption else {
+                bail!("the command was killed, because its lease-guard process died");
+            };
             warn(format_args!("lost the lease on {name}: {loss}"));
             return Ok(LOST.into());
         }
         if ending.by_keyboard {
+            warnings.flush();
             signals::interrupt_own_group();
         }
         Ok(ending.status.unwrap_or(FAILED).into())

@@ -12,22 +12,27 @@ use super::signals::{ENDING, Signals};
 /// How long killed processes get to vanish. One that is stuck in the kernel may never do so.
 const TIME_TO_DIE: Duration = Duration::from_secs(5);
 
-/// Says why the lease was lost, if it was.
+/// Why the command was not left to end by itself.
+pub(super) enum Interruption {
+    Lost(Loss),
+    GuardDied,
+}
+
 pub(super) async fn supervise(
     job: &mut Job,
     lease: &mut Lease<'_>,
     grant: &mut Grant,
     signals: &mut Signals,
-) -> Option<Loss> {
-    let loss = while_held(job, lease, grant, signals).await.err();
+) -> Option<Interruption> {
+    let interruption = while_held(job, lease, grant, signals).await.err();
     let kill = grant.schedule.kill;
-    if !kill.has_passed() {
+    if !kill.has_passed() && !job.is_unguarded() {
         job.terminate();
         wait_until_gone(job, signals, kill.min(Moment::now() + grant.schedule.grace)).await;
     }
     job.signal(Signal::SIGKILL);
     wait_until_gone(job, signals, Moment::now() + TIME_TO_DIE).await;
-    loss
+    interruption
 }
 
 /// Renews the lease until the command itself has ended.
@@ -36,7 +41,7 @@ async fn while_held(
     lease: &mut Lease<'_>,
     grant: &mut Grant,
     signals: &mut Signals,
-) -> Result<(), Loss> {
+) -> Result<(), Interruption> {
     loop {
         let schedule = grant.schedule;
         let mut renewal = std::pin::pin!(lease.keep(grant.token, schedule));
@@ -44,9 +49,16 @@ async fn while_held(
             tokio::select! {
                 // The clock comes first: after a pause, nothing may wake a command that is overdue.
                 biased;
-                () = schedule.terminate.arrive() => return Err(Loss::Overdue),
-                renewed = &mut renewal => break renewed?,
+                () = schedule.terminate.arrive() => return Err(Interruption::Lost(Loss::Overdue)),
+                renewed = &mut renewal => break renewed.map_err(Interruption::Lost)?,
                 signal = signals.next() => job.handle(signal),
+            }
+            if job.is_unguarded() {
+                // A guard also ends when it has killed a group that was overdue.
+                return Err(match schedule.terminate.has_passed() {
+                    true => Interruption::Lost(Loss::Overdue),
+                    false => Interruption::GuardDied,
+                });
             }
             if job.has_exited() {
                 return Ok(());

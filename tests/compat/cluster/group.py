@@ -37,6 +37,13 @@ def start_members(servers, home, *flags, program=None):
     ]
 
 
+def peer_entry(member):
+    """Its NAME=HOST:PORT in --cluster."""
+    flags = dict(flag.partition("=")[::2] for flag in member.flags)
+    entries = flags["--cluster"].split(",")
+    return next(entry for entry in entries if entry.startswith(flags["--node"] + "="))
+
+
 def http_get(member, path):
     """The status and the body."""
     address = member.log().rsplit("the status page is at ", 1)[1].split("/")[2]

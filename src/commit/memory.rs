@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::startup::lacking_history;
 use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, Ticket};
 use crate::status::{CommitStatus, ServingState};
-use crate::table::{Table, Token};
+use crate::table::Table;
 use crate::version::Version;
 
 pub(crate) struct Memory {
@@ -17,8 +18,7 @@ impl Memory {
         let now = clock.now();
         table.discard_effects();
         table.raise_version(Version::LATEST);
-        table.skip_tokens_to(Token::first(now));
-        let serves_from = match start_wait.as_micros().div_ceil(1000) as u64 {
+        let serves_from = match lacking_history(table, now, start_wait) {
             0 => Time(0),
             millis => now.after(millis),
         };

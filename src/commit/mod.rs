@@ -3,3 +3,5 @@
 pub(crate) mod local;
 pub(crate) mod memory;
 pub(crate) mod raft;
+pub(crate) mod snapshotter;
+pub(crate) mod startup;

@@ -19,7 +19,7 @@ use crate::commands::Settings;
 use crate::commands::{member_address, member_name};
 use crate::commit::raft::types::Member;
 use crate::commit::raft::{self, Timing, Tuning};
-use crate::journal::{Background, Directory};
+use crate::commit::startup::Storage;
 use crate::net::{Acceptor, Listener, StallGuard};
 use crate::secret;
 
@@ -147,8 +147,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let clock = server.clock;
     let disk_moved = Arc::new(Notify::new());
     let notifier = disk_moved.clone();
-    let background =
-        Background::start(Arc::new(move || notifier.notify_one()), server.sync_seconds)?;
+    let wake = Arc::new(move || notifier.notify_one());
     let timing = Timing::DEFAULT;
     let node = Node::start(Options {
         me,
@@ -165,8 +164,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
             tuning: Tuning::DEFAULT,
             clock: clock.clone(),
             engine: acceptor.engine.clone(),
-            root: Directory::lock(&flags.dir)?,
-            background,
+            storage: Storage::open(&flags.dir, wake, server.sync_seconds)?,
             disk_moved,
         },
     })?;

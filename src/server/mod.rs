@@ -23,8 +23,9 @@ pub(crate) use member::peer;
 
 use crate::clock::{Clock, LeaseClock};
 use crate::commands::{Mode, Settings};
-use crate::commit::local::{Durable, DurableOptions, bypass_directory};
+use crate::commit::local::{Durable, Policy, Tuning, bypass_directory};
 use crate::commit::memory::Memory;
+use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Handle, Message};
 use crate::http;
 use crate::net::{self, Acceptor, Listener};
@@ -197,14 +198,14 @@ fn open_commit(
         bypass_directory(&flags.dir);
         return Ok(Box::new(Memory::new(table, clock, flags.start_wait)));
     }
-    let options = DurableOptions {
-        dir: flags.dir.clone(),
+    let policy = Policy {
         sync_every_write: flags.durability == Durability::Sync,
         max_recovery_wait: flags.max_recovery_wait,
         start_wait: flags.start_wait,
-        sync_seconds,
+        tuning: Tuning::DEFAULT,
     };
     let engine = engine.clone();
     let wake = Arc::new(move || _ = engine.send(Message::Wake));
-    Ok(Box::new(Durable::open(options, table, clock, wake)?))
+    let storage = Storage::open(&flags.dir, wake, sync_seconds)?;
+    Ok(Box::new(Durable::open(storage, policy, table, clock)?))
 }

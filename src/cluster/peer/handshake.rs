@@ -19,6 +19,7 @@ use super::transport::{Channel, Transport};
 use super::wire::{self, Codec, Wire};
 use crate::commit::raft::Consensus;
 use crate::commit::raft::types::{Member, NodeId};
+use crate::commit::startup::millis;
 use crate::version::Version;
 
 const MAGIC: &[u8; 14] = b"leasehold-peer";
@@ -103,7 +104,7 @@ impl Peers {
             has_seed: self.consensus.bootstrap.has_seed(),
             extension: Extension {
                 versions: Version::FIRST..=Version::LATEST,
-                start_wait_millis: self.start_wait.as_micros().div_ceil(1000).min(1 << 40) as u64,
+                start_wait_millis: millis(self.start_wait),
             },
         }
     }

@@ -6,44 +6,30 @@
 mod coverage;
 mod record;
 mod recovery;
-mod snapshots;
 
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
-
-use anyhow::Context;
-use prometheus_client::metrics::histogram::Histogram;
 
 #[cfg(test)]
 pub(crate) use recovery::mark_bypassed;
 pub(crate) use recovery::{Stored, bypass_directory};
 
+use super::snapshotter::{Pacing, Snapshotter};
+use super::startup::{Storage, lacking_history, millis};
 use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, Ticket};
 use crate::journal::{Background, Directory, Index, Log, SegmentSizes, StorageError, Tail};
-use crate::status::{CommitStatus, LocalStatus, ServingState, StorageStatus};
+use crate::status::{CommitStatus, LocalStatus, ServingState};
 use crate::table::{Table, Token};
 use crate::version::Version;
 use coverage::{Coverage, HorizonTarget, SYNC_PERIOD_MILLIS};
 use record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
 use recovery::NOT_WHOLE;
-use snapshots::Snapshots;
 
 /// A tick is a record that holds only the lease clock. While a deadline is pending the log is never
 /// further behind than this, which is half of what a crash may cost a lease: timers can be late.
 const TICK_MILLIS: u64 = 50;
 
-pub(crate) struct DurableOptions {
-    pub dir: PathBuf,
-    pub sync_every_write: bool,
-    pub max_recovery_wait: Duration,
-    pub start_wait: Duration,
-    /// Observes each sync of the log.
-    pub sync_seconds: Histogram,
-}
-
-/// The flags, apart from where the files are.
+/// What the flags ask for.
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
     pub sync_every_write: bool,
@@ -57,18 +43,18 @@ pub(crate) struct Policy {
 pub(crate) struct Tuning {
     pub segments: SegmentSizes,
     pub token_block: u64,
-    /// By how much the log may outgrow the live data before a snapshot replaces it.
-    pub log_slack: u64,
-    /// The bytes of a snapshot that one turn makes.
-    pub snapshot_slice: usize,
+    pub snapshots: Pacing,
 }
 
 impl Tuning {
     pub(crate) const DEFAULT: Self = Self {
         segments: SegmentSizes::DEFAULT,
         token_block: 1 << 20,
-        log_slack: 4 * 1024 * 1024,
-        snapshot_slice: 32 * 1024,
+        snapshots: Pacing {
+            log_slack: 4 * 1024 * 1024,
+            slice: 32 * 1024,
+            spacing_millis: 1000,
+        },
     };
 }
 
@@ -76,7 +62,7 @@ pub(crate) struct Durable {
     dir: Directory,
     background: Background,
     log: Log,
-    snapshots: Snapshots,
+    snapshots: Snapshotter,
     policy: Policy,
     boot_id: Option<String>,
     standing: ServingState,
@@ -95,39 +81,21 @@ pub(crate) struct Durable {
 }
 
 impl Durable {
-    /// Locks the directory, loads it into the empty table and resumes the lease clock.
+    /// Loads the directory into the empty table, and resumes the lease clock.
     pub(crate) fn open(
-        options: DurableOptions,
-        table: &mut Table,
-        clock: &mut LeaseClock,
-        wake: Arc<dyn Fn() + Send + Sync>,
-    ) -> anyhow::Result<Self> {
-        let dir = Directory::lock(&options.dir)?;
-        let background = Background::start(wake, options.sync_seconds);
-        let background = background.context("cannot start the threads that write to disk")?;
-        let policy = Policy {
-            sync_every_write: options.sync_every_write,
-            max_recovery_wait: options.max_recovery_wait,
-            start_wait: options.start_wait,
-            tuning: Tuning::DEFAULT,
-        };
-        Self::open_in(dir, background, policy, table, clock)
-    }
-
-    pub(crate) fn open_in(
-        dir: Directory,
-        background: Background,
+        storage: Storage,
         policy: Policy,
         table: &mut Table,
         clock: &mut LeaseClock,
     ) -> anyhow::Result<Self> {
+        let dir = storage.dir.clone();
         recovery::refuse_member_directory(&dir)?;
         let stored = Stored::load(&dir, table)?;
         let has_unsynced_leases = stored
             .recovery
             .as_ref()
             .is_some_and(|recovery| recovery.horizon > 0);
-        let started = Self::start(dir.clone(), background, policy, stored, table, clock);
+        let started = Self::start(storage, policy, stored, table, clock);
         if started.is_err() && has_unsynced_leases {
             mark_not_whole(&dir);
         }
@@ -136,17 +104,18 @@ impl Durable {
 
     /// Erases the log's tail, and appends and syncs the start record.
     fn start(
-        dir: Directory,
-        background: Background,
+        storage: Storage,
         policy: Policy,
         stored: Stored,
         table: &mut Table,
         clock: &mut LeaseClock,
     ) -> Result<Self, StorageError> {
+        let mut snapshots = Snapshotter::new(storage.clone(), policy.tuning.snapshots);
+        snapshots.loaded(table, stored.snapshot_bytes, stored.log_bytes, stored.stamp);
+        let Storage { dir, background } = storage;
         let mut wait = millis(stored.wait_owed());
         if stored.lacks_history() {
-            wait = wait.max(millis(policy.start_wait));
-            table.skip_tokens_to(Token::first(clock.now()));
+            wait = wait.max(lacking_history(table, clock.now(), policy.start_wait));
         } else if millis(policy.start_wait) > wait {
             tracing::info!(
                 "--start-wait does not apply, because {} accounts for every lease granted from \
@@ -183,7 +152,7 @@ impl Durable {
             false => millis(policy.max_recovery_wait),
         };
         let mut durable = Self {
-            snapshots: Snapshots::new(&dir, &background, policy.tuning, &stored, table),
+            snapshots,
             log: (stored.scan).resume(background.clone(), policy.tuning.segments)?,
             dir,
             background,
@@ -260,7 +229,10 @@ impl Durable {
         if self.snapshots.is_due(table, now) {
             self.begin_snapshot(table, now);
         }
-        self.snapshots.advance(table, &mut self.log, batch_bytes)
+        self.snapshots
+            .advance(table, batch_bytes, self.log.synced_index());
+        let completed = self.snapshots.take_completed();
+        completed.map_or(Ok(()), |index| self.log.purge_through(index))
     }
 
     /// The recovery info that this turn's record must carry, if it differs from the log's.
@@ -327,8 +299,8 @@ impl Durable {
         let (stamp, recovery) = (self.stamp, Some(self.recovery.clone()));
         let mut metadata = Vec::new();
         RecordHeader { stamp, recovery }.encode(&mut metadata);
-        let index = self.log.last_index();
-        self.snapshots.begin(table, index, metadata, now);
+        self.snapshots.begin(table, now);
+        self.snapshots.confirm(self.log.last_index(), metadata);
         self.sync_in_background();
     }
 
@@ -365,11 +337,6 @@ fn mark_not_whole(dir: &Directory) {
     }
 }
 
-/// Rounded up, and capped at a length that the lease clock can count.
-fn millis(duration: Duration) -> u64 {
-    duration.as_micros().div_ceil(1000).min(1 << 40) as u64
-}
-
 impl Commit for Durable {
     fn begin_turn(
         &mut self,
@@ -397,7 +364,7 @@ impl Commit for Durable {
     }
 
     fn next_wake(&self, table: &Table) -> Option<Time> {
-        if self.snapshots.wants_turn() {
+        if self.snapshots.wants_turn() || self.snapshots.is_requested() {
             // A slice each millisecond, not one after another, leaves the core free for clients.
             return Some(self.last_turn.plus(1));
         }
@@ -425,11 +392,7 @@ impl Commit for Durable {
             } else {
                 "lease"
             },
-            storage: Some(StorageStatus {
-                is_taking_snapshot: snapshots.in_progress(),
-                snapshots_taken: snapshots.completed,
-                log_bytes: log.bytes(),
-            }),
+            storage: Some(snapshots.status(log.bytes())),
             local: Some(LocalStatus {
                 horizon_millis: self.recovery.horizon,
                 snapshot_bytes: snapshots.bytes,

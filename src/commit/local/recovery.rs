@@ -1,12 +1,13 @@
 //! Loading a lone server's directory, and deciding how long it must wait before it serves.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::ensure;
 
 use super::record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
 use crate::clock::Time;
+use crate::commit::startup::Loader;
 use crate::journal::{Directory, Scan, SnapshotReader, StorageError, Tail};
 use crate::table::Table;
 
@@ -28,40 +29,35 @@ pub(crate) struct Stored {
 impl Stored {
     /// Loads a lone server's files into an empty table, and changes none of them.
     pub(crate) fn load(dir: &Directory, table: &mut Table) -> anyhow::Result<Self> {
-        let mut loader = Loader::new(table);
-        let (mut after, mut snapshot_bytes) = (0, 0);
+        let (mut loader, mut headers, mut after) = (Loader::new(), Headers::default(), 0);
         if let Some(mut snapshot) = SnapshotReader::newest(dir)? {
-            let header = loader.record(&snapshot.metadata);
+            let header = headers.take(table, &snapshot.metadata);
             header.map_err(|problem| snapshot.damaged(problem))?;
-            while let Some(chunk) = snapshot.next_chunk()? {
-                let replayed = loader.effects(chunk);
-                replayed.map_err(|problem| snapshot.damaged(problem))?;
-            }
-            (after, snapshot_bytes) = (snapshot.index, snapshot.size());
+            while loader.chunk(table, &mut snapshot)? {}
+            after = snapshot.index;
         }
-        let before_log = loader.bytes;
-        let scan = Scan::read(dir, after, |_, record| loader.record(record))?;
-        let (stamp, recovery) = (loader.stamp, loader.recovery.take());
-        let log_bytes = loader.bytes - before_log;
+        let scan = Scan::read(dir, after, |_, record| {
+            let effects = headers.take(table, record)?;
+            loader.record(table, effects, record.len())
+        })?;
+        loader.finish(table);
+        let Headers { stamp, recovery } = headers;
         let wait_cause = wait_cause(
             dir,
             &scan,
             recovery.as_ref().map(|recovery| &recovery.phase),
         )?;
-        if let Some(recovery) = &recovery {
-            loader.report("loaded");
-            // A whole log has every token. Skipping more would run ahead of the wall clock.
-            if wait_cause.is_some() {
-                table.skip_tokens_to(recovery.reserved_token);
-            }
+        // A whole log has every token. Skipping more would run ahead of the wall clock.
+        if let Some(recovery) = recovery.as_ref().filter(|_| wait_cause.is_some()) {
+            table.skip_tokens_to(recovery.reserved_token);
         }
         Ok(Self {
             wait_cause,
             stamp,
             recovery,
             scan,
-            snapshot_bytes,
-            log_bytes,
+            snapshot_bytes: loader.snapshot_bytes,
+            log_bytes: loader.log_bytes,
         })
     }
 
@@ -144,28 +140,16 @@ fn wait_cause(
     })
 }
 
-struct Loader<'a> {
-    table: &'a mut Table,
+/// What the headers of the records so far add up to.
+#[derive(Default)]
+struct Headers {
     stamp: Time,
     recovery: Option<RecoveryInfo>,
-    bytes: u64,
-    began: Instant,
 }
 
-impl<'a> Loader<'a> {
-    const BYTES_PER_REPORT: u64 = 32 * 1024 * 1024;
-
-    fn new(table: &'a mut Table) -> Self {
-        Self {
-            table,
-            stamp: Time(0),
-            recovery: None,
-            bytes: 0,
-            began: Instant::now(),
-        }
-    }
-
-    fn record(&mut self, record: &[u8]) -> anyhow::Result<()> {
+impl Headers {
+    /// Returns the effects that follow the record's header.
+    fn take<'a>(&mut self, table: &mut Table, record: &'a [u8]) -> anyhow::Result<&'a [u8]> {
         let (RecordHeader { stamp, recovery }, effects) = postcard::take_from_bytes(record)?;
         self.stamp = stamp;
         // No effect shows the tokens that an earlier start skipped.
@@ -173,33 +157,9 @@ impl<'a> Loader<'a> {
             .as_ref()
             .filter(|recovery| !recovery.reserves_tokens_ahead())
         {
-            self.table.skip_tokens_to(recovery.reserved_token);
+            table.skip_tokens_to(recovery.reserved_token);
         }
         self.recovery = recovery.or(self.recovery.take());
-        self.count(record.len() - effects.len());
-        self.effects(effects)
-    }
-
-    fn effects(&mut self, effects: &[u8]) -> anyhow::Result<()> {
-        self.table.replay(effects)?;
-        self.count(effects.len());
-        Ok(())
-    }
-
-    fn count(&mut self, bytes: usize) {
-        let reports = self.bytes / Self::BYTES_PER_REPORT;
-        self.bytes += bytes as u64;
-        if self.bytes / Self::BYTES_PER_REPORT > reports {
-            self.report("still loading:");
-        }
-    }
-
-    fn report(&self, state: &str) {
-        let (leases, seconds) = (
-            self.table.holder_count(),
-            self.began.elapsed().as_secs_f64(),
-        );
-        let megabytes = self.bytes as f64 / 1e6;
-        tracing::info!("{state} {leases} leases from {megabytes:.1} MB in {seconds:.2} s");
+        Ok(effects)
     }
 }

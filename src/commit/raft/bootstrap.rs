@@ -17,8 +17,9 @@ use super::types::{Applied, GroupId, LeaderId, LogId, Members, Membership};
 use super::watched::Watched;
 use crate::clock::{LeaseClock, Time};
 use crate::commit::local::Stored;
+use crate::commit::startup::{lacking_history, millis};
 use crate::journal::{Directory, StorageError};
-use crate::table::{Table, Token};
+use crate::table::Table;
 use crate::version::Version;
 
 pub(crate) struct Bootstrap {
@@ -38,7 +39,7 @@ struct Seed {
     table: Table,
     stamp: Time,
     loaded_at: Duration,
-    wait: Duration,
+    wait_millis: u64,
     lacks_history: bool,
 }
 
@@ -75,7 +76,7 @@ impl Bootstrap {
                     table,
                     stamp: stored.stamp,
                     loaded_at: replica.clock.monotonic(),
-                    wait: stored.wait_owed(),
+                    wait_millis: millis(stored.wait_owed()),
                     lacks_history: stored.lacks_history(),
                 });
             }
@@ -155,13 +156,13 @@ impl Bootstrap {
             table: Table::default(),
             stamp: Time(0),
             loaded_at: clock.monotonic(),
-            wait: Duration::ZERO,
+            wait_millis: 0,
             lacks_history: true,
         });
         if seed.lacks_history {
-            seed.wait = seed.wait.max(start_wait);
             let now = LeaseClock::new(clock.clone()).now();
-            seed.table.skip_tokens_to(Token::first(now));
+            let wait = lacking_history(&mut seed.table, now, start_wait);
+            seed.wait_millis = seed.wait_millis.max(wait);
         } else if !start_wait.is_zero() {
             tracing::info!("--start-wait does not apply: the lone server's data has its leases");
         }
@@ -173,7 +174,7 @@ impl Bootstrap {
             last,
             membership: Membership::new(last, membership),
             stamp: seed.stamp.plus(since_load.as_millis() as u64),
-            serves_from: seed.stamp.plus(seed.wait.as_micros().div_ceil(1000) as u64),
+            serves_from: seed.stamp.plus(seed.wait_millis),
         };
         Ok(SnapshotData::capture(applied, &mut seed.table))
     }

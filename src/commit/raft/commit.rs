@@ -5,9 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::replica::{Phase, Replica, State};
+use super::snapshots;
 use super::types::{BATCH_BYTES, Proposal};
 use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, GroupRequest, RoleChange, Ticket};
+use crate::journal::Index;
 use crate::resp::Reply;
 use crate::status::{CommitStatus, ServingState};
 use crate::table::Table;
@@ -15,6 +17,8 @@ use crate::table::Table;
 /// While a deadline is pending, the lease clock is stored this often. A restart of every member
 /// loses the time since.
 const TICK_MILLIS: u64 = 100;
+/// A member's snapshot holds only what a majority has synced, so it never waits for the log.
+const COMMITTED: Index = Index::MAX;
 
 /// What the commit needs to know of the other members.
 pub(crate) trait Group {
@@ -77,8 +81,8 @@ impl Replicated {
         table.clear_batch();
         state.proposed.0 += 1;
         (self.owes_proposal, self.last_stamp) = (false, now.time());
-        if state.snapshots.is_due(table) {
-            state.snapshots.begin(table);
+        if state.snapshots.is_due(table, now.time()) {
+            state.snapshots.begin(table, now.time());
         }
     }
 
@@ -94,16 +98,17 @@ impl Replicated {
             .next_tick(state, table)
             .is_some_and(|tick| tick <= now.time());
         self.owes_proposal |= !table.batch().is_empty()
-            || (!is_draining && (is_tick || state.snapshots.is_due(table)));
+            || (!is_draining && (is_tick || state.snapshots.is_due(table, now.time())));
         let ticket = Ticket(state.proposed.0 + u64::from(self.owes_proposal));
-        if table.batch().effects().len() > BATCH_BYTES {
+        let batch_bytes = table.batch().effects().len();
+        if batch_bytes > BATCH_BYTES {
             tracing::error!("dropping a batch of more than {} MiB", BATCH_BYTES >> 20);
             return (ticket, true);
         }
         if self.owes_proposal && state.committed == state.proposed {
             self.propose(state, table, now);
         }
-        state.snapshots.advance(table);
+        state.snapshots.advance(table, batch_bytes, COMMITTED);
         (ticket, is_draining && state.committed == ticket)
     }
 }
@@ -174,11 +179,11 @@ impl Commit for Replicated {
             return Ok(ticket);
         }
         if state.has_committed_table() && state.applied.last.is_some() {
-            if state.snapshots.is_due(&state.table) {
-                state.snapshots.begin(&mut state.table);
-                state.snapshots.confirm(&state.applied);
+            if state.snapshots.is_due(&state.table, now.time()) {
+                state.snapshots.begin(&mut state.table, now.time());
+                snapshots::confirm(&mut state.snapshots, &state.applied);
             }
-            state.snapshots.advance(&mut state.table);
+            state.snapshots.advance(&mut state.table, 0, COMMITTED);
         }
         Ok(state.committed)
     }
@@ -198,7 +203,7 @@ impl Commit for Replicated {
     }
 
     fn request_snapshot(&mut self) -> bool {
-        self.replica.state().snapshots.requested = true;
+        self.replica.state().snapshots.request();
         true
     }
 

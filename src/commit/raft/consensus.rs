@@ -18,13 +18,15 @@ use super::hard_state::MetaStore;
 use super::leader::{Leader, NOBODY};
 use super::log_store::LogStore;
 use super::replica::Replica;
-use super::snapshots::{SnapshotData, Snapshots, Tuning};
+use super::snapshots::SnapshotData;
 use super::state_machine::{Raft, StateMachine};
 use super::timing::Timing;
+use super::tuning::Tuning;
 use super::types::{GroupId, Member, Metrics, NodeId, Types};
 use crate::clock::Clock;
+use crate::commit::snapshotter::Snapshotter;
+use crate::commit::startup::Storage;
 use crate::engine::Handle;
-use crate::journal::{Background, Directory};
 use crate::status::StorageStatus;
 use crate::version::Version;
 
@@ -35,9 +37,8 @@ pub(crate) struct Options {
     pub tuning: Tuning,
     pub clock: Arc<dyn Clock>,
     pub engine: Handle,
-    pub root: Directory,
-    pub background: Background,
-    /// Must be notified after each job of `background`.
+    pub storage: Storage,
+    /// Must be notified after each job of the disk threads.
     pub disk_moved: Arc<Notify>,
 }
 
@@ -59,17 +60,25 @@ pub(crate) struct Consensus {
 impl Consensus {
     pub(crate) fn open(name: &str, options: Options) -> Result<Self> {
         let (timing, tuning, clock) = (options.timing, options.tuning, options.clock);
-        let (dir, new_id) = (options.root.for_member(), options.random.max(NOBODY + 1));
-        let meta = Rc::new(MetaStore::open(dir, options.background, name, new_id)?);
+        let Storage {
+            dir: root,
+            background,
+        } = options.storage;
+        let storage = Storage {
+            dir: root.for_member(),
+            background,
+        };
+        let snapshots = Snapshotter::new(storage.clone(), tuning.snapshots);
+        let new_id = options.random.max(NOBODY + 1);
+        let meta = Rc::new(MetaStore::open(storage, name, new_id)?);
         let log = LogStore::open(meta.clone(), clock.clone(), tuning)?;
-        let snapshots = Snapshots::new(&meta.dir, &meta.background, tuning);
         let replica = Rc::new(Replica::new(snapshots, clock, options.engine));
         let id = meta.get().id;
         Ok(Self {
             id,
             random: options.random,
             timing,
-            bootstrap: Bootstrap::open(&options.root, meta.clone(), replica.clone())?,
+            bootstrap: Bootstrap::open(&root, meta.clone(), replica.clone())?,
             leader: Leader::new(replica.clone(), timing),
             follower: Follower::new(meta.clone(), log.clone(), timing),
             raft: SetOnce::new(),
@@ -108,12 +117,7 @@ impl Consensus {
     }
 
     pub(crate) fn storage_status(&self) -> StorageStatus {
-        let snapshots = &self.replica.state().snapshots;
-        StorageStatus {
-            is_taking_snapshot: snapshots.in_progress(),
-            snapshots_taken: snapshots.completed,
-            log_bytes: self.log.bytes(),
-        }
+        self.replica.state().snapshots.status(self.log.bytes())
     }
 
     /// Prepares for a stop. The engine must go on running until this returns.
@@ -174,8 +178,7 @@ impl Consensus {
     async fn compact(&self, raft: &Raft) -> Result<Infallible> {
         let (mut server, mut purged_for) = (raft.server_metrics(), None);
         loop {
-            if self.replica.state().snapshots.take_completion() {
-                self.meta.background.check()?;
+            if self.replica.state().snapshots.take_completed().is_some() {
                 self.replica.wake_engine();
                 raft.trigger().snapshot().await?;
             }

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::format::{HardState, encode};
 use super::types::{GroupId, NodeId, Vote};
+use crate::commit::startup::Storage;
 use crate::journal::{Background, Directory, StorageError};
 use crate::version::Version;
 
@@ -43,8 +44,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl MetaStore {
     /// A directory with no member's files gets `new_id`.
     pub(super) fn open(
-        dir: Directory,
-        background: Background,
+        Storage { dir, background }: Storage,
         name: &str,
         new_id: NodeId,
     ) -> Result<Self> {

@@ -13,7 +13,7 @@ use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 
 use super::format::{self, decode_entry, encode};
 use super::hard_state::MetaStore;
-use super::snapshots::Tuning;
+use super::tuning::Tuning;
 use super::types::{Entry, LogId, MESSAGE_BYTES, Types, Vote, effects, weight};
 use crate::clock::Clock;
 use crate::journal::{Index, Log, Scan, SnapshotReader, StorageError};

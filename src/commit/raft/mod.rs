@@ -19,13 +19,15 @@ mod state_machine;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod tuning;
 pub(crate) mod types;
 mod watched;
 
 pub(crate) use commit::{Group, Replicated};
 pub(crate) use consensus::{Consensus, Options};
 pub(crate) use leader::{is_in_touch, matched};
-pub(crate) use snapshots::{Chunks, Snapshot, SnapshotData, Tuning};
+pub(crate) use snapshots::{Chunks, Snapshot, SnapshotData};
 pub(crate) use state_machine::Raft;
 pub(crate) use timing::Timing;
+pub(crate) use tuning::Tuning;
 pub(crate) use watched::Watched;

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::snapshots::Snapshots;
 use super::types::{Applied, LeaderId, Offer, Proposal};
 use super::watched::Watched;
 use crate::clock::{Clock, Time};
+use crate::commit::snapshotter::Snapshotter;
 use crate::engine::{Handle, Message, Ticket};
 use crate::table::Table;
 use crate::version::Version;
@@ -44,7 +44,7 @@ pub(super) struct State {
     /// Proposals are numbered by their tickets. One is in flight at most, so none can be skipped.
     pub proposed: Ticket,
     pub committed: Ticket,
-    pub snapshots: Snapshots,
+    pub snapshots: Snapshotter,
     pub failure: Option<anyhow::Error>,
 }
 
@@ -86,7 +86,7 @@ impl State {
 
 impl Replica {
     /// Its table is stale, so the first use loads it.
-    pub(super) fn new(snapshots: Snapshots, clock: Arc<dyn Clock>, engine: Handle) -> Self {
+    pub(super) fn new(snapshots: Snapshotter, clock: Arc<dyn Clock>, engine: Handle) -> Self {
         let state = State {
             table: Table::default(),
             stale: true,

@@ -11,8 +11,12 @@ use tokio::task::yield_now;
 use super::hard_state::MetaStore;
 use super::log_store::LogStore;
 use super::replica::{Phase, Replica};
-use super::snapshots::{Snapshot, SnapshotData};
-use super::types::{Entry, LogId, MESSAGE_BYTES, Membership, SnapshotMeta, Types, effects, weight};
+use super::snapshots::{self, Chunks, Snapshot, SnapshotData};
+use super::types::{
+    Applied, Entry, LogId, MESSAGE_BYTES, Membership, SnapshotMeta, Types, effects, weight,
+};
+use crate::commit::startup::Loader;
+use crate::journal::SnapshotReader;
 use crate::table::{Table, raised_version};
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
@@ -32,15 +36,15 @@ impl StateMachine {
         log: LogStore,
     ) -> io::Result<Self> {
         let machine = Self { replica, meta, log };
-        if let Some(stored) = machine.stored()? {
-            machine.replica.state().applied = stored.applied;
+        if let Some((applied, _)) = machine.stored()? {
+            machine.replica.state().applied = applied;
         }
         machine.restore_table().await?;
         Ok(machine)
     }
 
-    fn stored(&self) -> io::Result<Option<SnapshotData>> {
-        SnapshotData::newest(&self.meta.dir).map_err(io::Error::other)
+    fn stored(&self) -> io::Result<Option<(Applied, SnapshotReader)>> {
+        snapshots::newest(&self.meta.dir).map_err(io::Error::other)
     }
 
     /// Returns with the table here, and holding the committed state.
@@ -57,24 +61,16 @@ impl StateMachine {
     /// Builds the table from the disk, in slices, so that peers are answered meanwhile.
     /// Returns false if a newer snapshot has taken away entries that it needed.
     async fn load(&self) -> io::Result<bool> {
-        let mut next = 0;
+        let (mut loader, mut next) = (Loader::new(), 0);
         self.replica.state().table.reset();
-        if let Some(mut stored) = self.stored()? {
-            while let Some(chunk) = stored.chunks.next().map_err(io::Error::other)? {
-                self.replica
-                    .state()
-                    .table
-                    .replay(&chunk)
-                    .map_err(io::Error::other)?;
+        if let Some((_, mut snapshot)) = self.stored()? {
+            let mut load_chunk = || loader.chunk(&mut self.replica.state().table, &mut snapshot);
+            while load_chunk().map_err(io::Error::other)? {
                 yield_now().await;
             }
-            next = stored.applied.last.next_index();
+            next = snapshot.index;
         }
-        let end = {
-            let mut state = self.replica.state();
-            state.snapshots.memory = state.table.used_memory();
-            state.applied.last.next_index()
-        };
+        let end = self.replica.state().applied.last.next_index();
         while next < end {
             let entries = self.log.entries(next..end, MESSAGE_BYTES)?;
             if entries
@@ -82,19 +78,26 @@ impl StateMachine {
                 .is_none_or(|entry| entry.log_id.index != next)
             {
                 return match self.stored()? {
-                    Some(newer) if newer.applied.last.next_index() > next => Ok(false),
+                    Some((_, newer)) if newer.index > next => Ok(false),
                     _ => Err(io::Error::other(format!("the log lacks entry {next}"))),
                 };
             }
             for entry in &entries {
-                replay(&mut self.replica.state().table, entry)?;
+                let table = &mut self.replica.state().table;
+                let loaded = loader.record(table, effects(entry), weight(entry));
+                loaded.map_err(io::Error::other)?;
+                skip_tokens(table, entry);
             }
             next += entries.len() as u64;
             yield_now().await;
         }
-        self.replica
-            .version
-            .set(self.replica.state().table.version());
+        let state = &mut *self.replica.state();
+        loader.finish(&state.table);
+        let (table, stamp) = (&state.table, state.applied.stamp);
+        state
+            .snapshots
+            .loaded(table, loader.snapshot_bytes, loader.log_bytes, stamp);
+        self.replica.version.set(table.version());
         Ok(true)
     }
 
@@ -112,7 +115,9 @@ impl StateMachine {
             });
         if !is_own {
             self.restore_table().await?;
-            replay(&mut self.replica.state().table, &entry)?;
+            let table = &mut self.replica.state().table;
+            table.replay(effects(&entry)).map_err(io::Error::other)?;
+            skip_tokens(table, &entry);
         }
         if let Some(version) = raised_version(effects(&entry)) {
             tracing::info!("the group has version {version}");
@@ -120,7 +125,7 @@ impl StateMachine {
         }
         let state = &mut *self.replica.state();
         state.applied.last = Some(entry.log_id);
-        state.snapshots.log_bytes += weight(&entry);
+        state.snapshots.log_grew(weight(&entry) as u64);
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
@@ -134,23 +139,22 @@ impl StateMachine {
                 if let Some(leadership) = &mut state.leadership {
                     leadership.has_effects_in_flight = false;
                     state.committed = state.proposed;
-                    state.snapshots.confirm(&state.applied);
+                    snapshots::confirm(&mut state.snapshots, &state.applied);
                 }
             }
         }
-        if is_own || state.snapshots.is_due(&state.table) {
+        if is_own || state.snapshots.is_due(&state.table, state.applied.stamp) {
             self.replica.wake_engine();
         }
         Ok(())
     }
 }
 
-fn replay(table: &mut Table, entry: &Entry) -> io::Result<()> {
+/// A leader may have drawn tokens that no effect shows.
+fn skip_tokens(table: &mut Table, entry: &Entry) {
     if let EntryPayload::Normal(proposal) = &entry.payload {
-        table.replay(&proposal.effects).map_err(io::Error::other)?;
         table.skip_tokens_to(proposal.last_token);
     }
-    Ok(())
 }
 
 impl RaftStateMachine<Types> for StateMachine {
@@ -200,7 +204,7 @@ impl RaftStateMachine<Types> for StateMachine {
         {
             let state = &mut *self.replica.state();
             state.snapshots.abandon(&mut state.table);
-            (state.stale, state.snapshots.log_bytes) = (true, 0);
+            state.stale = true;
             state.applied = data.applied.clone();
             state.received = self.replica.clock.monotonic();
         }
@@ -209,7 +213,10 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(self.stored()?.map(SnapshotData::into_snapshot))
+        Ok(self.stored()?.map(|(applied, file)| {
+            let chunks = Chunks::Stored(file);
+            SnapshotData { applied, chunks }.into_snapshot()
+        }))
     }
 }
 

@@ -14,10 +14,11 @@ use super::format::{self, HardState, SnapshotHeading, decode_entry, decode_headi
 use super::hard_state::MetaStore;
 use super::log_store::LogStore;
 use super::replica::Replica;
-use super::snapshots::Snapshots;
 use super::state_machine::StateMachine;
-use super::types::{Applied, Entry, LeaderId, LogId, Types};
-use crate::clock::ManualClock;
+use super::types::{Entry, LeaderId, LogId, Types};
+use crate::clock::{ManualClock, Time};
+use crate::commit::snapshotter::Snapshotter;
+use crate::commit::startup::Storage;
 use crate::engine;
 use crate::journal::{Background, Directory, Scan, SnapshotReader};
 use crate::table::Table;
@@ -34,8 +35,9 @@ impl StoreBuilder<Types, LogStore, StateMachine, FakeDisk> for OnFakeDisk {
         let disk = FakeDisk::new(0);
         let (dir, clock) = (disk.directory().for_member(), Arc::new(ManualClock::new()));
         let (background, steps) = Background::stepped();
-        let snapshots = Snapshots::new(&dir, &background, TINY);
-        let meta = Rc::new(MetaStore::open(dir, background, "a", 0).unwrap());
+        let storage = Storage { dir, background };
+        let snapshots = Snapshotter::new(storage.clone(), TINY.snapshots);
+        let meta = Rc::new(MetaStore::open(storage, "a", 0).unwrap());
         let log = LogStore::open(meta.clone(), clock.clone(), TINY).unwrap();
         let syncing = log.clone();
         spawn_local(async move {
@@ -63,9 +65,13 @@ async fn openrafts_storage_suite_passes() {
 fn an_abandoned_snapshot_leaves_no_file() {
     let (dir, mut table) = (FakeDisk::new(0).directory().for_member(), Table::default());
     let (background, steps) = Background::stepped();
-    let mut snapshots = Snapshots::new(&dir, &background, TINY);
-    snapshots.begin(&mut table);
-    snapshots.confirm(&Applied::default());
+    let storage = Storage {
+        dir: dir.clone(),
+        background,
+    };
+    let mut snapshots = Snapshotter::new(storage, TINY.snapshots);
+    snapshots.begin(&mut table, Time(0));
+    snapshots.confirm(0, b"heading".into());
     steps.finish();
     assert_eq!(dir.names().unwrap().len(), 1);
     snapshots.abandon(&mut table);
@@ -126,7 +132,11 @@ fn the_first_releases_files_decode_and_encode_to_the_same_bytes() {
         });
         assert!(scan.is_ok() && last > applied.last);
 
-        let meta = Rc::new(MetaStore::open(dir.clone(), Background::stepped().0, name, 0).unwrap());
+        let storage = Storage {
+            dir: dir.clone(),
+            background: Background::stepped().0,
+        };
+        let meta = Rc::new(MetaStore::open(storage, name, 0).unwrap());
         let log = LogStore::open(meta, Arc::new(ManualClock::new()), TINY).unwrap();
         assert_eq!((log.last_id(), dir.format()), (last, Version::FIRST));
     }

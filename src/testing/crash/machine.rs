@@ -11,6 +11,8 @@ use super::ledger::Ledger;
 use crate::clock::{Clock, LeaseClock, ManualClock, Now, Time};
 use crate::commands::ClientId;
 use crate::commit::local::{Durable, Policy, Tuning};
+use crate::commit::snapshotter::Pacing;
+use crate::commit::startup::Storage;
 use crate::engine::{Commit, Engine, Failure, Ticket};
 use crate::journal::{Background, SegmentSizes, Steps};
 use crate::status::{CommitStatus, ServingState};
@@ -75,8 +77,11 @@ impl Machine {
                 largest: 1024,
             },
             token_block: 8,
-            log_slack: 1000,
-            snapshot_slice: 16,
+            snapshots: Pacing {
+                log_slack: 1000,
+                slice: 16,
+                ..Tuning::DEFAULT.snapshots
+            },
         };
     }
 
@@ -84,7 +89,12 @@ impl Machine {
         let (background, steps) = Background::stepped();
         let (dir, mut table) = (self.disk.directory(), Table::default());
         let mut clock = LeaseClock::new(Arc::new(self.clock.clone()));
-        let durable = Durable::open_in(dir, background, self.policy, &mut table, &mut clock)?;
+        let durable = Durable::open(
+            Storage { dir, background },
+            self.policy,
+            &mut table,
+            &mut clock,
+        )?;
         let lag = self.now() - Duration::from_micros(clock.now().lease_micros);
         assert!(lag >= self.lag, "the lease clock gained on real time");
         self.lag = lag;

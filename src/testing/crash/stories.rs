@@ -185,7 +185,7 @@ fn a_snapshot_carries_the_horizon_and_the_reserved_tokens() {
 #[test]
 fn a_snapshot_that_outruns_the_disk_stops_and_replies_do_not() {
     let mut machine = Machine::new(0);
-    machine.policy.tuning.snapshot_slice = 16;
+    machine.policy.tuning.snapshots.slice = 16;
     machine.start().unwrap();
     for key in 0..300 {
         machine.call(&format!("SET {key} x"));

@@ -140,17 +140,24 @@ fn run(seed: u64, rounds: usize, plant: Plant) -> (Vec<Call>, Result<(), String>
         for client in 0..CLIENTS {
             spawn_local(use_locks(world.clone(), client, history.clone()));
         }
-        for _ in 0..rounds {
+        for round in 0..rounds {
             for _ in 0..world.pick(1..4) {
                 sleep(millis(world.pick(0..700))).await;
                 strike(&world);
             }
             sleep(millis(world.pick(0..1500))).await;
             world.heal();
-            if world.pick(0..12) == 0 {
+            // Half of all seeds replace a member, and half of those remove it first.
+            if round == seed as usize % (2 * ROUNDS) {
                 // A member that was told to stop may take this long.
                 sleep(millis(2000)).await;
                 let host = world.any_host();
+                if round % 2 == 1 {
+                    world.heal();
+                    // In a group that is formed, this waits until every voter has caught up.
+                    world.change("GROUP.INIT").await;
+                    world.change(&format!("GROUP.REMOVE m{host}")).await;
+                }
                 world.wipe(host);
                 world.heal();
                 world.readmit(host).await;

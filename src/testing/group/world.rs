@@ -19,6 +19,8 @@ use crate::clock::{Clock, LeaseClock};
 use crate::cluster::{Channel, Node, Options};
 use crate::commit::raft::types::{Member, Offer};
 use crate::commit::raft::{self, Timing, Tuning};
+use crate::commit::snapshotter::Pacing;
+use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Peer};
 use crate::journal::{Background, Queue, SegmentSizes};
 use crate::net::ConnectionHandler;
@@ -32,7 +34,11 @@ pub(crate) const TINY: Tuning = Tuning {
         first: 2048,
         largest: 8192,
     },
-    log_slack: 8192,
+    snapshots: Pacing {
+        log_slack: 8192,
+        slice: 64,
+        spacing_millis: 0,
+    },
     recent_bytes: 2048,
 };
 const REPLY_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -229,8 +235,10 @@ impl World {
                 tuning: TINY,
                 clock: clock.clone(),
                 engine,
-                root: self.hosts[host].disk.borrow().directory(),
-                background,
+                storage: Storage {
+                    dir: self.hosts[host].disk.borrow().directory(),
+                    background,
+                },
                 disk_moved: disk_moved.clone(),
             },
         };

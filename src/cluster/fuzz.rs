@@ -19,7 +19,7 @@ pub fn peer_messages(input: &[u8]) {
     });
     match postcard::from_bytes(input) {
         Ok(Request::Append(append, _)) => drop(AppendEntriesRequest::try_from(append)),
-        Ok(Request::Install(_, _, heading)) => drop(Applied::try_from(heading)),
+        Ok(Request::Install(_, _, header)) => drop(Applied::try_from(header)),
         _ => {}
     }
 }

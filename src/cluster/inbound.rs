@@ -133,11 +133,11 @@ impl Inbound {
                 chunks.push(chunk.to_vec());
                 Response::Chunk
             }
-            Request::Install(count, vote, heading) => {
+            Request::Install(count, vote, header) => {
                 let chunks = chunks.take();
                 ensure!(chunks.len() == count, "a part of the snapshot is missing");
                 let snapshot = SnapshotData {
-                    applied: heading.try_into()?,
+                    applied: header.try_into()?,
                     chunks: Chunks::InMemory(chunks.into_iter()),
                 };
                 Response::Install(

@@ -14,7 +14,7 @@ use openraft::raft::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::commit::raft::format::{Entry, LogId, SnapshotHeading, Vote};
+use crate::commit::raft::format::{Entry, LogId, SnapshotHeader, Vote};
 use crate::commit::raft::types::{GroupId, Member, Members, NodeId, Offer, Types};
 use crate::version::Version;
 
@@ -107,7 +107,7 @@ pub(crate) enum Request<'a> {
     /// A part of a snapshot, and how many came before it.
     Chunk(usize, #[serde(with = "serde_bytes")] &'a [u8]),
     /// The end of a snapshot, and how many parts it had.
-    Install(usize, Vote, SnapshotHeading),
+    Install(usize, Vote, SnapshotHeader),
 }
 
 #[derive(Serialize, Deserialize)]

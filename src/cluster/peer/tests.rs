@@ -51,8 +51,8 @@ fn the_first_releases_requests_pass_through_openrafts_types_unchanged() {
                 ("transfer", encode(&Request::Transfer(rpc.into())))
             }
             chunk @ Request::Chunk(..) => ("chunk", encode(&chunk)),
-            Request::Install(count, vote, heading) => {
-                let applied = Applied::try_from(heading).unwrap();
+            Request::Install(count, vote, header) => {
+                let applied = Applied::try_from(header).unwrap();
                 (
                     "install",
                     encode(&Request::Install(count, vote, (&applied).into())),

@@ -73,7 +73,7 @@ enum Payload<'a> {
 
 /// The first frame of a snapshot.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SnapshotHeading {
+pub(crate) struct SnapshotHeader {
     last: Option<LogId>,
     membership_entry: Option<LogId>,
     membership: Membership,
@@ -175,7 +175,7 @@ impl Entry<'_> {
     }
 }
 
-impl From<&Applied> for SnapshotHeading {
+impl From<&Applied> for SnapshotHeader {
     fn from(applied: &Applied) -> Self {
         Self {
             last: applied.last.map(Into::into),
@@ -187,16 +187,16 @@ impl From<&Applied> for SnapshotHeading {
     }
 }
 
-impl TryFrom<SnapshotHeading> for Applied {
+impl TryFrom<SnapshotHeader> for Applied {
     type Error = Error;
 
-    fn try_from(heading: SnapshotHeading) -> Result<Self> {
-        let entry = heading.membership_entry.map(Into::into);
+    fn try_from(header: SnapshotHeader) -> Result<Self> {
+        let entry = header.membership_entry.map(Into::into);
         Ok(Self {
-            last: heading.last.map(Into::into),
-            membership: types::Membership::new(entry, heading.membership.try_into()?),
-            stamp: heading.stamp,
-            serves_from: heading.serves_from,
+            last: header.last.map(Into::into),
+            membership: types::Membership::new(entry, header.membership.try_into()?),
+            stamp: header.stamp,
+            serves_from: header.serves_from,
         })
     }
 }
@@ -205,6 +205,6 @@ pub(crate) fn decode_entry(record: &[u8]) -> Result<types::Entry> {
     postcard::from_bytes::<Entry>(record)?.into_owned()
 }
 
-pub(crate) fn decode_heading(metadata: &[u8]) -> Result<Applied> {
-    postcard::from_bytes::<SnapshotHeading>(metadata)?.try_into()
+pub(crate) fn decode_header(metadata: &[u8]) -> Result<Applied> {
+    postcard::from_bytes::<SnapshotHeader>(metadata)?.try_into()
 }

@@ -3,7 +3,7 @@
 use openraft::LogIdOptionExt;
 use openraft::type_config::alias::SnapshotOf;
 
-use super::format::{SnapshotHeading, decode_heading, encode};
+use super::format::{SnapshotHeader, decode_header, encode};
 use super::hard_state::MetaStore;
 use super::types::{Applied, SnapshotMeta, Types};
 use crate::commit::snapshotter::Snapshotter;
@@ -33,14 +33,14 @@ impl Chunks {
     }
 }
 
-fn heading(applied: &Applied) -> Vec<u8> {
-    encode(&SnapshotHeading::from(applied))
+fn header(applied: &Applied) -> Vec<u8> {
+    encode(&SnapshotHeader::from(applied))
 }
 
 /// Lets a snapshot that was begun on a proposal go ahead, now that `applied` has reached it.
 pub(super) fn confirm(snapshots: &mut Snapshotter, applied: &Applied) {
     if snapshots.is_unconfirmed() {
-        snapshots.confirm(applied.last.next_index(), heading(applied));
+        snapshots.confirm(applied.last.next_index(), header(applied));
     }
 }
 
@@ -49,7 +49,7 @@ pub(super) fn newest(dir: &Directory) -> Result<Option<(Applied, SnapshotReader)
     let Some(file) = SnapshotReader::newest(dir).or_else(|_| SnapshotReader::newest(dir))? else {
         return Ok(None);
     };
-    let applied = decode_heading(&file.metadata).map_err(|error| file.damaged(error))?;
+    let applied = decode_header(&file.metadata).map_err(|error| file.damaged(error))?;
     Ok(Some((applied, file)))
 }
 
@@ -73,7 +73,7 @@ impl SnapshotData {
         let dir = meta.dir.clone();
         let write = move || {
             let index = self.applied.last.next_index();
-            let mut writer = SnapshotWriter::create(&dir, index, &heading(&self.applied))?;
+            let mut writer = SnapshotWriter::create(&dir, index, &header(&self.applied))?;
             writer.append(&first)?;
             while let Some(chunk) = self.chunks.next()? {
                 writer.append(&chunk)?;

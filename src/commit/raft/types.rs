@@ -49,7 +49,7 @@ pub(crate) struct Member {
 }
 
 /// The effects of one or more turns of the leader's engine.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Proposal {
     /// The lease clock, no earlier than any command of those turns.
     pub stamp: Time,

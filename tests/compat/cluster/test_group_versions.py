@@ -1,4 +1,4 @@
-"""A group's version rises only when every member speaks it, and then shuts the first release out."""
+"""A group's version rises only when every member speaks it, and then shuts old releases out."""
 
 import os
 import shutil

@@ -15,6 +15,11 @@ pub(crate) const UNSENT_BYTES: usize = 64 * MIB;
 /// The same for a subscriber, whose backlog others can grow.
 pub(crate) const SUBSCRIBER_UNSENT_BYTES: usize = 32 * MIB;
 
+/// Output that a group keeps for one connection until its gateway has it, and for all connections.
+/// A connection whose output was not kept is closed if it turns out to need it.
+pub(crate) const RECORDED_BYTES: usize = MIB;
+pub(crate) const ALL_RECORDED_BYTES: usize = 128 * MIB;
+
 /// Commands queued between MULTI and EXEC.
 pub(crate) const TRANSACTION_BYTES: usize = 64 * MIB;
 /// One client's watched keys, or its subscriptions, counting `REGISTRATION_OVERHEAD` for each.

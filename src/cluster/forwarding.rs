@@ -1,4 +1,5 @@
-//! A client's connection goes to this member's engine, or whole to the leader.
+//! A client's connection goes to this member's gateway. With no leader in sight it goes to this
+//! member's engine, and in a group of version 1 it goes whole to the leader.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,8 +11,9 @@ use tokio::io::{self, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::gateway::{self, Gateway};
 use super::peer::Peers;
-use super::peer::messages::Purpose;
+use super::peer::messages::{NodeInfo, Purpose};
 use super::peer::wire::{self, Wire};
 use super::routing::{Route, Routes};
 use crate::commit::raft::types::NodeId;
@@ -37,12 +39,19 @@ pub(crate) struct Router {
     peers: Rc<Peers>,
     routes: Rc<Routes>,
     clients: Rc<Clients>,
+    pub(super) gateway: Rc<Gateway>,
 }
 
 impl Router {
     pub(super) fn new(peers: Rc<Peers>, routes: Rc<Routes>, clients: Clients) -> Self {
         let clients = Rc::new(clients);
         Self {
+            gateway: Gateway::start(
+                peers.clone(),
+                routes.clone(),
+                clients.engine.clone(),
+                clients.needs_password,
+            ),
             peers,
             routes,
             clients,
@@ -59,6 +68,16 @@ impl Router {
             bail!("it has no password");
         }
         Ok(())
+    }
+
+    pub(super) async fn serve_gateway(&self, wire: Wire, from: &NodeInfo) -> Result<()> {
+        gateway::serve_link(
+            &self.clients.engine,
+            from,
+            wire,
+            self.peers.consensus.timing,
+        )
+        .await
     }
 
     pub(super) async fn serve_forwarded(&self, wire: Wire, peer: Peer, via: &str) -> Result<()> {
@@ -107,7 +126,7 @@ impl Router {
         let consensus = &self.peers.consensus;
         // For a leader that is known, but does not take the connection.
         let give_up = Instant::now() + consensus.timing.network_timeout();
-        loop {
+        while !self.gateway.takes_clients() {
             let route = self.routes.current();
             let mut moved = std::pin::pin!(self.routes.until(|now| now != route));
             let elected_by = self.routes.changed_at() + consensus.timing.election_wait();
@@ -141,6 +160,7 @@ impl Router {
                 () = sleep_until(wait_until) => {}
             }
         }
+        net::serve(stream, peer, None, &self.gateway.handle, auth_deadline).await;
     }
 
     async fn dial_for(&self, leader: NodeId, peer: &Peer) -> Option<impl Stream + use<>> {

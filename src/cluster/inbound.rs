@@ -38,6 +38,7 @@ impl Inbound {
         match hello.purpose {
             Purpose::Probe | Purpose::Found(_) => Ok(()),
             Purpose::Raft => self.answer_requests(wire).await,
+            Purpose::Gateway { .. } => self.router.serve_gateway(wire, &hello.from).await,
             Purpose::Client {
                 address,
                 local_address,
@@ -77,7 +78,7 @@ impl Inbound {
         );
         hello.from.check_speaks(consensus.required_version())?;
         match hello.purpose {
-            Purpose::Client { needs_password, .. } => {
+            Purpose::Client { needs_password, .. } | Purpose::Gateway { needs_password } => {
                 self.router.check_forwarded(name, needs_password)
             }
             _ => Ok(()),

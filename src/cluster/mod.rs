@@ -6,6 +6,7 @@
 mod forwarding;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod gateway;
 mod inbound;
 mod membership;
 mod node;

@@ -95,6 +95,7 @@ impl Node {
 
     /// Prepares for a stop. The engine must go on running until this returns.
     pub(crate) async fn leave(&self) {
+        self.router.gateway.stop().await;
         self.consensus.leave().await;
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use openraft::ServerState;
 
@@ -28,6 +29,12 @@ fn names(metrics: &Metrics, ids: impl Iterator<Item = NodeId>) -> BTreeSet<Strin
 impl Group for GroupView {
     fn state_as_follower(&self) -> ServingState {
         self.routes.state_as_follower()
+    }
+
+    fn gathering_time(&self, member: NodeId) -> Duration {
+        let (consensus, timing) = (&self.peers.consensus, self.peers.consensus.timing);
+        let is_heard = consensus.with_metrics(|metrics| is_in_touch(metrics, member, timing));
+        timing.gathering(is_heard == Some(true))
     }
 
     fn status(&self) -> CommitStatus {

@@ -1,9 +1,9 @@
 //! CLIENT and its subcommands.
 
+use super::Tracking;
 use super::arguments::{Keyword, Options, integer};
 use super::error::{SYNTAX, err};
 use super::list::{ADMIN, Command, LOCAL_ADMIN, command};
-use super::session::Tracking;
 use super::{Args, CommandError, CommandResult, Context, Session, introspection};
 use crate::clock::Time;
 use crate::limits;

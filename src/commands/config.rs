@@ -136,7 +136,7 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
     let (pairs, []) = args.as_chunks() else {
         return Err(SYNTAX);
     };
-    let mut events = *ctx.host.keyspace_events();
+    let mut events = ctx.host.keyspace_events();
     for [name, value] in pairs {
         if !name.eq_ignore_ascii_case(EVENTS.as_bytes()) {
             let name = quotable(name);
@@ -150,6 +150,6 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
             ))
         })?;
     }
-    *ctx.host.keyspace_events() = events;
+    ctx.host.set_keyspace_events(events);
     Ok(Reply::OK)
 }

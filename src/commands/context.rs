@@ -12,7 +12,7 @@ use crate::password::Password;
 use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
 use crate::status::{ServingState, Status};
-use crate::table::{Db, Entry, Kind, Table, Value, View};
+use crate::table::{Db, Entry, Kind, Table, Topic, Value, View};
 
 /// What a port says that it is, which decides its commands.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,21 +52,6 @@ impl Shared {
     }
 }
 
-/// Something that a client has asked to hear about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Topic {
-    Channel(Box<[u8]>),
-    Pattern(Box<[u8]>),
-    Watch(Db, Box<[u8]>),
-}
-
-impl Topic {
-    pub(super) fn name(&self) -> &[u8] {
-        let (Self::Channel(name) | Self::Pattern(name) | Self::Watch(_, name)) = self;
-        name
-    }
-}
-
 /// The engine, as far as handlers need it: everything that involves other clients.
 pub(crate) trait Host {
     fn serving(&self) -> ServingState;
@@ -98,7 +83,9 @@ pub(crate) trait Host {
 
     fn pattern_count(&self) -> usize;
 
-    fn keyspace_events(&mut self) -> &mut KeyspaceEvents;
+    fn keyspace_events(&self) -> KeyspaceEvents;
+
+    fn set_keyspace_events(&mut self, events: KeyspaceEvents);
 
     /// Every client but the one that is running.
     fn other_sessions(&self) -> Vec<&Session>;
@@ -206,20 +193,13 @@ impl<'a> Context<'a> {
             ));
         }
         self.host.join(session.id, &topic)?;
-        session.topic_bytes = bytes;
-        session.channels += usize::from(matches!(topic, Topic::Channel(_)));
-        session.patterns += usize::from(matches!(topic, Topic::Pattern(_)));
-        session.topics.insert(topic);
+        session.add_topic(topic);
         Ok(())
     }
 
     pub(super) fn leave(&mut self, topic: &Topic) {
-        let session = &mut *self.session;
-        if session.topics.remove(topic) {
-            self.host.leave(session.id, topic);
-            session.topic_bytes -= limits::REGISTRATION_OVERHEAD + topic.name().len();
-            session.channels -= usize::from(matches!(topic, Topic::Channel(_)));
-            session.patterns -= usize::from(matches!(topic, Topic::Pattern(_)));
+        if self.session.remove_topic(topic) {
+            self.host.leave(self.session.id, topic);
         }
     }
 }

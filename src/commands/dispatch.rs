@@ -56,7 +56,7 @@ fn admit(ctx: &Context, words: Args) -> Result<&'static Command, CommandError> {
     Ok(command)
 }
 
-fn resolve(words: Args, mode: Mode) -> Result<&'static Command, CommandError> {
+pub(super) fn resolve(words: Args, mode: Mode) -> Result<&'static Command, CommandError> {
     let named = list::find(words[0], mode).ok_or_else(|| unknown_command(words))?;
     match words.get(1) {
         Some(word) if !named.subcommands.is_empty() => named.subcommand(word).ok_or_else(|| {

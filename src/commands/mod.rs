@@ -18,6 +18,7 @@ mod lists;
 mod lock;
 mod lock_reports;
 mod outcome;
+mod portable;
 mod pubsub;
 #[cfg(test)]
 mod reference;
@@ -35,7 +36,7 @@ mod tests;
 mod transactions;
 
 pub(crate) use config::KeyspaceEvents;
-pub(crate) use context::{Context, Host, Mode, Settings, Shared, Topic};
+pub(crate) use context::{Context, Host, Mode, Settings, Shared};
 pub(crate) use dispatch::execute;
 pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
@@ -43,7 +44,9 @@ pub(crate) use info::status_fields;
 pub(crate) use lists::pop_for_waiter;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
 pub(crate) use sentinel::switch_event;
-pub(crate) use session::{ClientId, Peer, Session, Tracking};
+pub(crate) use session::{Peer, Session};
+
+pub(crate) use crate::table::{ClientId, Topic, Tracking};
 
 use crate::resp::Reply;
 

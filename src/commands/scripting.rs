@@ -93,14 +93,29 @@ fn load(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::bulk(sha))
 }
 
+fn is_known(ctx: &Context, sha: Sha) -> bool {
+    ctx.shared.scripts.cached(sha).is_some() || ctx.keys.table.script(&sha.to_string()).is_some()
+}
+
+/// Whether one of a transaction's commands would get `-NOSCRIPT`.
+pub(super) fn lacks_a_script(ctx: &Context, queued: &[(&Command, Vec<Box<[u8]>>)]) -> bool {
+    let mut sent = ahash::HashSet::default();
+    queued.iter().any(|(command, words)| match command.name {
+        "evalsha" | "evalsha_ro" => {
+            Sha::parse(&words[1]).is_some_and(|sha| !sent.contains(&sha) && !is_known(ctx, sha))
+        }
+        "eval" | "eval_ro" | "script|load" => {
+            sent.insert(Sha::of(&words[command.name_words]));
+            false
+        }
+        _ => false,
+    })
+}
+
 fn exists(ctx: &mut Context, shas: Args) -> CommandResult {
-    let is_known = |sha: Sha| {
-        ctx.shared.scripts.cached(sha).is_some()
-            || ctx.keys.table.script(&sha.to_string()).is_some()
-    };
     let known = shas
         .iter()
-        .map(|sha| Reply::count(Sha::parse(sha).is_some_and(is_known)));
+        .map(|sha| Reply::count(Sha::parse(sha).is_some_and(|sha| is_known(ctx, sha))));
     Ok(Reply::Array(known.collect()))
 }
 

@@ -1,15 +1,14 @@
-//! The state of one client, as handlers need it. It is never stored.
+//! The state of one client, as handlers need it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Topic;
 use super::list::{Command, Flags};
+use super::{Args, ClientId, Topic, Tracking};
 use crate::clock::Time;
+use crate::limits;
 use crate::resp::Protocol;
 use crate::table::{Db, Origin, OriginId, Table};
-
-pub(crate) type ClientId = u64;
 
 /// The two ends of a client's connection.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +29,10 @@ pub(crate) struct Session {
     pub closing: bool,
     /// Its subscriptions and watched keys.
     pub topics: BTreeSet<Topic>,
+    /// It was open under an earlier leader.
+    pub is_inherited: bool,
+    /// Those joined or left since it was last stored. `None` if it is never stored.
+    pub(super) changed_topics: Option<BTreeSet<Topic>>,
     pub(super) topic_bytes: usize,
     pub(super) channels: usize,
     pub(super) patterns: usize,
@@ -43,34 +46,46 @@ pub(crate) struct Session {
     pub(super) last_command: Option<&'static Command>,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Tracking {
-    /// The client that gets this one's invalidations.
-    pub redirect: Option<ClientId>,
-    pub no_loop: bool,
-    pub(super) opt_in: bool,
-    pub(super) opt_out: bool,
-    /// CLIENT CACHING has reversed the default for the next command.
-    pub(super) reversed: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Transaction {
     pub queued: Vec<(&'static Command, Vec<Box<[u8]>>)>,
     pub bytes: usize,
     /// A command was refused, so EXEC runs none.
     pub failed: bool,
+    /// How many of the commands the roster has.
+    pub stored: usize,
+}
+
+impl Transaction {
+    /// What a queued word takes besides its bytes.
+    const WORD_OVERHEAD: usize = 48;
+
+    pub(super) fn weight(words: Args) -> usize {
+        words
+            .iter()
+            .map(|word| Self::WORD_OVERHEAD + word.len())
+            .sum()
+    }
+
+    pub(super) fn push(&mut self, command: &'static Command, words: Args) {
+        self.bytes += Self::weight(words);
+        if !self.failed {
+            let words = words.iter().map(|word| Box::from(*word));
+            self.queued.push((command, words.collect()));
+        }
+    }
 }
 
 impl Session {
     pub(crate) fn new(
         id: ClientId,
         peer: Peer,
+        name: &str,
         authenticated: bool,
         table: &mut Table,
         now: Time,
     ) -> Self {
-        let name = Arc::<str>::default();
+        let name = Arc::<str>::from(name);
         let origin = Origin {
             address: peer.address.clone(),
             name: name.clone(),
@@ -85,6 +100,8 @@ impl Session {
             blocked: false,
             closing: false,
             topics: BTreeSet::new(),
+            is_inherited: false,
+            changed_topics: None,
             topic_bytes: 0,
             channels: 0,
             patterns: 0,
@@ -96,6 +113,34 @@ impl Session {
             connected: now,
             last_active: now,
             last_command: None,
+        }
+    }
+
+    /// The topic must be new to it.
+    pub(super) fn add_topic(&mut self, topic: Topic) {
+        self.count_topic(&topic, 1);
+        self.topics.insert(topic);
+    }
+
+    /// Returns whether it had the topic.
+    pub(super) fn remove_topic(&mut self, topic: &Topic) -> bool {
+        let had = self.topics.remove(topic);
+        if had {
+            self.count_topic(topic, -1);
+        }
+        had
+    }
+
+    fn count_topic(&mut self, topic: &Topic, step: isize) {
+        let bytes = (limits::REGISTRATION_OVERHEAD + topic.name().len()) as isize;
+        self.topic_bytes = self.topic_bytes.strict_add_signed(step * bytes);
+        match topic {
+            Topic::Channel(_) => self.channels = self.channels.strict_add_signed(step),
+            Topic::Pattern(_) => self.patterns = self.patterns.strict_add_signed(step),
+            Topic::Watch(..) => {}
+        }
+        if let Some(changed) = &mut self.changed_topics {
+            changed.insert(topic.clone());
         }
     }
 

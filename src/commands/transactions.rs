@@ -3,13 +3,11 @@
 use super::error::fixed;
 use super::list::{ALWAYS, Command, Flags, LOCAL_ADMIN, command};
 use super::session::Transaction;
-use super::{Args, CommandError, CommandResult, Context, Topic, dispatch};
+use super::{Args, CommandError, CommandResult, Context, Topic, dispatch, scripting};
 use crate::limits;
 use crate::resp::{Reply, Words};
 
 const CONTROL: Flags = LOCAL_ADMIN.union(Flags::NEVER_QUEUED);
-/// What a queued word takes besides its bytes.
-const WORD_OVERHEAD: usize = 48;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("multi", 1, CONTROL, multi).help("", "Starts a transaction."),
@@ -37,22 +35,15 @@ fn multi(ctx: &mut Context, _: Args) -> CommandResult {
 
 pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> CommandResult {
     let transaction = ctx.session.transaction.as_mut().expect("MULTI came first");
-    transaction.bytes += words
-        .iter()
-        .map(|word| WORD_OVERHEAD + word.len())
-        .sum::<usize>();
-    if transaction.bytes > limits::TRANSACTION_BYTES {
+    if transaction.bytes + Transaction::weight(words) > limits::TRANSACTION_BYTES {
+        transaction.bytes = limits::TRANSACTION_BYTES;
         return Err(refuse(
             ctx,
             words,
             fixed("ERR a transaction may queue at most 64 MiB"),
         ));
     }
-    if !transaction.failed {
-        transaction
-            .queued
-            .push((command, words.iter().map(|word| Box::from(*word)).collect()));
-    }
+    transaction.push(command, words);
     Ok(Reply::status("QUEUED"))
 }
 
@@ -82,6 +73,12 @@ fn exec(ctx: &mut Context, _: Args) -> CommandResult {
     }
     if broken {
         return Ok(Reply::NullArray);
+    }
+    // Its client has not reconnected, so it cannot know that this leader lacks a script which it
+    // sent to the last one. The transaction would run by halves.
+    if ctx.session.is_inherited && scripting::lacks_a_script(ctx, &transaction.queued) {
+        ctx.session.closing = true;
+        return Ok(Reply::Several(Vec::new()));
     }
     ctx.nested = true;
     let (mut replies, mut weight) = (Vec::new(), 0);

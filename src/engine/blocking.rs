@@ -5,23 +5,23 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use ahash::HashMap;
 
 use super::Engine;
+use super::client::Client;
 use crate::clock::{Now, Time};
-use crate::commands::{BlockOn, ClientId, CommandError, Session, Wait, pop_for_waiter};
+use crate::commands::{BlockOn, ClientId, CommandError, Wait, pop_for_waiter};
 use crate::resp::Reply;
-use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId};
+use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId, Place};
 
 struct Block {
     block_on: BlockOn,
     db: Db,
     /// Its place among the waiters on a list.
-    arrival: u64,
+    rank: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Blocked {
     clients: HashMap<ClientId, Block>,
     timeouts: BTreeSet<(Time, ClientId)>,
-    arrivals: u64,
 }
 
 impl Blocked {
@@ -33,7 +33,7 @@ impl Blocked {
     }
 }
 
-/// The clients waiting on one list, by arrival.
+/// The clients waiting on one list, by rank.
 type Line = BTreeMap<u64, (ClientId, End)>;
 
 /// Waiters for leases are in the table, because they bear on who may be granted one.
@@ -62,45 +62,46 @@ impl ListWaiters {
 }
 
 impl Engine {
-    pub(super) fn block(&mut self, session: &mut Session, block_on: BlockOn) {
-        let (id, db) = (session.id, session.db);
-        self.blocked.arrivals += 1;
-        let arrival = self.blocked.arrivals;
+    pub(super) fn block(&mut self, client: &mut Client, mut block_on: BlockOn, now: Now) {
+        let (id, db) = (client.session.id, client.session.db);
+        let earlier = client.relayed().and_then(|relayed| relayed.place);
+        let rank = match (&block_on.wait, earlier) {
+            (Wait::Lease(waiter), _) => waiter.0,
+            (Wait::Pop(..), Some(earlier)) => earlier.rank,
+            (Wait::Pop(..), None) => self.table.next_rank(),
+        };
+        let (since, until) =
+            earlier.map_or((now.time(), block_on.until), |it| (it.since, it.until));
+        block_on.until = until;
+        if let Some(relayed) = client.relayed() {
+            (relayed.place, relayed.starts_waiting) = (Some(Place { rank, since, until }), true);
+        }
         if let Wait::Pop(keys, end) = &block_on.wait {
             let waiters = &mut self.notifier.list_waiters;
             for key in keys {
                 waiters.lines[db as usize]
                     .entry(key.clone())
                     .or_default()
-                    .insert(arrival, (id, *end));
+                    .insert(rank, (id, *end));
             }
             waiters.clients += 1;
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
-        session.blocked = true;
+        client.session.blocked = true;
         self.blocked.timeouts.insert((block_on.until, id));
-        self.blocked.clients.insert(
-            id,
-            Block {
-                block_on,
-                db,
-                arrival,
-            },
-        );
+        self.blocked
+            .clients
+            .insert(id, Block { block_on, db, rank });
     }
 
     fn forget_block(&mut self, id: ClientId) -> Option<Wait> {
-        let Block {
-            block_on,
-            db,
-            arrival,
-        } = self.blocked.clients.remove(&id)?;
+        let Block { block_on, db, rank } = self.blocked.clients.remove(&id)?;
         self.blocked.timeouts.remove(&(block_on.until, id));
         if let Wait::Pop(keys, _) = &block_on.wait {
             let lines = &mut self.notifier.list_waiters.lines[db as usize];
             for key in keys {
                 if let Some(line) = lines.get_mut(key)
-                    && line.remove(&arrival).is_some()
+                    && line.remove(&rank).is_some()
                     && line.is_empty()
                 {
                     lines.remove(key);
@@ -127,7 +128,7 @@ impl Engine {
         self.forget_block(id);
         self.clients.touch(id, |client| {
             client.session.blocked = false;
-            client.send(reply);
+            client.answer(reply, false);
             if client
                 .requests
                 .as_ref()

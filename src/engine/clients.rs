@@ -18,6 +18,8 @@ pub(super) struct Clients {
     deferred_bytes: usize,
     /// Those with something to send this turn.
     touched: Vec<ClientId>,
+    /// How often a client has been touched, which shows whether a command has reached another.
+    pub touches: u64,
     /// Those to close once the running command is over.
     doomed: Vec<ClientId>,
     /// Those of them that are blocked, and must be granted nothing meanwhile.
@@ -77,6 +79,7 @@ impl Clients {
             return;
         };
         act(client);
+        self.touches += 1;
         if !std::mem::replace(&mut client.touched, true) {
             self.touched.push(id);
         }
@@ -106,8 +109,7 @@ impl Clients {
         !self.touched.is_empty()
     }
 
-    /// Visits each client that was touched, unless `visit` has already been given it and returned
-    /// true to say that it is done with it.
+    /// Visits each client that was touched. `visit` says whether it has taken its output.
     pub(super) fn drain_touched(&mut self, mut visit: impl FnMut(&mut Client) -> bool) {
         self.touched.retain(|id| {
             let client = self.idle.get_mut(id);

@@ -66,6 +66,11 @@ pub(crate) trait Commit {
         false
     }
 
+    /// Whether a new leader should go on waiting for this member to bring back its waiters.
+    fn awaits(&self, _member: u64) -> bool {
+        false
+    }
+
     fn status(&self) -> CommitStatus;
 
     fn group(&mut self, _: GroupRequest) -> Reply {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::Link;
 use super::host::Parts;
+use super::{Downlink, Link, Upstream};
 use crate::clock::Now;
 use crate::commands::{ClientId, Host, Peer, Shared};
 use crate::resp::Requests;
@@ -23,6 +23,9 @@ pub(crate) enum Message {
     /// The client has closed its side. Requests that it sent before may still follow.
     Hangup(ClientId),
     Disconnect(ClientId),
+    /// From the gateway at the far end of this link.
+    Relayed(Arc<Downlink>, Vec<Upstream>),
+    LinkLost(Arc<Downlink>),
     Inspect(Box<dyn FnOnce(Inspection) -> Answer + Send>),
     /// A channel and a message, from the server itself.
     Publish(&'static str, String),

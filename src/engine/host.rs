@@ -94,8 +94,12 @@ impl Host for Parts<'_> {
         self.notifier.subscriptions.pattern_count()
     }
 
-    fn keyspace_events(&mut self) -> &mut KeyspaceEvents {
-        &mut self.notifier.keyspace_events
+    fn keyspace_events(&self) -> KeyspaceEvents {
+        self.notifier.keyspace_events
+    }
+
+    fn set_keyspace_events(&mut self, events: KeyspaceEvents) {
+        (self.notifier.keyspace_events, self.notifier.has_new_events) = (events, true);
     }
 
     fn other_sessions(&self) -> Vec<&Session> {

@@ -1,14 +1,15 @@
-//! The way from the engine to one connection.
+//! The way from an engine, or a gateway, to one connection.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use bytes::BytesMut;
+use serde::{Deserialize, Serialize};
 
 use crate::resp::Requests;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum LinkState {
     #[default]
     Open,
@@ -43,7 +44,7 @@ pub(crate) struct Link {
     mailbox: Mutex<Mailbox>,
     /// Bytes that have left the client's own buffer, and are not yet written to its socket.
     unsent: AtomicUsize,
-    /// The member that forwards this connection.
+    /// The member that forwards this connection whole.
     pub(super) via: Option<Arc<str>>,
 }
 
@@ -69,8 +70,13 @@ impl Link {
         self.unsent.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    pub(super) fn unsent(&self) -> usize {
+    pub(crate) fn unsent(&self) -> usize {
         self.unsent.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn send(&self, mut parcel: Mailbox) {
+        self.count_queued(parcel.bytes.len());
+        self.deliver(&mut parcel);
     }
 
     /// Moves the contents of `parcel` here. It may be left with an empty buffer to use again.
@@ -89,7 +95,7 @@ impl Link {
         mailbox.update(parcel.status);
     }
 
-    pub(super) fn end(&self, status: LinkState) {
+    pub(crate) fn end(&self, status: LinkState) {
         self.mailbox().update(status);
     }
 }

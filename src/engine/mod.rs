@@ -13,6 +13,7 @@ mod host;
 mod link;
 mod notifier;
 mod outbox;
+mod relay;
 mod subscriptions;
 mod tracking;
 
@@ -21,21 +22,23 @@ use std::collections::VecDeque;
 pub(crate) use commit::{Commit, Failure, RoleChange, Ticket};
 pub(crate) use driver::drive;
 pub(crate) use handle::{Handle, Inbox, Inspection, Message, channel};
-pub(crate) use link::{Link, LinkState};
+pub(crate) use link::{Link, LinkState, Mailbox};
+pub(crate) use relay::{Downlink, Downstream, Parcel, Upstream};
 
 pub(crate) use crate::commands::{GroupChange, GroupRequest, Peer};
 
 use crate::clock::{LeaseClock, Now, Time};
 use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Shared};
-use crate::resp::{Reply, Requests};
+use crate::resp::Requests;
 use crate::status::ServingState;
 use crate::table::{Departure, Table};
 use blocking::Blocked;
-use client::Client;
+use client::{Client, Outlet};
 use clients::Clients;
 use host::{Parts, Turn};
 use notifier::Notifier;
 use outbox::Outbox;
+use relay::Relay;
 
 /// After this long a turn ends between two commands, so that one pipeline cannot hold up the rest.
 const TURN_MICROS: u64 = 5000;
@@ -55,6 +58,7 @@ pub(crate) struct Engine {
     blocked: Blocked,
     /// Clients with requests to run, in the order of their turns.
     runnable: VecDeque<ClientId>,
+    relay: Relay,
     outbox: Outbox,
     /// No request runs, because the member is about to step down.
     paused: bool,
@@ -76,14 +80,12 @@ impl Engine {
                 server_started: std::time::Instant::now(),
             },
             clients: Clients::default(),
-            notifier: Notifier {
-                keyspace_events: settings.keyspace_events,
-                ..Notifier::default()
-            },
+            notifier: Notifier::new(settings.keyspace_events),
             shared: Shared::new(settings, clock.source().clone()),
             clock,
             blocked: Blocked::default(),
             runnable: VecDeque::new(),
+            relay: Relay::default(),
             outbox: Outbox::default(),
             paused: false,
         }
@@ -106,21 +108,31 @@ impl Engine {
         let began = self.clock.now();
         self.turn.begin(serving, began.time());
         self.outbox.release(self.commit.committed());
+        if role_change == RoleChange::Now && serving.is_in_charge() {
+            self.inherit_connections(began);
+        }
 
         let grants_before = self.table.activity().grants;
         // Closed connections are seen to first, so that none is granted a lease in this turn.
         messages.for_each(|message| self.receive(message, began));
+        if !self.paused {
+            self.review_gateways(began);
+        }
+        let may_run = !self.paused && !self.relay.is_gathering();
         let mut now = began;
-        while !self.paused
-            && now.lease_micros - began.lease_micros < TURN_MICROS
-            && let Some(id) = self.runnable.pop_front()
-        {
-            now = self.run_client(id, began);
+        while may_run && now.lease_micros - began.lease_micros < TURN_MICROS {
+            now = if let Some(id) = self.relay.next_returning() {
+                self.run_client(id, began, 1)
+            } else if let Some(id) = self.runnable.pop_front() {
+                self.run_client(id, began, usize::MAX)
+            } else {
+                break;
+            };
         }
 
         // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
         let now = self.clock.now();
-        if serving == ServingState::Serving && !self.paused {
+        if serving == ServingState::Serving && may_run {
             self.serve_waiters(now);
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
@@ -128,6 +140,9 @@ impl Engine {
             self.serve_waiters(now);
         }
         self.close_doomed(now);
+        if self.relay.is_in_use() {
+            self.record_relayed();
+        }
         if self.clients.has_touched() || self.outbox.has_output() {
             self.commit.expect_output();
         }
@@ -154,13 +169,17 @@ impl Engine {
             return None;
         }
         let own = match self.turn.serving {
-            _ if !self.runnable.is_empty() => Some(Time(0)),
+            _ if self.relay.is_gathering() => None,
+            _ if !self.runnable.is_empty() || self.relay.has_returning() => Some(Time(0)),
             ServingState::Waiting { until, .. } => Some(until),
             ServingState::Serving => self.table.next_wake(),
             ServingState::Following | ServingState::Unavailable { .. } => None,
         };
         let others = [
-            self.blocked.next_timeout(),
+            self.blocked
+                .next_timeout()
+                .filter(|_| !self.relay.is_gathering()),
+            self.relay.next_wake(self.turn.began),
             self.commit.next_wake(&self.table),
         ];
         others.into_iter().flatten().chain(own).min()
@@ -171,49 +190,49 @@ impl Engine {
         let closed = self.commit.close(&mut self.table, self.clock.now());
         closed.inspect_err(|_| self.abort_clients())?;
         self.outbox.release(self.commit.committed());
-        for client in self.clients.iter() {
-            client.link.end(LinkState::Closing);
-        }
+        self.end_links(LinkState::Closing);
         Ok(())
     }
 
-    /// Closes every connection after its committed replies. Its watches and its place in a queue
-    /// belong to this table, and nobody can say what became of its other requests.
+    /// Forgets every client, since the table is about to change hands. A direct one is closed after
+    /// its committed replies. A relayed one goes on with the next leader.
     fn dismiss_clients(&mut self) {
-        let now = self.clock.now();
         self.outbox.release(self.commit.committed());
-        let mut clients: Vec<_> = self
-            .clients
-            .iter()
-            .map(|client| client.session.id)
-            .collect();
-        clients.sort_unstable();
-        for id in clients {
-            self.close_client(id, now);
-        }
         self.outbox.discard(LinkState::Closing);
-        self.runnable.clear();
-        self.clients = Clients::default();
-        self.table.take_events();
-        self.table.forget_places(Now {
-            lease_micros: u64::MAX,
-            ..now
-        });
+        self.end_links(LinkState::Closing);
+        for client in std::mem::take(&mut self.clients).iter() {
+            self.table.release_origin(client.session.origin);
+        }
+        self.table.forget_clients();
+        self.notifier = Notifier::new(self.shared.settings.keyspace_events);
+        (self.blocked, self.runnable) = Default::default();
     }
 
     fn abort_clients(&mut self) {
         self.outbox.discard(LinkState::Aborted);
-        for client in self.clients.iter() {
-            client.link.end(LinkState::Aborted);
-        }
+        self.end_links(LinkState::Aborted);
+    }
+
+    fn end_links(&mut self, state: LinkState) {
+        let mut direct =
+            Vec::from_iter(self.clients.iter().filter(|client| client.link().is_some()));
+        // In one order every time, so that a simulation replays.
+        direct.sort_unstable_by_key(|client| client.session.id);
+        direct
+            .into_iter()
+            .filter_map(Client::link)
+            .for_each(|link| link.end(state));
+        self.relay.dismiss();
     }
 
     fn receive(&mut self, message: Message, now: Now) {
         match message {
             Message::Connect(id, peer, link) => {
                 let authenticated = self.shared.settings.password.is_none();
-                let session = Session::new(id, peer, authenticated, &mut self.table, now.time());
-                self.clients.insert(Client::new(session, link));
+                let session =
+                    Session::new(id, peer, "", authenticated, &mut self.table, now.time());
+                self.clients
+                    .insert(Client::new(session, Outlet::Direct(link)));
             }
             Message::Requests(id, requests) => {
                 if let Some(client) = self.clients.get_mut(id) {
@@ -221,10 +240,9 @@ impl Engine {
                     self.runnable.push_back(id);
                 }
             }
-            Message::Hangup(id) => match self.clients.get_mut(id) {
-                Some(client) if !client.session.blocked => client.hung_up = true,
-                _ => self.close_client(id, now),
-            },
+            Message::Hangup(id) => self.hang_up(id, now),
+            Message::Relayed(link, messages) => self.receive_relayed(&link, messages, now),
+            Message::LinkLost(link) => self.lose_link(&link, now),
             Message::Disconnect(id) => self.close_client(id, now),
             Message::Inspect(inspect) => {
                 let answer = inspect(self.inspection());
@@ -238,25 +256,34 @@ impl Engine {
         }
     }
 
-    /// Runs a client's requests until they end, one blocks, or the turn is over. Returns the time.
-    fn run_client(&mut self, id: ClientId, turn_began: Now) -> Now {
+    fn hang_up(&mut self, id: ClientId, now: Now) {
+        match self.clients.get_mut(id) {
+            Some(client) if !client.session.blocked => client.hung_up = true,
+            _ => self.close_client(id, now),
+        }
+    }
+
+    /// Runs up to `most` of a client's requests, until one blocks or the turn is over. Returns the time.
+    fn run_client(&mut self, id: ClientId, turn_began: Now, mut most: usize) -> Now {
         let mut now = self.clock.now();
-        let Some(mut client) = self.clients.take_running(id) else {
+        // It may have closed, or lost its link, since it became runnable.
+        let Some(mut requests) = self
+            .clients
+            .get_mut(id)
+            .and_then(|client| client.requests.take())
+        else {
             return now;
         };
-        let mut requests = client
-            .requests
-            .take()
-            .expect("a runnable client has requests");
+        let mut client = self.clients.take_running(id).expect("it was just found");
         let mut since_clock = 0;
         while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
-            if now.lease_micros - turn_began.lease_micros >= TURN_MICROS {
+            if most == 0 || now.lease_micros - turn_began.lease_micros >= TURN_MICROS {
                 self.runnable.push_back(id);
                 break;
             }
             self.serve_waiters(now);
             self.run_request(&mut client, &mut requests, now);
-            since_clock += 1;
+            (since_clock, most) = (since_clock + 1, most - 1);
             // These requests had all arrived when the clock was read, so no lease starts before
             // its client asked for it.
             if !client.session.ran_fast_command() || since_clock == FAST_COMMANDS_PER_INSTANT {
@@ -272,11 +299,15 @@ impl Engine {
     fn run_request(&mut self, client: &mut Client, requests: &mut Requests, now: Now) {
         self.clients.send_deferred(client);
         if let Some(fault) = requests.fault.take() {
-            client.send(&Reply::error(format!("ERR Protocol error: {fault}")));
+            client.answer(&fault.into_reply(), true);
             client.session.closing = true;
             return;
         }
         let words = requests.pop().expect("there is a request");
+        let before = (self.table.batch().effects().len(), self.clients.touches);
+        if let Some(relayed) = client.relayed() {
+            self.table.expect_waiter(relayed.place);
+        }
         let session = &mut client.session;
         let keys = self.table.view(session.db, now, session.origin);
         let mut parts = Parts {
@@ -284,16 +315,19 @@ impl Engine {
             notifier: &mut self.notifier,
             commit: &mut *self.commit,
             turn: &self.turn,
-            via: client.link.via.as_deref(),
+            via: client.outlet.via(),
         };
         let mut context = Context::new(keys, session, &mut parts, &self.shared);
-        match commands::execute(&mut context, &words) {
-            Ok(Outcome::Reply(reply)) => client.send(&reply),
+        let outcome = commands::execute(&mut context, &words);
+        self.table.expect_waiter(None);
+        let is_repeatable = before == (self.table.batch().effects().len(), self.clients.touches);
+        match outcome {
+            Ok(Outcome::Reply(reply)) => client.answer(&reply, is_repeatable),
             Ok(Outcome::Block(block_on)) => {
-                self.block(session, *block_on);
-                session.closing = client.hung_up;
+                self.block(client, *block_on, now);
+                client.session.closing = client.hung_up;
             }
-            Err(error) => client.send(&error.into_reply()),
+            Err(error) => client.answer(&error.into_reply(), is_repeatable),
         }
     }
 
@@ -307,17 +341,25 @@ impl Engine {
         }
     }
 
-    /// Its leases stay: pools close connections for their own reasons.
+    /// Sends it the last of its output.
     fn close_client(&mut self, id: ClientId, now: Now) {
-        self.unblock(id, Departure::Disconnected, now);
-        if let Some(mut client) = self.clients.remove(id) {
+        if let Some(mut client) = self.remove_client(id, now) {
             if client.overflowed {
                 tracing::warn!("closing client {id}, which does not read what it is sent");
             }
-            self.notifier.forget(&client.session);
-            self.table.release_origin(client.session.origin);
             client.session.closing = true;
-            self.outbox.add(&mut client);
+            if !relay::record(&mut client, false, &mut self.table, &mut self.outbox) {
+                self.outbox.add(&mut client);
+            }
         }
+    }
+
+    /// Its leases stay: pools close connections for their own reasons.
+    fn remove_client(&mut self, id: ClientId, now: Now) -> Option<Box<Client>> {
+        self.unblock(id, Departure::Disconnected, now);
+        let client = self.clients.remove(id)?;
+        self.notifier.forget(&client.session);
+        self.table.release_origin(client.session.origin);
+        Some(client)
     }
 }

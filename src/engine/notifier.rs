@@ -18,9 +18,18 @@ pub(super) struct Notifier {
     pub trackers: Trackers,
     pub list_waiters: ListWaiters,
     pub keyspace_events: KeyspaceEvents,
+    /// CONFIG SET has changed them, and the roster has yet to hear.
+    pub has_new_events: bool,
 }
 
 impl Notifier {
+    pub(super) fn new(keyspace_events: KeyspaceEvents) -> Self {
+        Self {
+            keyspace_events,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), CommandError> {
         match topic {
             Topic::Channel(channel) => self.subscriptions.join_channel(client, channel),
@@ -78,6 +87,7 @@ impl Notifier {
             let mut keys = keys.table.view(db, keys.now, keys.origin);
             self.watches.flushing(db, |key| keys.get(key).is_some());
         }
+        self.touch_broken_watchers(clients);
         self.invalidate_all(clients);
     }
 
@@ -103,6 +113,14 @@ impl Notifier {
         reached
     }
 
+    /// A group must store that a watch is broken, together with the change that broke it.
+    fn touch_broken_watchers(&mut self, clients: &mut Clients) {
+        self.watches.newly_broken.sort_unstable();
+        for id in self.watches.newly_broken.drain(..) {
+            clients.touch(id, |_| {});
+        }
+    }
+
     fn invalidate(&mut self, key: Box<[u8]>, by: Option<ClientId>, clients: &mut Clients) {
         let told = self.trackers.changed(&key, by);
         clients.push(&told, Push::Invalidation(Some(key)));
@@ -116,6 +134,7 @@ impl Notifier {
             Event::Expiring(key) => self.invalidate(key, None, clients),
             Event::Changed(db, key) => {
                 self.watches.changed(db, &key);
+                self.touch_broken_watchers(clients);
                 self.list_waiters.changed(db, &key);
                 self.invalidate(key, clients.running(), clients);
             }

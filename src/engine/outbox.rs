@@ -8,16 +8,18 @@ use super::clients::Clients;
 use super::commit::Ticket;
 use super::handle::Answer;
 use super::link::{Link, LinkState, Mailbox};
+use super::relay::{Downlink, Downstream};
 
 #[derive(Default)]
 struct Output {
     parcels: Vec<(Arc<Link>, Mailbox)>,
+    relayed: Vec<(Arc<Downlink>, Downstream)>,
     answers: Vec<Answer>,
 }
 
 impl Output {
     fn is_empty(&self) -> bool {
-        self.parcels.is_empty() && self.answers.is_empty()
+        self.parcels.is_empty() && self.relayed.is_empty() && self.answers.is_empty()
     }
 }
 
@@ -29,9 +31,12 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn add(&mut self, client: &mut Client) {
-        self.this_turn
-            .parcels
-            .push((client.link.clone(), client.pack()));
+        let (link, parcel) = client.pack();
+        self.this_turn.parcels.push((link.clone(), parcel));
+    }
+
+    pub(super) fn relay(&mut self, link: &Arc<Downlink>, message: Downstream) {
+        self.this_turn.relayed.push((link.clone(), message));
     }
 
     pub(super) fn add_answer(&mut self, answer: Answer) {
@@ -64,6 +69,10 @@ impl Outbox {
             for (link, mut parcel) in output.parcels {
                 link.deliver(&mut parcel);
             }
+            output
+                .relayed
+                .into_iter()
+                .for_each(|(link, message)| link.send(message));
             output.answers.into_iter().for_each(|answer| answer());
         }
     }
@@ -73,6 +82,10 @@ impl Outbox {
         let held = self.held.drain(..).map(|(_, output)| output);
         for output in held.chain([std::mem::take(&mut self.this_turn)]) {
             output.parcels.iter().for_each(|(link, _)| link.end(status));
+            output
+                .relayed
+                .iter()
+                .for_each(|(link, _)| link.send(Downstream::Goodbye));
         }
     }
 }

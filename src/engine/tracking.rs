@@ -13,6 +13,7 @@ pub(super) struct Watches {
     keys: [HashMap<Box<[u8]>, HashSet<ClientId>>; DATABASES],
     count: usize,
     pub broken: HashSet<ClientId>,
+    pub newly_broken: Vec<ClientId>,
 }
 
 impl Watches {
@@ -39,14 +40,17 @@ impl Watches {
     }
 
     pub(super) fn changed(&mut self, db: Db, key: &[u8]) {
-        self.broken
-            .extend(self.keys[db as usize].get(key).into_iter().flatten());
+        let watchers = self.keys[db as usize].get(key).into_iter().flatten();
+        self.newly_broken
+            .extend(watchers.filter(|id| self.broken.insert(**id)));
     }
 
     /// A flush changes only the keys that exist.
     pub(super) fn flushing(&mut self, db: Db, mut exists: impl FnMut(&[u8]) -> bool) {
         let changed = self.keys[db as usize].iter().filter(|(key, _)| exists(key));
-        self.broken.extend(changed.flat_map(|(_, clients)| clients));
+        let watchers = changed.flat_map(|(_, clients)| clients);
+        self.newly_broken
+            .extend(watchers.filter(|id| self.broken.insert(**id)));
     }
 }
 

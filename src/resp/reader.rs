@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{inline, parse_integer};
+use super::{Reply, inline, parse_integer};
 use crate::limits;
 
 /// The longest header: a sign, a 64-bit number and a line end after the kind.
@@ -48,6 +48,12 @@ pub(crate) enum Fault {
     Tls,
 }
 
+impl Fault {
+    pub(crate) fn into_reply(self) -> Reply {
+        Reply::error(format!("ERR Protocol error: {self}"))
+    }
+}
+
 /// A command's name and arguments.
 pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 12]>;
 
@@ -69,10 +75,49 @@ impl Requests {
     }
 
     pub(crate) fn pop(&mut self) -> Option<Words<'_>> {
-        let wide = |range: &Range<u32>| range.start as usize..range.end as usize;
         let words = &self.words[wide(self.spans.get(self.taken)?)];
         self.taken += 1;
         Some(words.iter().map(|word| &self.bytes[wide(word)]).collect())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.spans.len() - self.taken
+    }
+
+    pub(crate) fn skip(&mut self, count: usize) {
+        self.taken += count.min(self.len());
+    }
+
+    /// Those that are left, as a client would send them.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        fn header(kind: u8, length: usize, out: &mut Vec<u8>) {
+            out.push(kind);
+            out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+            out.extend_from_slice(b"\r\n");
+        }
+        let mut out = Vec::with_capacity(self.bytes.len());
+        for span in &self.spans[self.taken..] {
+            header(b'*', span.len(), &mut out);
+            for word in &self.words[wide(span)] {
+                header(b'$', word.len(), &mut out);
+                out.extend_from_slice(&self.bytes[wide(word)]);
+                out.extend_from_slice(b"\r\n");
+            }
+        }
+        out
+    }
+
+    /// Reads what [`Self::encode`] wrote.
+    pub(crate) fn decode(buffer: Vec<u8>) -> Self {
+        let (mut reader, mut requests) = (
+            Reader {
+                buffer,
+                ..Reader::default()
+            },
+            Self::default(),
+        );
+        reader.take(&mut requests, true);
+        requests
     }
 
     fn clear(&mut self) {
@@ -197,6 +242,10 @@ impl Reader {
         }
         Ok(newline.is_some())
     }
+}
+
+fn wide(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
 }
 
 fn check_size(request_bytes: usize, authenticated: bool) -> Result<(), Fault> {

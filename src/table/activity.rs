@@ -1,4 +1,5 @@
-//! What has been happening, for metrics, LOCK.HISTORY and the status page. None of it is stored.
+//! What has been happening, for metrics, LOCK.HISTORY and the status page. A group stores
+//! the history, and none of the rest is stored.
 
 use std::collections::VecDeque;
 
@@ -97,7 +98,7 @@ pub(crate) struct Activity {
 
 impl Activity {
     /// Newest first.
-    pub(crate) fn history(&self) -> impl Iterator<Item = &PastLease> {
+    pub(crate) fn history(&self) -> impl DoubleEndedIterator<Item = &PastLease> {
         self.history.iter().rev()
     }
 
@@ -134,6 +135,10 @@ impl Activity {
             Ending::Expired => self.expiries += 1,
             Ending::Broken { .. } => self.breaks += 1,
         }
+    }
+
+    pub(super) fn forget_history(&mut self) {
+        self.history.clear();
     }
 
     pub(super) fn remember(&mut self, lease: PastLease) {

@@ -25,16 +25,23 @@ pub(crate) enum BadEffects {
 impl Table {
     /// Applies effects from [`super::Batch::effects`] or [`Table::continue_capture`].
     pub(crate) fn replay(&mut self, mut effects: &[u8]) -> Result<(), BadEffects> {
+        let mut origin = OriginId::UNKNOWN;
         while !effects.is_empty() {
             let effect;
             (effect, effects) = postcard::take_from_bytes(effects)?;
-            self.apply(&effect)?;
+            self.apply_from(effect, &mut origin)?;
         }
+        self.origins.release(origin);
         Ok(())
     }
 
-    pub(super) fn apply(&mut self, effect: &Effect) -> Result<(), BadEffects> {
-        match *effect {
+    pub(super) fn apply(&mut self, effect: Effect) -> Result<(), BadEffects> {
+        self.apply_from(effect, &mut { OriginId::UNKNOWN })
+    }
+
+    /// `origin` is the client that the last [`Effect::By`] named.
+    fn apply_from(&mut self, effect: Effect, origin: &mut OriginId) -> Result<(), BadEffects> {
+        match effect {
             Effect::Key { db, .. } | Effect::Flush(db) if db as usize >= DATABASES => {
                 return Err(BadEffects::Misfit);
             }
@@ -44,7 +51,7 @@ impl Table {
                 if !is_possible(change, entry.and_then(Entry::leases)) {
                     return Err(BadEffects::Misfit);
                 }
-                self.apply_change(db, key, id, change, OriginId::UNKNOWN)?;
+                self.apply_change(db, key, id, change, *origin)?;
                 self.skip_tokens_to(change.token().unwrap_or_default());
             }
             Effect::Flush(db) => self.apply_flush(db),
@@ -63,6 +70,12 @@ impl Table {
                 return Err(BadEffects::Newer(version));
             }
             Effect::Version(version) => self.version = self.version.max(version),
+            Effect::Roster(change) => self.roster.apply(*change).ok_or(BadEffects::Misfit)?,
+            Effect::By(client) => {
+                let earlier = std::mem::replace(origin, self.origins.intern(client));
+                self.origins.release(earlier);
+            }
+            Effect::Ended(lease) => self.activity.remember((*lease).into()),
         }
         Ok(())
     }

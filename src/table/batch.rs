@@ -1,7 +1,8 @@
 //! The effects of one turn, and how far into the future they matter.
 
 use super::effect::Effect;
-use super::{Entry, Token};
+use super::provenance::StoredOrigin;
+use super::{Entry, Origin, Token};
 use crate::clock::Time;
 
 /// Capacity that an idle batch may keep.
@@ -16,6 +17,8 @@ pub(crate) struct Batch {
     first_token: Option<Token>,
     /// Keys written in this batch that have no deadline yet. A script may still give them one.
     open_ended: usize,
+    /// The client that the last [`Effect::By`] named.
+    origin: Option<Origin>,
 }
 
 /// What the batch needs to know of a key before or after an effect.
@@ -86,6 +89,14 @@ impl Batch {
         self.latest_end = Time::NEVER;
     }
 
+    /// Says who takes the leases that follow, unless that has been said.
+    pub(super) fn attribute_to(&mut self, origin: Option<&Origin>) {
+        if self.origin.as_ref() != origin {
+            self.record(&Effect::By(StoredOrigin::of(origin)), None, None);
+            self.origin = origin.cloned();
+        }
+    }
+
     pub(super) fn discard_effects(&mut self) {
         self.discarding = true;
     }
@@ -96,5 +107,6 @@ impl Batch {
         self.latest_end = Time(0);
         self.first_token = None;
         self.open_ended = 0;
+        self.origin = None;
     }
 }

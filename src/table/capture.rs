@@ -3,20 +3,26 @@
 //! A cursor walks each database. An entry ahead of the cursor is copied just before its first
 //! change and then passed over, as is an entry that is new.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use ahash::HashSet;
 
 use super::effect::{Change, Effect, End, Grant};
 use super::keyspace::Id;
+use super::origin::Origins;
+use super::provenance::StoredOrigin;
 use super::receipts::Receipt;
-use super::{Claim, DATABASES, Db, Entry, Table, Token, Value};
+use super::{Claim, ClientId, Connection, DATABASES, Db, Entry, RosterChange, Table, Token, Value};
 use crate::clock::Time;
 use crate::version::Version;
 
 pub(super) struct Capture {
     walks: [Walk; DATABASES],
     scripts: Vec<(String, Rc<[u8]>)>,
+    connections: Vec<(ClientId, Rc<Connection>)>,
+    /// Whether it says who took each lease.
+    has_origins: bool,
     last_token: Token,
     /// Entries copied out of turn.
     copied: Vec<u8>,
@@ -42,7 +48,18 @@ impl Table {
         if self.version > Version::FIRST {
             Effect::Version(self.version).encode(&mut copied);
         }
+        for change in self.roster.outline() {
+            Effect::Roster(Box::new(change)).encode(&mut copied);
+        }
+        let (has_origins, connections) = (self.roster.is_in_use(), self.roster.connections.iter());
+        for past in self.activity.history().rev().filter(|_| has_origins) {
+            past.to_effect().encode(&mut copied);
+        }
         self.capture = Some(Capture {
+            connections: connections
+                .map(|(id, connection)| (*id, connection.clone()))
+                .collect(),
+            has_origins,
             walks: self.keyspaces.each_ref().map(|keyspace| Walk {
                 next: 0,
                 end: keyspace.id_bound(),
@@ -72,6 +89,14 @@ impl Table {
                 return false;
             }
         }
+        while let Some((id, connection)) = capture.connections.pop() {
+            let open = RosterChange::Open(id, Box::new(Cow::Borrowed(&connection)));
+            Effect::Roster(Box::new(open)).encode(out);
+            if out.len() >= enough {
+                return false;
+            }
+        }
+        let origins = capture.has_origins.then_some(&self.origins);
         for (db, walk) in capture.walks.iter_mut().enumerate() {
             for (id, entry) in self.keyspaces[db].entries_from(walk.next) {
                 if id as usize >= walk.end {
@@ -82,7 +107,7 @@ impl Table {
                     // Passing over is work too, and must not go on without bound.
                     enough = enough.saturating_sub(32);
                 } else {
-                    describe(db as Db, entry, out);
+                    describe(db as Db, entry, origins, out);
                 }
                 if out.len() >= enough {
                     return false;
@@ -99,7 +124,13 @@ impl Table {
         if let Some(capture) = &mut self.capture
             && capture.walks[db as usize].pass_over(id)
         {
-            describe(db, self.keyspaces[db as usize].get(id), &mut capture.copied);
+            let origins = capture.has_origins.then_some(&self.origins);
+            describe(
+                db,
+                self.keyspaces[db as usize].get(id),
+                origins,
+                &mut capture.copied,
+            );
         }
     }
 
@@ -112,10 +143,11 @@ impl Table {
     /// Copies what is left of a database that is about to be flushed.
     pub(super) fn capture_database(&mut self, db: Db) {
         if let Some(capture) = &mut self.capture {
+            let origins = capture.has_origins.then_some(&self.origins);
             let walk = &mut capture.walks[db as usize];
             for (id, entry) in self.keyspaces[db as usize].entries_from(walk.next) {
                 if walk.pass_over(id) {
-                    describe(db, entry, &mut capture.copied);
+                    describe(db, entry, origins, &mut capture.copied);
                 }
             }
             walk.end = 0;
@@ -124,8 +156,14 @@ impl Table {
 }
 
 /// Writes the effects that build this entry from nothing.
-fn describe(db: Db, entry: &Entry, out: &mut Vec<u8>) {
+fn describe(db: Db, entry: &Entry, origins: Option<&Origins>, out: &mut Vec<u8>) {
     let key = entry.key();
+    let attribute_to = |id, out: &mut Vec<u8>| {
+        if let Some(origins) = origins {
+            Effect::By(StoredOrigin::of(origins.peek(id))).encode(out);
+        }
+    };
+    attribute_to(entry.origin, out);
     let mut write = |change: Change| Effect::Key { db, key, change }.encode(out);
     match entry.string() {
         Some(value) => write(Change::Put(value, entry.grant())),
@@ -166,7 +204,9 @@ fn describe(db: Db, entry: &Entry, out: &mut Vec<u8>) {
                 }
             }
             for holder in leases.holders() {
-                write(Change::Hold(&holder.owner, holder.claim, holder.grant));
+                attribute_to(holder.origin, out);
+                let change = Change::Hold(&holder.owner, holder.claim, holder.grant);
+                Effect::Key { db, key, change }.encode(out);
             }
         }
     }

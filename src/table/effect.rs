@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Db, Kind, Token};
+use super::provenance::{StoredEnding, StoredOrigin};
+use super::{Claim, Db, Kind, RosterChange, Token};
 use crate::clock::Time;
 use crate::version::Version;
 
@@ -28,6 +29,11 @@ pub(super) enum Effect<'a> {
     LastToken(Token),
     /// Effects of this version may follow. It comes first in its batch or snapshot.
     Version(Version),
+    Roster(Box<RosterChange<'a>>),
+    /// This client takes the leases that follow in the same batch or chunk.
+    By(StoredOrigin<'a>),
+    /// For LOCK.HISTORY.
+    Ended(Box<StoredEnding<'a>>),
 }
 
 /// What happened to one key.

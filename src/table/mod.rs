@@ -16,9 +16,11 @@ mod keyspace;
 mod lease;
 mod members;
 mod origin;
+mod provenance;
 mod queue;
 mod receipts;
 mod report;
+mod roster;
 mod sorted;
 mod spans;
 #[cfg(test)]
@@ -44,6 +46,10 @@ pub(crate) use members::Members;
 pub(crate) use origin::{Origin, OriginId};
 pub(crate) use queue::WaiterId;
 pub(crate) use report::{HolderReport, Report, Summary, WaiterReport};
+pub(crate) use roster::{
+    ClientId, Connection, ConnectionChange, GatewayId, GatewayRecord, Place, Profile, ReplyRecord,
+    Roster, RosterChange, Topic, Tracking,
+};
 pub(crate) use sorted::Sorted;
 pub(crate) use view::View;
 pub(crate) use waiting::{Acquired, Answer, Departure};
@@ -88,6 +94,7 @@ pub(crate) struct Table {
     script_bytes: usize,
     last_token: Token,
     version: Version,
+    roster: Roster,
     batch: Batch,
     capture: Option<Capture>,
     queues: Queues,
@@ -117,7 +124,7 @@ impl Table {
     pub(crate) fn raise_version(&mut self, version: Version) {
         assert!(self.batch.is_empty(), "a version must begin its batch");
         if version > self.version {
-            self.write_lasting(&Effect::Version(version));
+            self.write_lasting(Effect::Version(version));
         }
     }
 
@@ -161,9 +168,28 @@ impl Table {
         self.scripts.clear();
         self.script_bytes = 0;
         self.version = Version::FIRST;
-        self.queues.clear(&mut self.origins);
-        self.events.take();
+        self.roster = Roster::default();
+        self.activity.forget_history();
+        self.forget_clients();
         self.batch.clear();
+    }
+
+    /// Forgets every waiter, and all that clients were to be told.
+    pub(crate) fn forget_clients(&mut self) {
+        self.queues.clear(&mut self.origins);
+        self.events = Events::default();
+    }
+
+    pub(crate) fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub(crate) fn change_roster(&mut self, change: RosterChange) {
+        self.write_lasting(Effect::Roster(Box::new(change)));
+    }
+
+    pub(crate) fn change_connection(&mut self, id: ClientId, change: ConnectionChange) {
+        self.change_roster(RosterChange::Connection(id, change));
     }
 
     /// The earliest deadline of any lease.
@@ -219,19 +245,20 @@ impl Table {
     }
 
     pub(crate) fn load_script(&mut self, sha: &str, body: &[u8]) {
-        self.write_lasting(&Effect::LoadScript { sha, body });
+        self.write_lasting(Effect::LoadScript { sha, body });
     }
 
     pub(crate) fn flush_scripts(&mut self) {
         if !self.scripts.is_empty() {
-            self.write_lasting(&Effect::FlushScripts);
+            self.write_lasting(Effect::FlushScripts);
         }
     }
 
     /// Records and applies an effect that no deadline bounds.
-    fn write_lasting(&mut self, effect: &Effect) {
-        self.batch.record_lasting(effect);
-        self.apply(effect).expect("the effect fits any table");
+    fn write_lasting(&mut self, effect: Effect) {
+        self.batch.record_lasting(&effect);
+        self.apply(effect)
+            .expect("the effect was made for this table");
     }
 
     /// Registers a client's address and name. Pair it with [`Self::release_origin`].

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use hashbrown::HashTable;
 use slab::Slab;
+
+use super::provenance::StoredOrigin;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Origin {
@@ -15,7 +18,7 @@ pub(crate) struct Origin {
 pub(crate) struct OriginId(u32);
 
 impl OriginId {
-    /// For a lease that was loaded: clients are not stored.
+    /// For a lease that a lone server has loaded: it does not store clients.
     pub(crate) const UNKNOWN: Self = Self(u32::MAX);
 }
 
@@ -27,11 +30,15 @@ struct Counted {
     users: usize,
     /// Zero while its client still uses it.
     charged_bytes: usize,
+    interned_hash: Option<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Origins {
     slab: Slab<Counted>,
+    /// Those that came from effects, so that a client's leases share one.
+    interned: HashTable<(u64, OriginId)>,
+    hasher: ahash::RandomState,
     /// What the origins take that only leases keep alive. The limit on clients bounds the rest.
     pub bytes: usize,
 }
@@ -42,11 +49,38 @@ impl Origins {
             origin,
             users: 1,
             charged_bytes: 0,
+            interned_hash: None,
         }) as u32)
     }
 
+    /// Pair it with [`Self::release`].
+    pub(super) fn intern(&mut self, stored: StoredOrigin) -> OriginId {
+        let text = (stored.address, stored.name);
+        let hash = self.hasher.hash_one(text);
+        let is_same = |(_, id): &(u64, OriginId)| {
+            self.peek(*id)
+                .is_some_and(|it| (&*it.address, &*it.name) == text)
+        };
+        if let Some(&(_, id)) = self.interned.find(hash, is_same) {
+            return self.retain(id);
+        }
+        let Some(origin) = stored.to_origin() else {
+            return OriginId::UNKNOWN;
+        };
+        let id = self.add(origin);
+        self.slab[id.0 as usize].interned_hash = Some(hash);
+        self.interned
+            .insert_unique(hash, (hash, id), |(hash, _)| *hash);
+        self.charge(id);
+        id
+    }
+
+    pub(super) fn peek(&self, id: OriginId) -> Option<&Origin> {
+        Some(&self.slab.get(id.0 as usize)?.origin)
+    }
+
     pub(super) fn get(&self, id: OriginId) -> Option<Origin> {
-        Some(self.slab.get(id.0 as usize)?.origin.clone())
+        self.peek(id).cloned()
     }
 
     pub(super) fn retain(&mut self, id: OriginId) -> OriginId {
@@ -61,19 +95,29 @@ impl Origins {
             let users = &mut self.slab[id.0 as usize].users;
             *users -= 1;
             if *users == 0 {
-                self.bytes -= self.slab.remove(id.0 as usize).charged_bytes;
+                let unused = self.slab.remove(id.0 as usize);
+                self.bytes -= unused.charged_bytes;
+                if let Some(hash) = unused.interned_hash
+                    && let Ok(listed) = self.interned.find_entry(hash, |(_, other)| *other == id)
+                {
+                    listed.remove();
+                }
             }
         }
     }
 
     /// As [`Self::release`], by the client that added it.
     pub(super) fn disown(&mut self, id: OriginId) {
+        self.charge(id);
+        self.release(id);
+    }
+
+    fn charge(&mut self, id: OriginId) {
         if let Some(counted) = self.slab.get_mut(id.0 as usize) {
             let Origin { address, name } = &counted.origin;
             counted.charged_bytes = ORIGIN_OVERHEAD + address.len() + name.len();
             self.bytes += counted.charged_bytes;
         }
-        self.release(id);
     }
 
     #[cfg(test)]

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::departed::DepartedWaiters;
 use super::origin::Origins;
 use super::spans::{Conflicts, conflict};
-use super::{Change, Claim, DATABASES, Db, Entry, OriginId, Request, Token};
+use super::{Change, Claim, DATABASES, Db, Entry, OriginId, Place, Request, Token};
 use crate::clock::Time;
 use crate::limits;
 
@@ -23,7 +23,7 @@ const WAITER_BYTES: usize = 512;
 
 /// A place in every queue at once. One order for all names is why ALSO cannot deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct WaiterId(pub(super) u64);
+pub(crate) struct WaiterId(pub u64);
 
 pub(super) struct Waiter {
     pub db: Db,
@@ -101,7 +101,9 @@ impl Line {
 pub(super) struct Queues {
     lines: [HashMap<Rc<[u8]>, Line>; DATABASES],
     pub waiters: HashMap<WaiterId, Waiter>,
-    issued_ids: u64,
+    pub issued_ids: u64,
+    /// Where the request that is running waited before its leader or its link changed.
+    pub returning: Option<Place>,
     /// Waiters to look at again.
     pub woken: BTreeSet<WaiterId>,
     /// When a lease on an awaited name ends. These cannot wait for the timer's turn.

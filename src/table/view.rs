@@ -153,7 +153,7 @@ impl View<'_> {
             }
         }
         if keyspace.counts().0 > 0 {
-            self.table.write_lasting(&Effect::Flush(db));
+            self.table.write_lasting(Effect::Flush(db));
             self.table.queues.flushed(db);
         }
     }
@@ -192,6 +192,10 @@ impl View<'_> {
         let applied = self.table.apply_change(db, key, id, change, self.origin);
         let id = applied.expect("a command checks a key before it changes it");
         let after = id.map(|id| Extent::of(self.keyspace().get(id)));
+        if self.table.roster.is_in_use() && change.token().is_some() {
+            let origin = self.table.origins.peek(self.origin);
+            self.table.batch.attribute_to(origin);
+        }
         self.table
             .batch
             .record(&Effect::Key { db, key, change }, before, after);
@@ -277,7 +281,7 @@ impl View<'_> {
         table.events.lease(self.db, key, ending.name(), grant.token);
         table.activity.count_end(ending, ended.since(grant.granted));
         if let Ending::Expired | Ending::Broken { .. } = ending {
-            table.activity.remember(PastLease {
+            let past = PastLease {
                 db: self.db,
                 name: kept_text(key),
                 owner: owner.map(kept_text),
@@ -286,7 +290,11 @@ impl View<'_> {
                 granted: grant.granted,
                 ended,
                 ending: ending.clone(),
-            });
+            };
+            if table.roster.is_in_use() {
+                table.batch.record(&past.to_effect(), None, None);
+            }
+            table.activity.remember(past);
         }
     }
 }

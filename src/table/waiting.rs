@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::grant::lease_of;
 use super::queue::{Blocker, Waiter};
 use super::work::count_step;
-use super::{Claim, Holding, LeaseError, OriginId, Request, Table, Token, View, WaiterId};
+use super::{Claim, Holding, LeaseError, OriginId, Place, Request, Table, Token, View, WaiterId};
 use crate::clock::{Now, Time};
 
 /// How many holders of one name hear `wanted` for one request.
@@ -64,7 +64,12 @@ impl View<'_> {
         }
         let earlier = self.table.queues.departed.find(db, &request, now);
         let earlier = earlier.filter(|earlier| is_retry(&earlier.request, &request));
-        let (id, since) = match earlier.map(|earlier| (earlier.id, earlier.since)) {
+        let earlier = earlier.map(|earlier| (earlier.id, earlier.since));
+        let returning = self.table.queues.returning.take();
+        // It was let in before, so it is not turned away now.
+        let has_room = has_room || returning.is_some();
+        let returning = returning.map(|place| (WaiterId(place.rank), place.since));
+        let (id, since) = match returning.or(earlier) {
             Some(remembered) => remembered,
             None => (self.table.queues.next_id(), now),
         };
@@ -247,6 +252,21 @@ impl View<'_> {
 }
 
 impl Table {
+    /// A rank behind everyone's, for a client that waits for something other than a lease.
+    pub(crate) fn next_rank(&mut self) -> u64 {
+        self.queues.next_id().0
+    }
+
+    /// Puts every later waiter behind this rank.
+    pub(crate) fn skip_ranks_to(&mut self, rank: u64) {
+        self.queues.issued_ids = self.queues.issued_ids.max(rank);
+    }
+
+    /// Gives the next request for a lease the place that it had before.
+    pub(crate) fn expect_waiter(&mut self, place: Option<Place>) {
+        self.queues.returning = place;
+    }
+
     /// When a lease on an awaited name next ends.
     pub(crate) fn next_alarm(&self) -> Option<Time> {
         self.queues.alarms.first().map(|(time, ..)| *time)

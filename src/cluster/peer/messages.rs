@@ -96,6 +96,10 @@ pub(crate) enum Purpose {
         local_address: String,
         needs_password: bool,
     },
+    /// From version 2: the messages of all the dialler's clients follow, in lanes.
+    Gateway {
+        needs_password: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -24,6 +24,9 @@ const COMMITTED: Index = Index::MAX;
 pub(crate) trait Group {
     fn state_as_follower(&self) -> ServingState;
 
+    /// For how long a new leader waits for this member's waiters.
+    fn gathering_time(&self, member: u64) -> Duration;
+
     fn status(&self) -> CommitStatus;
 
     fn request(&self, request: GroupRequest) -> Reply;
@@ -35,6 +38,8 @@ pub(crate) struct Replicated {
     /// Something has happened that no proposal so far covers.
     owes_proposal: bool,
     last_stamp: Time,
+    /// When the engine last took the table, on the monotonic clock.
+    led_since: Duration,
 }
 
 impl Replicated {
@@ -44,6 +49,7 @@ impl Replicated {
             group,
             owes_proposal: false,
             last_stamp: Time(0),
+            led_since: Duration::ZERO,
         }
     }
 
@@ -55,7 +61,8 @@ impl Replicated {
 
     fn take_table(&mut self, state: &mut State, table: &mut Table, clock: &mut LeaseClock) {
         mem::swap(&mut state.table, table);
-        clock.resume_at(state.lease_time(clock.source().monotonic()));
+        self.led_since = clock.source().monotonic();
+        clock.resume_at(state.lease_time(self.led_since));
         // Followers learn from the first proposal that they may forward.
         self.owes_proposal = true;
     }
@@ -205,6 +212,10 @@ impl Commit for Replicated {
     fn request_snapshot(&mut self) -> bool {
         self.replica.state().snapshots.request();
         true
+    }
+
+    fn awaits(&self, member: u64) -> bool {
+        self.replica.clock.monotonic() < self.led_since + self.group.gathering_time(member)
     }
 
     fn status(&self) -> CommitStatus {

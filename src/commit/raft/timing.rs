@@ -49,6 +49,19 @@ impl Timing {
         self.election_timeout * 5 / 3
     }
 
+    /// For how long a gateway keeps requests and subscribers when it has no leader.
+    pub(crate) fn hold(self) -> Duration {
+        self.election_timeout * 5
+    }
+
+    /// For how long a new leader waits for a member's waiters.
+    pub(crate) fn gathering(self, is_in_touch: bool) -> Duration {
+        match is_in_touch {
+            true => self.network_timeout(),
+            false => self.election_timeout / 6,
+        }
+    }
+
     /// For whatever waits for another member's syncs. A slow disk is no sign of a dead member.
     pub(crate) fn disk_timeout(self) -> Duration {
         (self.election_timeout * 8).max(Duration::from_secs(5))

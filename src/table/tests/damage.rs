@@ -40,10 +40,10 @@ fn impossible_effects_are_refused() {
     ] {
         let (db, key) = (0, key.as_bytes());
         assert!(
-            table.apply(&Effect::Key { db, key, change }).is_err(),
+            table.apply(Effect::Key { db, key, change }).is_err(),
             "{change:?}"
         );
     }
-    assert!(table.apply(&Effect::LastToken(Token::LIMIT)).is_err());
+    assert!(table.apply(Effect::LastToken(Token::LIMIT)).is_err());
     assert_eq!(table.at(millis(0)).stock(b"stock"), Some((5, 2)));
 }

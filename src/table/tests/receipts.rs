@@ -83,7 +83,7 @@ fn a_follower_keeps_a_minute_of_receipts_though_its_leader_never_drops_them() {
             Change::Receipt(b"a", token, now.plus(60_000)),
         ] {
             follower
-                .apply(&Effect::Key {
+                .apply(Effect::Key {
                     db: 0,
                     key: b"k",
                     change,

@@ -1,0 +1,198 @@
+//! Taking up a gateway's connections: at a change of leader, on a new link, and when they open.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Downlink, Downstream, Gateway, Parcel, Relayed};
+use crate::clock::Now;
+use crate::commands::{ClientId, Session};
+use crate::engine::client::{Client, Outlet};
+use crate::engine::{Engine, LinkState};
+use crate::resp::Requests;
+use crate::table::{Connection, ConnectionChange, Departure, GatewayId, RosterChange};
+
+impl Engine {
+    /// Makes a client of every connection in the roster, as a new leader must before it serves.
+    /// From here on their subscriptions count and their watches break, even if they never attach.
+    pub(in crate::engine) fn inherit_connections(&mut self, now: Now) {
+        let roster = self.table.roster();
+        for (id, record) in &roster.gateways {
+            self.relay.gateways.insert(*id, Gateway::new(record, now));
+        }
+        if let Some(events) = roster
+            .keyspace_events
+            .as_ref()
+            .and_then(|letters| letters.parse().ok())
+        {
+            self.notifier.keyspace_events = events;
+        }
+        let mut last_rank = 0;
+        for (id, stored) in roster.connections.clone() {
+            self.relay
+                .gateway(stored.gateway)
+                .clients
+                .insert(stored.number, id);
+            if stored.has_ended || !self.restore(id, &stored, true) {
+                self.table.change_connection(id, ConnectionChange::End);
+            } else if let Some(place) = stored.place {
+                last_rank = last_rank.max(place.rank);
+                if !self.relay.awaited.contains(&stored.gateway) {
+                    self.relay.awaited.push(stored.gateway);
+                }
+            }
+        }
+        self.table.skip_ranks_to(last_rank);
+        // Which keys each has read is not stored.
+        self.notifier.invalidate_all(&mut self.clients);
+        self.notifier.observe(&mut self.table, &mut self.clients);
+    }
+
+    /// Returns whether the roster had all that the connection needs to go on.
+    fn restore(&mut self, id: ClientId, stored: &Connection, is_inherited: bool) -> bool {
+        let Some(mut session) = Session::restore(id, stored, &mut self.table) else {
+            return false;
+        };
+        session.is_inherited = is_inherited;
+        for topic in &session.topics {
+            self.notifier
+                .join(id, topic)
+                .expect("the last leader had the same limits");
+        }
+        if stored.profile.watch_broken {
+            self.notifier.watches.broken.insert(id);
+        }
+        if session.tracking.is_some() {
+            self.notifier.trackers.set(id, session.tracking);
+        }
+        let relayed = Relayed::new(stored.number, stored.place);
+        self.clients
+            .insert(Client::new(session, Outlet::Relayed(relayed)));
+        true
+    }
+
+    /// `None` if the number has been used: that connection is closed, and its requests may have run.
+    pub(super) fn open(
+        &mut self,
+        gateway: GatewayId,
+        number: u64,
+        address: String,
+        local_address: String,
+        now: Now,
+    ) -> Option<ClientId> {
+        let roster = self.table.roster();
+        let id = (number > roster.gateways[&gateway].opened).then(|| roster.next_id())?;
+        let mut stored = Connection::default();
+        (stored.gateway, stored.number, stored.connected) = (gateway, number, now.time());
+        (stored.address, stored.local_address) = (address, local_address);
+        stored.profile.authenticated = self.shared.settings.password.is_none();
+        self.restore(id, &stored, false);
+        self.table
+            .change_roster(RosterChange::Open(id, Box::new(Cow::Owned(stored))));
+        self.relay.gateway(gateway).clients.insert(number, id);
+        Some(id)
+    }
+
+    /// What has run is answered from its records, and the rest runs now.
+    pub(super) fn attach(
+        &mut self,
+        link: &Arc<Downlink>,
+        number: u64,
+        id: Option<ClientId>,
+        received: u64,
+        requests: Vec<u8>,
+    ) {
+        let closing = Downstream::Parcel(
+            number,
+            Parcel {
+                state: LinkState::Closing,
+                ..Parcel::default()
+            },
+        );
+        let stored = id.map(|id| (id, &self.table.roster().connections[&id]));
+        let Some((id, stored)) = stored.filter(|(_, stored)| stored.lost_through <= received)
+        else {
+            return self.outbox.relay(link, closing);
+        };
+        let mut answered = 0;
+        for record in stored
+            .records
+            .iter()
+            .filter(|record| record.serial > received)
+        {
+            answered += record.answered as usize;
+            let parcel = Parcel {
+                serial: record.serial,
+                answered: record.answered,
+                bytes: record.bytes.clone(),
+                ..Parcel::about(stored)
+            };
+            self.outbox.relay(link, Downstream::Parcel(number, parcel));
+        }
+        match self.clients.get_mut(id).and_then(Client::relayed) {
+            Some(relayed) => relayed.link = Some(link.clone()),
+            None => return self.outbox.relay(link, closing),
+        }
+        self.acknowledge(id, received);
+        self.submit(id, requests, answered);
+    }
+
+    /// Gives a client its next requests, less the first `answered` of them.
+    pub(super) fn submit(&mut self, id: ClientId, requests: Vec<u8>, answered: usize) {
+        let Some(client) = self.clients.get_mut(id) else {
+            return;
+        };
+        let mut requests = Requests::decode(requests);
+        requests.skip(answered);
+        let relayed = client.relayed().expect("a gateway's clients are relayed");
+        if relayed.link.is_some() && !requests.is_empty() {
+            match relayed.place {
+                Some(place) => drop(self.relay.returning.insert((place.rank, id))),
+                None => self.runnable.push_back(id),
+            }
+            client.requests = Some(requests);
+        }
+    }
+
+    pub(super) fn acknowledge(&mut self, id: ClientId, received: u64) {
+        let oldest = self.table.roster().connections[&id].records.front();
+        if oldest.is_some_and(|record| record.serial <= received) {
+            self.table
+                .change_connection(id, ConnectionChange::Acknowledge(received));
+        }
+    }
+
+    pub(super) fn gathered(&mut self, gateway: GatewayId, now: Now) {
+        let is_absent = |(_, id): &(&u64, &ClientId)| {
+            let relayed = self.clients.get_mut(**id).and_then(Client::relayed);
+            relayed.is_none_or(|relayed| relayed.link.is_none())
+        };
+        let clients = self.relay.gateways[&gateway].clients.iter();
+        // Those that cannot go on have been sent their last parcel, but may not get it. They are
+        // then closed at the next link, as any number is that has been used.
+        for number in Vec::from_iter(clients.filter(is_absent).map(|(number, _)| *number)) {
+            self.forget_connection(gateway, number, now);
+        }
+        self.relay.awaited.retain(|other| *other != gateway);
+    }
+
+    /// A waiter leaves its queue, so that nothing is granted to a client that may be gone. It keeps
+    /// its place.
+    pub(super) fn detach(&mut self, id: ClientId, now: Now) {
+        self.unblock(id, Departure::Disconnected, now);
+        if let Some(client) = self.clients.get_mut(id) {
+            (client.requests, client.session.blocked) = (None, false);
+            client
+                .relayed()
+                .expect("a gateway's clients are relayed")
+                .link = None;
+        }
+    }
+
+    /// For a connection that its gateway no longer has.
+    pub(super) fn forget_connection(&mut self, gateway: GatewayId, number: u64, now: Now) {
+        if let Some(id) = self.relay.gateway(gateway).clients.remove(&number) {
+            self.remove_client(id, now);
+            self.table.change_roster(RosterChange::Close(id));
+        }
+    }
+}

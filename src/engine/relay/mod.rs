@@ -1,0 +1,274 @@
+//! The leader's side of connections that outlive it.
+//!
+//! A member owns the connections that it accepts, as their gateway, and relays their requests to
+//! the leader. All that a request changes about its connection goes into the roster, in the same
+//! batch as its other effects. So a new leader knows exactly what has run.
+//!
+//! This file keeps track of gateways. `attach` takes up their connections, and `record` stores what
+//! each turn did to them.
+
+mod attach;
+mod protocol;
+mod record;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub(crate) use protocol::{Downlink, Downstream, Parcel, Upstream};
+pub(super) use record::{Relayed, record};
+
+use super::Engine;
+use crate::clock::{Now, Time};
+use crate::commands::ClientId;
+use crate::table::{GatewayId, GatewayRecord, RosterChange};
+use crate::version::Version;
+
+/// A silent gateway is retired after this many times its hold, so it has closed its subscribers
+/// long before they stop counting.
+const HOLDS_BEFORE_RETIREMENT: u64 = 3;
+/// How often a leader that is gathering asks whether to go on waiting.
+const GATHER_POLL_MILLIS: u64 = 5;
+
+#[derive(Default)]
+pub(super) struct Relay {
+    gateways: BTreeMap<GatewayId, Gateway>,
+    /// Gateways that have waiters, and have yet to attach them to this leader.
+    awaited: Vec<GatewayId>,
+    /// Waiters that have been attached, by their ranks. They queue again before any request runs.
+    returning: BTreeSet<(u64, ClientId)>,
+}
+
+struct Gateway {
+    link: Option<Arc<Downlink>>,
+    retires: Time,
+    /// By the gateway's numbers for them.
+    clients: BTreeMap<u64, ClientId>,
+}
+
+impl Gateway {
+    fn new(record: &GatewayRecord, now: Now) -> Self {
+        Self {
+            link: None,
+            retires: retirement(record, now),
+            clients: BTreeMap::new(),
+        }
+    }
+}
+
+fn retirement(record: &GatewayRecord, now: Now) -> Time {
+    now.after(record.hold_millis.saturating_mul(HOLDS_BEFORE_RETIREMENT))
+}
+
+impl Relay {
+    pub(super) fn is_in_use(&self) -> bool {
+        !self.gateways.is_empty()
+    }
+
+    /// No request may run yet, or it could take a lock ahead of its waiters.
+    pub(super) fn is_gathering(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    pub(super) fn has_returning(&self) -> bool {
+        !self.returning.is_empty()
+    }
+
+    pub(super) fn next_returning(&mut self) -> Option<ClientId> {
+        self.returning.pop_first().map(|(_, id)| id)
+    }
+
+    pub(super) fn next_wake(&self, now: Time) -> Option<Time> {
+        let poll = self.is_gathering().then(|| now.plus(GATHER_POLL_MILLIS));
+        self.gateways
+            .values()
+            .map(|gateway| gateway.retires)
+            .chain(poll)
+            .min()
+    }
+
+    /// Ends every link. The roster has all that the next leader needs.
+    pub(super) fn dismiss(&mut self) {
+        let gateways = std::mem::take(self).gateways.into_values();
+        for link in gateways.filter_map(|gateway| gateway.link) {
+            link.send(Downstream::Goodbye);
+        }
+    }
+
+    /// The gateway whose present link this is.
+    fn gateway_of(&self, link: &Arc<Downlink>) -> Option<GatewayId> {
+        let id = *link.gateway.get()?;
+        let present = self.gateways.get(&id)?.link.as_ref()?;
+        Arc::ptr_eq(present, link).then_some(id)
+    }
+
+    fn gateway(&mut self, id: GatewayId) -> &mut Gateway {
+        self.gateways.get_mut(&id).expect("it is registered")
+    }
+}
+
+impl Engine {
+    pub(super) fn receive_relayed(
+        &mut self,
+        link: &Arc<Downlink>,
+        messages: Vec<Upstream>,
+        now: Now,
+    ) {
+        // What a leader ignores as it steps down, the gateway says again to the next.
+        if self.paused {
+            return;
+        }
+        if !self.turn.serving.is_in_charge() || self.table.version() == Version::FIRST {
+            return link.send(Downstream::Goodbye);
+        }
+        for message in messages {
+            match (message, self.relay.gateway_of(link)) {
+                (Upstream::Register { hold_millis }, None) => self.register(link, hold_millis, now),
+                (
+                    Upstream::Resume {
+                        gateway,
+                        link: number,
+                    },
+                    None,
+                ) => self.resume_gateway(link, gateway, number, now),
+                (message, Some(gateway)) => self.hear(link, gateway, message, now),
+                // If its gateway was retired, that news is waiting for its commit.
+                (_, None) => return self.outbox.relay(link, Downstream::Goodbye),
+            }
+        }
+    }
+
+    fn register(&mut self, link: &Arc<Downlink>, hold_millis: u64, now: Now) {
+        let id = self.table.roster().next_id();
+        let record = GatewayRecord {
+            member: link.member,
+            name: link.name.clone(),
+            hold_millis,
+            link: 0,
+            opened: 0,
+        };
+        self.relay.gateways.insert(id, Gateway::new(&record, now));
+        self.table.change_roster(RosterChange::Gateway(id, record));
+        self.outbox.relay(link, Downstream::Registered(id));
+    }
+
+    fn resume_gateway(&mut self, link: &Arc<Downlink>, id: GatewayId, number: u64, now: Now) {
+        let gateways = &self.table.roster().gateways;
+        let Some(mut record) = gateways.get(&id).cloned() else {
+            return self.outbox.relay(link, Downstream::Retired);
+        };
+        if number <= record.link || link.gateway.set(id).is_err() {
+            return link.send(Downstream::Goodbye);
+        }
+        // Its member has restarted or registered again, so their connections are closed already.
+        let earlier = gateways
+            .range(..id)
+            .filter(|(_, other)| other.member == record.member);
+        for earlier in Vec::from_iter(earlier.map(|(id, _)| *id)) {
+            self.retire(earlier, now);
+        }
+        self.unlink(id, now);
+        let gateway = self.relay.gateway(id);
+        (gateway.link, gateway.retires) = (Some(link.clone()), retirement(&record, now));
+        record.link = number;
+        self.table.change_roster(RosterChange::Gateway(id, record));
+    }
+
+    fn hear(&mut self, link: &Arc<Downlink>, gateway: GatewayId, message: Upstream, now: Now) {
+        let client = |engine: &Self, number| {
+            engine.relay.gateways[&gateway]
+                .clients
+                .get(&number)
+                .copied()
+        };
+        match message {
+            Upstream::Attach {
+                number,
+                received,
+                address,
+                local_address,
+                requests,
+            } => {
+                let id = client(self, number)
+                    .or_else(|| self.open(gateway, number, address, local_address, now));
+                self.attach(link, number, id, received, requests);
+            }
+            Upstream::Gathered => self.gathered(gateway, now),
+            Upstream::Requests {
+                number,
+                received,
+                requests,
+            } => {
+                if let Some(id) = client(self, number) {
+                    self.acknowledge(id, received);
+                    self.submit(id, requests, 0);
+                }
+            }
+            Upstream::Acknowledge { number, received } => {
+                if let Some(id) = client(self, number) {
+                    self.acknowledge(id, received);
+                }
+            }
+            Upstream::Hangup(number) => {
+                if let Some(id) = client(self, number) {
+                    self.hang_up(id, now);
+                }
+            }
+            Upstream::Close(number) => self.forget_connection(gateway, number, now),
+            Upstream::Ping(sent) => {
+                self.relay.gateway(gateway).retires =
+                    retirement(&self.table.roster().gateways[&gateway], now);
+                link.send(Downstream::Pong(sent));
+            }
+            Upstream::Leave => self.retire(gateway, now),
+            Upstream::Register { .. } | Upstream::Resume { .. } => link.send(Downstream::Goodbye),
+        }
+    }
+
+    pub(super) fn lose_link(&mut self, link: &Arc<Downlink>, now: Now) {
+        if let Some(gateway) = self.relay.gateway_of(link) {
+            self.unlink(gateway, now);
+        }
+    }
+
+    /// Its clients stay, and their subscriptions count, but nothing runs for them or is granted.
+    fn unlink(&mut self, id: GatewayId, now: Now) {
+        let gateway = self.relay.gateway(id);
+        if let Some(link) = gateway.link.take() {
+            link.send(Downstream::Goodbye);
+            for client in Vec::from_iter(gateway.clients.values().copied()) {
+                self.detach(client, now);
+            }
+        }
+    }
+
+    fn retire(&mut self, id: GatewayId, now: Now) {
+        for number in Vec::from_iter(self.relay.gateway(id).clients.keys().copied()) {
+            self.forget_connection(id, number, now);
+        }
+        if let Some(link) = self
+            .relay
+            .gateways
+            .remove(&id)
+            .and_then(|gateway| gateway.link)
+        {
+            self.outbox.relay(&link, Downstream::Retired);
+        }
+        self.relay.awaited.retain(|other| *other != id);
+        self.table.change_roster(RosterChange::Retire(id));
+    }
+
+    /// Retires the gateways that have been silent, and gives up on gathering those that are away.
+    pub(super) fn review_gateways(&mut self, now: Now) {
+        let records = &self.table.roster().gateways;
+        self.relay
+            .awaited
+            .retain(|id| self.commit.awaits(records[id].member));
+        let is_due =
+            |(id, gateway): (&GatewayId, &Gateway)| (gateway.retires <= now.time()).then_some(*id);
+        while let Some(id) = self.relay.gateways.iter().find_map(is_due) {
+            let name = &self.table.roster().gateways[&id].name;
+            tracing::info!("closing the connections of {name}, which has gone silent");
+            self.retire(id, now);
+        }
+    }
+}

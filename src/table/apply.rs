@@ -56,9 +56,9 @@ impl Table {
             }
             Effect::Flush(db) => self.apply_flush(db),
             Effect::LoadScript { sha, body } => {
-                if self.scripts.insert(sha.into(), body.into()).is_none() {
-                    self.script_bytes += SCRIPT_OVERHEAD + body.len();
-                }
+                let replaced = self.scripts.insert(sha.into(), body.into());
+                self.script_bytes += SCRIPT_OVERHEAD + body.len();
+                self.script_bytes -= replaced.map_or(0, |body| SCRIPT_OVERHEAD + body.len());
             }
             Effect::FlushScripts => {
                 self.scripts.clear();

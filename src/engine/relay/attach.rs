@@ -145,9 +145,9 @@ impl Engine {
         requests.skip(answered);
         let relayed = client.relayed().expect("a gateway's clients are relayed");
         if relayed.link.is_some() && !requests.is_empty() {
-            match relayed.place {
-                Some(place) => drop(self.relay.returning.insert((place.rank, id))),
-                None => self.runnable.push_back(id),
+            // Waiters come back when all are here, so that they come back in order.
+            if relayed.place.is_none() {
+                self.runnable.push_back(id);
             }
             client.requests = Some(requests);
         }
@@ -162,15 +162,16 @@ impl Engine {
     }
 
     pub(super) fn gathered(&mut self, gateway: GatewayId, now: Now) {
-        let is_absent = |(_, id): &(&u64, &ClientId)| {
-            let relayed = self.clients.get_mut(**id).and_then(Client::relayed);
-            relayed.is_none_or(|relayed| relayed.link.is_none())
-        };
-        let clients = self.relay.gateways[&gateway].clients.iter();
-        // Those that cannot go on have been sent their last parcel, but may not get it. They are
-        // then closed at the next link, as any number is that has been used.
-        for number in Vec::from_iter(clients.filter(is_absent).map(|(number, _)| *number)) {
-            self.forget_connection(gateway, number, now);
+        for (number, id) in self.relay.gateways[&gateway].clients.clone() {
+            let relayed = self.clients.get_mut(id).and_then(Client::relayed);
+            match relayed.filter(|relayed| relayed.link.is_some()) {
+                Some(relayed) => self
+                    .relay
+                    .returning
+                    .extend(relayed.place.map(|place| (place.rank, id))),
+                // Its gateway has closed it, or has been told to.
+                None => self.forget_connection(gateway, number, now),
+            }
         }
         self.relay.awaited.retain(|other| *other != gateway);
     }

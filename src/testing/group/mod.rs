@@ -2,6 +2,9 @@
 //!
 //! `LEASEHOLD_SEEDS=N` runs N seeds, and `LEASEHOLD_FIRST_SEED=N` chooses where they start.
 
+mod client;
+mod continuity;
+mod failovers;
 mod liveness;
 mod model;
 mod planted;
@@ -10,6 +13,7 @@ mod storage;
 mod stories;
 mod watch;
 mod wires;
+mod workloads;
 mod world;
 
 use std::cell::RefCell;
@@ -54,7 +58,12 @@ fn answer(verb: Verb, reply: Value) -> Answer {
 /// Takes locks, and then checks, renews, releases or abandons them.
 async fn use_locks(world: Rc<World>, client: usize, history: Rc<RefCell<Vec<Call>>>) {
     let now = || world.began.elapsed().as_millis() as u64;
-    let mut connection = world.client(world.any_host());
+    // One gives up on slow requests, which may then run late. The others keep their connections.
+    let connect = || match world.client(world.any_host()) {
+        hasty if client == 0 => hasty,
+        other => other.patient(),
+    };
+    let mut connection = connect();
     for owner in (client as u64..).step_by(CLIENTS) {
         let (lock, ttl) = (
             world.pick(0..LOCKS),
@@ -77,7 +86,7 @@ async fn use_locks(world: Rc<World>, client: usize, history: Rc<RefCell<Vec<Call
             let sent = now();
             let outcome = connection.call(&line).await;
             if !matches!(outcome, Outcome::Reply(_)) || world.pick(0..40) == 0 {
-                connection = world.client(world.any_host());
+                connection = connect();
             }
             let reply = match outcome {
                 Outcome::Reply(reply) => Some((now(), answer(verb, reply))),
@@ -132,7 +141,7 @@ fn strike(world: &World) {
 /// Returns what the clients saw, and the checker's verdict.
 fn run(seed: u64, rounds: usize, plant: Plant) -> (Vec<Call>, Result<(), String>) {
     let drift = [0.0, 0.0005, 0.05][seed as usize % 3];
-    let history = simulate(seed, if seed % 4 == 3 { 5 } else { 3 }, async |world| {
+    let (history, findings) = simulate(seed, if seed % 4 == 3 { 5 } else { 3 }, async |world| {
         world.drift.set(drift);
         world.plant.set(plant);
         world.form().await;
@@ -140,6 +149,7 @@ fn run(seed: u64, rounds: usize, plant: Plant) -> (Vec<Call>, Result<(), String>
         for client in 0..CLIENTS {
             spawn_local(use_locks(world.clone(), client, history.clone()));
         }
+        let ledger = workloads::start(&world);
         for round in 0..rounds {
             for _ in 0..world.pick(1..4) {
                 sleep(millis(world.pick(0..700))).await;
@@ -176,9 +186,13 @@ fn run(seed: u64, rounds: usize, plant: Plant) -> (Vec<Call>, Result<(), String>
         for call in &mut history {
             call.reply.take_if(|(answered, _)| *answered >= end);
         }
-        history
+        // Any member may have been away when the others gathered, but its own waiters keep their order.
+        (
+            history,
+            ledger.borrow().check(|one, other| one.host == other.host),
+        )
     });
-    let verdict = model::check(&history, 1.0 + drift);
+    let verdict = model::check(&history, 1.0 + drift).and(findings);
     (history, verdict)
 }
 

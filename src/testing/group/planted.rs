@@ -4,21 +4,44 @@ use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, GroupRequest, RoleChange, Ticket};
 use crate::resp::Reply;
 use crate::status::{CommitStatus, ServingState};
-use crate::table::Table;
+use crate::table::{ConnectionChange, Table};
 
 pub(super) fn nothing(commit: Box<dyn Commit>) -> Box<dyn Commit> {
     commit
 }
 
 pub(super) fn reply_before_commit(commit: Box<dyn Commit>) -> Box<dyn Commit> {
-    Box::new(Hasty(commit))
+    Box::new(Planted(commit, Fault::ReplyBeforeCommit))
 }
 
-struct Hasty(Box<dyn Commit>);
+pub(super) fn dropped_reply_records(commit: Box<dyn Commit>) -> Box<dyn Commit> {
+    Box::new(Planted(commit, Fault::DroppedReplyRecords))
+}
 
-impl Commit for Hasty {
+pub(super) fn service_before_gathering(commit: Box<dyn Commit>) -> Box<dyn Commit> {
+    Box::new(Planted(commit, Fault::ServiceBeforeGathering))
+}
+
+#[derive(PartialEq)]
+enum Fault {
+    ReplyBeforeCommit,
+    /// A new leader has lost the records that it should have inherited.
+    DroppedReplyRecords,
+    ServiceBeforeGathering,
+}
+
+struct Planted(Box<dyn Commit>, Fault);
+
+impl Commit for Planted {
     fn committed(&self) -> Ticket {
-        Ticket(u64::MAX)
+        match self.1 {
+            Fault::ReplyBeforeCommit => Ticket(u64::MAX),
+            _ => self.0.committed(),
+        }
+    }
+
+    fn awaits(&self, member: u64) -> bool {
+        self.1 != Fault::ServiceBeforeGathering && self.0.awaits(member)
     }
 
     fn role_change(&self) -> RoleChange {
@@ -30,7 +53,14 @@ impl Commit for Hasty {
         table: &mut Table,
         clock: &mut LeaseClock,
     ) -> Result<ServingState, Failure> {
-        self.0.begin_turn(table, clock)
+        let role_change = self.0.role_change();
+        let serving = self.0.begin_turn(table, clock)?;
+        if self.1 == Fault::DroppedReplyRecords && role_change == RoleChange::Now {
+            for id in Vec::from_iter(table.roster().connections.keys().copied()) {
+                table.change_connection(id, ConnectionChange::Acknowledge(u64::MAX));
+            }
+        }
+        Ok(serving)
     }
 
     fn expect_output(&mut self) {

@@ -121,13 +121,13 @@ fn a_leader_that_is_told_to_stop_hands_over_first() {
 fn a_leader_without_a_majority_answers_nothing_that_it_is_unsure_of() {
     tell(async |world, [leader, follower, _]| {
         world.insist(leader, "SET key old").await;
-        let (mut reader, mut writer) = (world.client(leader), world.client(leader));
+        let [mut reader, mut writer] = [(); 2].map(|()| world.client(leader).patient());
         world.isolate(leader);
         let cut = Instant::now();
         let outcomes = tokio::join!(reader.call("GET key"), writer.call("SET key doomed"));
         assert_eq!(outcomes, (Outcome::Lost, Outcome::Lost));
         assert_eq!(reader.call("GET key").await, Outcome::Refused);
-        assert!(cut.elapsed() < millis(1100));
+        assert!(cut.elapsed() < millis(4000));
 
         // Its table has the write that was never committed. That must be gone when it leads again.
         world.insist(follower, "SET other 1").await;

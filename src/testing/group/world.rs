@@ -8,13 +8,13 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use redis::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Builder;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::wires::{OUTSIDE, Port, Socket, Wires};
+pub(super) use super::client::{Client, Outcome};
+use super::wires::{OUTSIDE, Port, Wires};
 use crate::clock::{Clock, LeaseClock};
 use crate::cluster::{Channel, Node, Options};
 use crate::commit::raft::types::{Member, Offer};
@@ -23,7 +23,7 @@ use crate::commit::snapshotter::Pacing;
 use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Peer};
 use crate::journal::{Background, Queue, SegmentSizes};
-use crate::net::ConnectionHandler;
+use crate::net::{ConnectionHandler, StallGuard};
 use crate::table::Table;
 use crate::testing::fake_disk::{FakeDisk, Loss};
 use crate::testing::rig;
@@ -41,7 +41,6 @@ pub(crate) const TINY: Tuning = Tuning {
     },
     recent_bytes: 2048,
 };
-const REPLY_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(super) fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -248,16 +247,19 @@ impl World {
         }
         let (listener, mut connections) = mpsc::unbounded_channel();
         self.wires.listeners.borrow_mut().insert(host, listener);
-        let listening = node.clone();
+        let (listening, router) = (node.clone(), Rc::new(StallGuard::new(node.router.clone())));
         spawn_local(async move {
             while let Some((socket, from)) = connections.recv().await {
-                let node = listening.clone();
+                let (node, router) = (listening.clone(), router.clone());
                 spawn_local(async move {
                     match from {
                         OUTSIDE => {
-                            node.router
-                                .admit(Box::new(socket), Peer::default(), None)
-                                .await
+                            let address = format!("client-of-m{host}:1").into();
+                            let peer = Peer {
+                                address,
+                                ..Peer::default()
+                            };
+                            router.admit(Box::new(socket), peer, None).await
                         }
                         _ => drop(node.serve_peer(Channel::plain(socket), ()).await),
                     }
@@ -384,12 +386,7 @@ impl World {
     }
 
     pub(super) fn client(&self, host: usize) -> Client {
-        Client {
-            wires: self.wires.clone(),
-            host,
-            socket: None,
-            patience: REPLY_TIMEOUT,
-        }
+        Client::new(self.wires.clone(), host)
     }
 
     /// Whether a write through one of these members succeeds within the limit.
@@ -415,56 +412,6 @@ impl World {
                 return reply;
             }
             sleep(millis(5)).await;
-        }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) enum Outcome {
-    Reply(Value),
-    /// It is certain not to have run: the member is not there, or said `-CLUSTERDOWN`.
-    Refused,
-    /// It may have run, or may yet.
-    Lost,
-}
-
-pub(super) struct Client {
-    wires: Rc<Wires>,
-    host: usize,
-    socket: Option<Socket>,
-    pub patience: Duration,
-}
-
-impl Client {
-    pub(super) async fn call(&mut self, line: &str) -> Outcome {
-        let socket = match self.socket.take() {
-            Some(socket) => Ok(socket),
-            None => self.wires.connect(OUTSIDE, self.host).await,
-        };
-        let Ok(mut socket) = socket else {
-            return Outcome::Refused;
-        };
-        let exchange = async {
-            socket
-                .write_all(format!("{line}\r\n").as_bytes())
-                .await
-                .ok()?;
-            let mut bytes = Vec::new();
-            while socket.read_buf(&mut bytes).await.ok()? > 0 {
-                if let Ok(reply) = redis::parse_redis_value(&bytes) {
-                    return Some((reply, bytes.starts_with(b"-CLUSTERDOWN")));
-                }
-            }
-            None
-        };
-        let Ok(Some((reply, is_down))) = timeout(self.patience, exchange).await else {
-            return Outcome::Lost;
-        };
-        self.socket = Some(socket);
-        if is_down {
-            Outcome::Refused
-        } else {
-            Outcome::Reply(reply)
         }
     }
 }

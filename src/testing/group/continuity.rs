@@ -1,0 +1,490 @@
+//! Histories of one connection across a change of leader, which a simpler design gets wrong.
+
+use std::rc::Rc;
+
+use redis::Value;
+use tokio::time::{Instant, sleep};
+
+use super::stories::tell;
+use super::world::{Client, Outcome, World, millis};
+
+fn show(reply: &Value) -> String {
+    let list = |items: &[Value]| format!("[{}]", Vec::from_iter(items.iter().map(show)).join(" "));
+    match reply {
+        Value::Nil => "nil".into(),
+        Value::Array(items) => list(items),
+        Value::Push { kind, data } => format!("{kind} {}", list(data)),
+        Value::Map(_) => "map".into(),
+        Value::ServerError(error) => error.code().into(),
+        other => redis::from_redis_value_ref(other).unwrap(),
+    }
+}
+
+/// The next replies, with `; ` between them.
+async fn hear(client: &mut Client, count: usize) -> String {
+    let mut replies = Vec::new();
+    for _ in 0..count {
+        replies.push(match client.next().await {
+            Outcome::Reply(reply) => show(&reply),
+            Outcome::Refused => "CLUSTERDOWN".into(),
+            Outcome::Lost => "closed".into(),
+        });
+    }
+    replies.join("; ")
+}
+
+async fn ask(client: &mut Client, lines: &str) -> String {
+    client.send(lines).await;
+    hear(client, lines.split("; ").count()).await
+}
+
+async fn ask_once(world: &World, host: usize, line: &str) -> String {
+    show(&world.insist(host, line).await)
+}
+
+async fn connect(world: &World, host: usize) -> Client {
+    world.insist(host, "PING").await;
+    let mut client = world.client(host).patient();
+    assert_eq!(ask(&mut client, "PING").await, "PONG");
+    client
+}
+
+/// The requests run and commit, but their replies die with the leader.
+async fn lose_replies(
+    world: &World,
+    client: &mut Client,
+    [leader, gateway]: [usize; 2],
+    lines: &str,
+) {
+    world.wires.cut.borrow_mut().insert((leader, gateway));
+    client.send(lines).await;
+    sleep(millis(100)).await;
+    world.crash(leader, None);
+}
+
+/// The next leader has to load all that it knows from a snapshot.
+async fn replace_from_snapshot(world: &Rc<World>, [leader, gateway, heir]: [usize; 3]) {
+    world.crash(heir, None);
+    for round in 0..20 {
+        world
+            .insist(leader, &format!("SET churn {round}{}", "x".repeat(2000)))
+            .await;
+    }
+    sleep(millis(1200)).await;
+    world.start(heir);
+    world.insist(heir, "PING").await;
+    world.wires.cut.borrow_mut().insert((leader, gateway));
+    world.insist(leader, "SET churn over").await;
+    world.crash(leader, None);
+    world.insist(heir, "PING").await;
+    assert_eq!(world.leader(), Some(heir));
+}
+
+#[test]
+fn a_gateway_that_was_retired_cannot_have_a_request_run_again() {
+    tell(async |world, [leader, gateway, other]| {
+        let mut client = connect(world, gateway).await;
+        lose_replies(world, &mut client, [leader, gateway], "INCR n").await;
+        world.pause(gateway, true);
+        // It must not be the next leader, whose link to the gateway stays cut.
+        world.start(leader);
+        sleep(millis(12_000)).await;
+        if world.leader() == Some(leader) {
+            world.crash(leader, None);
+        }
+        world.pause(gateway, false);
+        assert_eq!(hear(&mut client, 1).await, "closed");
+        assert_eq!(ask_once(world, gateway, "GET n").await, "1");
+        assert_eq!(world.leader(), Some(other));
+    });
+}
+
+#[test]
+fn a_release_that_did_nothing_does_not_run_again_behind_its_acquire() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        let pipeline = "LOCK.RELEASE x me; LOCK.ACQUIRE x me 60000";
+        lose_replies(world, &mut client, [leader, gateway], pipeline).await;
+        assert_eq!(hear(&mut client, 1).await, "0");
+        let token = hear(&mut client, 1).await;
+        assert!(ask(&mut client, "LOCK.CHECK x me").await.contains(&token));
+    });
+}
+
+#[test]
+fn a_reply_with_no_effects_is_recorded_ahead_of_a_later_grant() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        world.insist(leader, "SET x other PX 60").await;
+        let pipeline = "LOCK.RELEASE x me; LOCK.ACQUIRE x me 60000 WAIT 5000";
+        lose_replies(world, &mut client, [leader, gateway], pipeline).await;
+        assert_eq!(hear(&mut client, 1).await, "0");
+        let token = hear(&mut client, 1).await;
+        assert!(ask(&mut client, "LOCK.CHECK x me").await.contains(&token));
+    });
+}
+
+#[test]
+fn a_select_whose_reply_is_lost_still_holds() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        lose_replies(world, &mut client, [leader, gateway], "SELECT 1").await;
+        assert_eq!(hear(&mut client, 1).await, "OK");
+        assert_eq!(ask(&mut client, "SET x me NX").await, "OK");
+        assert_eq!(ask_once(world, gateway, "EXISTS x").await, "0");
+    });
+}
+
+#[test]
+fn an_exec_whose_reply_is_lost_runs_once() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        assert_eq!(ask(&mut client, "MULTI; INCR n").await, "OK; QUEUED");
+        lose_replies(world, &mut client, [leader, gateway], "EXEC").await;
+        assert_eq!(hear(&mut client, 1).await, "[1]");
+        assert_eq!(ask(&mut client, "GET n; EXEC").await, "1; ERR");
+    });
+}
+
+#[test]
+fn a_watch_breaks_exactly_if_its_key_changes_under_either_leader() {
+    let cases = [
+        ("PING", "PING", "[1]"),
+        ("PEXPIRE k 70000", "PING", "nil"),
+        ("PING", "PEXPIRE k 70000", "nil"),
+        ("PING", "FLUSHALL", "nil"),
+    ];
+    for (before, after, executed) in cases {
+        tell(async |world, [leader, gateway, other]| {
+            let mut client = connect(world, gateway).await;
+            let watching = ask(&mut client, "SET k a PX 60000; WATCH k; MULTI; DEL k").await;
+            assert_eq!(watching, "OK; OK; OK; QUEUED");
+            world.insist(other, before).await;
+            world.crash(leader, None);
+            world.insist(other, after).await;
+            assert_eq!(
+                ask(&mut client, "EXEC").await,
+                executed,
+                "{before}, {after}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_watcher_cannot_delete_the_lock_of_the_next_holder() {
+    tell(async |world, [leader, gateway, other]| {
+        let mut client = connect(world, gateway).await;
+        assert_eq!(ask(&mut client, "SET k a PX 300; WATCH k").await, "OK; OK");
+        world.crash(leader, None);
+        assert_eq!(ask_once(world, other, "SET k b NX").await, "OK");
+        let released = ask(&mut client, "MULTI; DEL k; EXEC; GET k").await;
+        assert_eq!(released, "OK; QUEUED; nil; b");
+    });
+}
+
+#[test]
+fn a_subscriber_counts_until_well_after_its_member_has_closed_it() {
+    tell(async |world, [leader, other, _]| {
+        let mut holder = connect(world, leader).await;
+        assert_eq!(
+            ask(&mut holder, "SUBSCRIBE lock").await,
+            "[subscribe lock 1]"
+        );
+        world.isolate(leader);
+        let count = async || ask_once(world, other, "PUBSUB NUMSUB lock").await;
+        assert_eq!(count().await, "[lock 1]");
+        assert_eq!(hear(&mut holder, 1).await, "closed");
+        sleep(millis(4000)).await;
+        assert_eq!(count().await, "[lock 1]");
+        sleep(millis(4000)).await;
+        assert_eq!(count().await, "[lock 0]");
+    });
+}
+
+#[test]
+fn the_subscribers_of_a_member_that_stops_or_restarts_stop_counting_at_once() {
+    for is_planned in [true, false] {
+        tell(async |world, [leader, gateway, _]| {
+            let mut holder = connect(world, gateway).await;
+            ask(&mut holder, "SUBSCRIBE lock").await;
+            if is_planned {
+                world.terminate(gateway);
+            } else {
+                world.crash(gateway, None);
+                sleep(millis(1)).await;
+                world.start(gateway);
+            }
+            sleep(millis(700)).await;
+            assert_eq!(
+                ask_once(world, leader, "PUBSUB NUMSUB lock").await,
+                "[lock 0]"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_message_whose_push_dies_with_the_leader_arrives_once() {
+    tell(async |world, [leader, gateway, other]| {
+        let (mut subscriber, mut publisher) =
+            (connect(world, gateway).await, connect(world, other).await);
+        ask(&mut subscriber, "SUBSCRIBE news").await;
+        lose_replies(world, &mut publisher, [leader, gateway], "PUBLISH news one").await;
+        assert_eq!(hear(&mut publisher, 1).await, "1");
+        assert_eq!(ask(&mut publisher, "PUBLISH news two").await, "1");
+        assert_eq!(
+            hear(&mut subscriber, 2).await,
+            "[message news one]; [message news two]"
+        );
+    });
+}
+
+#[test]
+fn a_client_that_tracks_keys_is_told_to_look_again() {
+    tell(async |world, [leader, gateway, other]| {
+        let mut client = connect(world, gateway).await;
+        assert_eq!(
+            ask(&mut client, "HELLO 3; CLIENT TRACKING ON; GET k").await,
+            "map; OK; nil"
+        );
+        world.crash(leader, None);
+        assert_eq!(hear(&mut client, 1).await, "invalidate [nil]");
+        assert_eq!(ask(&mut client, "GET k").await, "nil");
+        world.insist(other, "SET k v").await;
+        assert_eq!(hear(&mut client, 1).await, "invalidate [[k]]");
+    });
+}
+
+#[test]
+fn a_transaction_that_needs_a_script_of_the_last_leader_does_not_run_by_halves() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        let by_sha = format!("EVALSHA {} 0", redis::Script::new("return(7)").get_hash());
+        assert_eq!(
+            ask(&mut client, &format!("EVAL return(7) 0; {by_sha}")).await,
+            "7; 7"
+        );
+        world.crash(leader, None);
+        let replies = ask(
+            &mut client,
+            &format!("{by_sha}; MULTI; INCR n; {by_sha}; EXEC"),
+        )
+        .await;
+        assert_eq!(replies, "NOSCRIPT; OK; QUEUED; QUEUED; closed");
+        assert_eq!(ask_once(world, gateway, "GET n").await, "nil");
+    });
+}
+
+#[test]
+fn a_reply_that_was_too_large_to_keep_closes_only_its_connection() {
+    tell(async |world, [leader, gateway, _]| {
+        let (mut large, mut small) = (connect(world, gateway).await, connect(world, gateway).await);
+        world.wires.cut.borrow_mut().insert((leader, gateway));
+        small.send("INCR m").await;
+        let script = "EVAL \"redis.call('INCR','n') return string.rep('x',1100000)\" 0";
+        lose_replies(world, &mut large, [leader, gateway], script).await;
+        assert_eq!(hear(&mut large, 1).await, "closed");
+        assert_eq!(hear(&mut small, 1).await, "1");
+        assert_eq!(ask(&mut small, "MGET m n").await, "[1 1]");
+    });
+}
+
+#[test]
+fn a_password_in_a_transaction_stays_out_of_the_log() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        let queued = ask(&mut client, "MULTI; ECHO harmless; AUTH hunter2").await;
+        assert_eq!(queued, "OK; QUEUED; QUEUED");
+        let files = world.hosts[leader].disk.borrow().contents();
+        let is_stored = |text: &str| {
+            files
+                .values()
+                .any(|file| memchr::memmem::find(file, text.as_bytes()).is_some())
+        };
+        assert!(is_stored("harmless") && !is_stored("hunter2"));
+        world.crash(leader, None);
+        assert_eq!(ask(&mut client, "EXEC").await, "closed");
+    });
+}
+
+#[test]
+fn waiters_keep_their_order_and_their_deadlines() {
+    let kinds = [
+        (
+            "LOCK.ACQUIRE k # 60000 WAIT 60000",
+            "LOCK.ACQUIRE k late 1 WAIT 2000",
+            "DEL k",
+        ),
+        ("BLPOP list 60", "BLPOP list 2", "RPUSH list item"),
+    ];
+    for (wait, short_wait, serve) in kinds {
+        tell(async |world, [leader, one, other]| {
+            world.insist(leader, "SET k holder").await;
+            let mut waiters = Vec::new();
+            // They queue in the reverse of the order in which they connect and are attached.
+            for host in [one, other, one, other] {
+                waiters.insert(0, connect(world, host).await);
+            }
+            for (number, waiter) in waiters.iter_mut().enumerate() {
+                waiter.send(&wait.replace('#', &number.to_string())).await;
+                sleep(millis(30)).await;
+            }
+            let (mut late, asked) = (connect(world, one).await, Instant::now());
+            late.send(short_wait).await;
+            sleep(millis(500)).await;
+            world.crash(leader, None);
+            assert_eq!(hear(&mut late, 1).await, "nil");
+            assert!(
+                (2000..2200).contains(&asked.elapsed().as_millis()),
+                "{:?}",
+                asked.elapsed()
+            );
+            for waiter in &mut waiters {
+                world.insist(one, serve).await;
+                waiter.patience = millis(100);
+                assert!(
+                    matches!(waiter.next().await, Outcome::Reply(reply) if reply != Value::Nil)
+                );
+            }
+        });
+    }
+}
+
+#[test]
+fn a_waiter_that_comes_back_late_has_its_place_and_is_granted_nothing_meanwhile() {
+    tell(async |world, [leader, away, _]| {
+        let (mut first, mut second) = (connect(world, away).await, connect(world, leader).await);
+        world.insist(leader, "SET k holder").await;
+        for (client, owner) in [(&mut first, "first"), (&mut second, "second")] {
+            client
+                .send(&format!("LOCK.ACQUIRE k {owner} 60000 WAIT 60000"))
+                .await;
+            sleep(millis(30)).await;
+        }
+        world.isolate(away);
+        sleep(millis(1500)).await;
+        assert!(
+            !ask_once(world, leader, "LOCK.INFO k")
+                .await
+                .contains("first")
+        );
+        world.heal();
+        sleep(millis(1200)).await;
+        world.insist(leader, "DEL k").await;
+        assert!(hear(&mut first, 1).await.parse::<u64>().is_ok());
+        assert_eq!(ask_once(world, leader, "GET k").await, "first");
+    });
+}
+
+#[test]
+fn sessions_holders_and_history_are_in_snapshots() {
+    tell(async |world, hosts @ [_, gateway, heir]| {
+        let (mut client, mut subscriber) =
+            (connect(world, gateway).await, connect(world, gateway).await);
+        let id = ask(&mut client, "CLIENT ID").await;
+        ask(
+            &mut client,
+            "CLIENT SETNAME billing; CONFIG SET notify-keyspace-events Eg",
+        )
+        .await;
+        ask(
+            &mut client,
+            "SET plain a; LOCK.ACQUIRE shared a 60000 SHARED; SET gone a PX 1",
+        )
+        .await;
+        let token = ask(&mut client, "LOCK.ACQUIRE stuck a 60000").await;
+        ask(
+            &mut client,
+            &format!("LOCK.BREAK stuck {token} REASON hung; MULTI; DEL plain"),
+        )
+        .await;
+        ask(&mut subscriber, "PSUBSCRIBE __keyevent*").await;
+        replace_from_snapshot(world, hosts).await;
+
+        let origin = format!("address client-of-m{gateway}:1 client_name billing");
+        for line in [
+            "LOCK.INFO plain",
+            "LOCK.INFO shared",
+            "LOCK.HISTORY MATCH gone",
+        ] {
+            assert!(
+                ask_once(world, heir, line).await.contains(&origin),
+                "{line}"
+            );
+        }
+        let broken = format!("broken_by client-of-m{gateway}:1 billing reason hung");
+        assert!(
+            ask_once(world, heir, "LOCK.HISTORY")
+                .await
+                .contains(&broken)
+        );
+        let replies = ask(&mut client, "EXEC; CLIENT GETNAME; CLIENT ID").await;
+        assert_eq!(replies, format!("[1]; billing; {id}"));
+        assert_eq!(
+            hear(&mut subscriber, 1).await,
+            "[pmessage __keyevent* __keyevent@0__:del plain]"
+        );
+    });
+}
+
+#[test]
+fn with_no_leader_a_request_is_held_for_a_time_and_dropped_if_its_client_gives_up() {
+    tell(async |world, [leader, gateway, _]| {
+        let (mut idle, mut refused) =
+            (connect(world, gateway).await, connect(world, gateway).await);
+        let (mut hasty, mut held) = (connect(world, gateway).await, connect(world, gateway).await);
+        world.isolate(gateway);
+        sleep(millis(1100)).await;
+        held.send("INCR held").await;
+        hasty.patience = millis(100);
+        assert_eq!(ask(&mut hasty, "INCR hasty").await, "closed");
+        sleep(millis(10)).await;
+        world.heal();
+        assert_eq!(hear(&mut held, 1).await, "1");
+
+        world.isolate(gateway);
+        sleep(millis(1100)).await;
+        assert_eq!(
+            ask(&mut refused, "INCR refused; PING").await,
+            "CLUSTERDOWN; CLUSTERDOWN"
+        );
+        assert_eq!(hear(&mut refused, 1).await, "closed");
+        world.heal();
+        world.insist(gateway, "PING").await;
+        assert_eq!(
+            ask(&mut idle, "MGET held hasty refused").await,
+            "[1 nil nil]"
+        );
+        assert_eq!(world.leader(), Some(leader));
+    });
+}
+
+#[test]
+fn a_stalled_member_drops_the_request_of_a_client_that_has_hung_up() {
+    tell(async |world, [leader, gateway, _]| {
+        let (mut hasty, mut patient) =
+            (connect(world, gateway).await, connect(world, gateway).await);
+        world.pause(gateway, true);
+        sleep(millis(1)).await;
+        patient.send("INCR patient").await;
+        hasty.patience = millis(300);
+        assert_eq!(ask(&mut hasty, "INCR hasty").await, "closed");
+        sleep(millis(10)).await;
+        world.pause(gateway, false);
+        assert_eq!(hear(&mut patient, 1).await, "1");
+        assert_eq!(ask_once(world, leader, "GET hasty").await, "nil");
+    });
+}
+
+#[test]
+fn a_member_that_stops_answers_what_it_has_taken() {
+    tell(async |world, [leader, other, _]| {
+        let mut client = connect(world, leader).await;
+        client.send("INCR n; INCR n").await;
+        sleep(millis(3)).await;
+        world.terminate(leader);
+        assert_eq!(hear(&mut client, 3).await, "1; 2; closed");
+        assert_eq!(ask_once(world, other, "GET n").await, "2");
+    });
+}

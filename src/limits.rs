@@ -33,6 +33,9 @@ pub(crate) const PATTERN_BYTES: usize = KIB;
 /// A connection's name, and its library's name and version.
 pub(crate) const CLIENT_NAME_BYTES: usize = KIB;
 
+/// What one script or transaction may add to the log, not counting what it overwrites itself.
+pub(crate) const EFFECT_BYTES: usize = 64 * MIB;
+
 pub(crate) const WAITERS: usize = 100_000;
 /// Names in one LOCK command.
 pub(crate) const LOCK_NAMES: usize = 64;

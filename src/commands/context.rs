@@ -181,6 +181,18 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Call it before changing this many members of one key.
+    pub(super) fn admit_edits(&self, key: &[u8], count: usize) -> Result<(), CommandError> {
+        if !self.keys.table.version().names_keys_once() && key.len() * count > limits::EFFECT_BYTES
+        {
+            return Err(fixed(
+                "ERR until every member of the group is upgraded, a key's length times the \
+                 members that one command changes may be at most 64 MiB",
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn join(&mut self, topic: Topic) -> Result<(), CommandError> {
         let session = &mut *self.session;
         if session.topics.contains(&topic) {

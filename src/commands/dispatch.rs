@@ -11,6 +11,7 @@ use crate::status::ServingState;
 /// Runs one request from a client.
 pub(crate) fn execute(ctx: &mut Context, words: Args) -> CommandResult<Outcome> {
     ctx.session.last_active = ctx.keys.now.time();
+    ctx.keys.table.begin_request();
     let command = admit(ctx, words).map_err(|error| transactions::refuse(ctx, words, error))?;
     ctx.session.last_command = Some(command);
     if ctx.session.transaction.is_some() && !command.flags.contains(Flags::NEVER_QUEUED) {
@@ -92,6 +93,14 @@ fn unknown_command(words: Args) -> CommandError {
 /// Runs a command that has been admitted.
 fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outcome> {
     let args = &words[command.name_words..];
+    if command.flags.contains(Flags::WRITE) {
+        ctx.keys.table.begin_write();
+        if ctx.wrote && ctx.keys.table.batch().is_full() {
+            return Err(fixed(
+                "ERR a script or a transaction may write at most 64 MiB",
+            ));
+        }
+    }
     let outcome = match command.run {
         Handler::Immediate(run) => run(ctx, args).map(Outcome::Reply),
         Handler::Blocking(run) => run(ctx, args),

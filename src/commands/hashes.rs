@@ -76,10 +76,11 @@ fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
             .is_none_or(|old| value.len() > old.len())
     });
     ctx.make_room(grows)?;
-    for [field, value] in pairs {
-        ctx.keys
-            .edit(key, Kind::Hash, Change::SetField { field, value });
-    }
+    ctx.admit_edits(key, pairs.len())?;
+    ctx.keys
+        .edit_each(key, Kind::Hash, pairs, |_, [field, value]| {
+            Some(Change::SetField { field, value })
+        });
     ctx.keys.announce(key, Class::HASH, "hset");
     Ok(Reply::count(
         self::hash(ctx, key)?.map_or(0, Members::len) - before,
@@ -108,8 +109,7 @@ fn hincrby(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn hdel(ctx: &mut Context, args: Args) -> CommandResult {
-    let has = |ctx: &mut Context, name: &[u8]| Ok(field(ctx, args[0], name)?.is_some());
-    super::sets::remove_members(ctx, args, has, Kind::Hash, Class::HASH, "hdel")
+    super::sets::remove_members(ctx, args, Kind::Hash, Class::HASH, "hdel")
 }
 
 fn hmget(ctx: &mut Context, args: Args) -> CommandResult {

@@ -70,9 +70,10 @@ fn push(ctx: &mut Context, args: Args, end: End, event: &'static str) -> Command
     let (key, items) = (args[0], &args[1..]);
     let before = length(ctx, key)?;
     ctx.make_room(true)?;
-    for item in items {
-        ctx.keys.edit(key, Kind::List, Change::Push(end, item));
-    }
+    ctx.admit_edits(key, items.len())?;
+    ctx.keys.edit_each(key, Kind::List, items, |_, item| {
+        Some(Change::Push(end, item))
+    });
     ctx.keys.announce(key, Class::LIST, event);
     Ok(Reply::count(before + items.len()))
 }

@@ -1,5 +1,6 @@
 //! Sets, which read/write locks use for their readers.
 
+use super::error::WRONG_TYPE;
 use super::list::{Command, READ, WRITE, command};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
@@ -28,46 +29,46 @@ fn has(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<bool, CommandErro
 }
 
 fn sadd(ctx: &mut Context, args: Args) -> CommandResult {
-    let (key, mut added) = (args[0], 0);
-    for member in &args[1..] {
-        if !has(ctx, key, member)? {
-            ctx.make_room(added == 0)?;
-            ctx.keys.edit(key, Kind::Set, Change::AddMember(member));
-            added += 1;
-        }
-    }
+    let (key, members) = (args[0], &args[1..]);
+    let set = set(ctx, key)?;
+    let grows = (members.iter()).any(|member| set.is_none_or(|set| set.get(member).is_none()));
+    ctx.make_room(grows)?;
+    ctx.admit_edits(key, members.len())?;
+    let added = ctx.keys.edit_each(key, Kind::Set, members, |set, member| {
+        set.is_none_or(|set| !set.has(member))
+            .then_some(Change::AddMember(member))
+    });
     if added > 0 {
         ctx.keys.announce(key, Class::SET, "sadd");
     }
-    Ok(Reply::Integer(added))
+    Ok(Reply::count(added))
 }
 
 fn srem(ctx: &mut Context, args: Args) -> CommandResult {
-    let has = |ctx: &mut Context, member: &[u8]| has(ctx, args[0], member);
-    remove_members(ctx, args, has, Kind::Set, Class::SET, "srem")
+    remove_members(ctx, args, Kind::Set, Class::SET, "srem")
 }
 
 /// `key member...` for hashes, sets and sorted sets alike.
 pub(super) fn remove_members(
     ctx: &mut Context,
     args: Args,
-    has: impl Fn(&mut Context, &[u8]) -> Result<bool, CommandError>,
     kind: Kind,
     class: Class,
     event: &'static str,
 ) -> CommandResult {
-    let (key, mut removed) = (args[0], 0);
-    for member in &args[1..] {
-        if has(ctx, member)? {
-            ctx.keys.edit(key, kind, Change::Remove(member));
-            removed += 1;
-        }
+    let (key, members) = (args[0], &args[1..]);
+    if ctx.keys.get(key).is_some_and(|entry| entry.kind() != kind) {
+        return Err(WRONG_TYPE);
     }
+    ctx.admit_edits(key, members.len())?;
+    let removed = ctx.keys.edit_each(key, kind, members, |value, member| {
+        value?.has(member).then_some(Change::Remove(member))
+    });
     if removed > 0 {
         ctx.keys.announce(key, class, event);
         ctx.keys.delete_if_empty(key);
     }
-    Ok(Reply::Integer(removed))
+    Ok(Reply::count(removed))
 }
 
 fn scard(ctx: &mut Context, args: Args) -> CommandResult {

@@ -216,9 +216,11 @@ fn take(
     let taken: Vec<_> = members
         .map(|(member, score)| (member.to_vec(), score))
         .collect();
-    for (member, _) in &taken {
-        ctx.keys.edit(key, Kind::Sorted, Change::Remove(member));
-    }
+    ctx.admit_edits(key, taken.len())?;
+    ctx.keys
+        .edit_each(key, Kind::Sorted, &taken, |_, (member, _)| {
+            Some(Change::Remove(member))
+        });
     if !taken.is_empty() {
         ctx.keys.announce(key, Class::SORTED, event);
         ctx.keys.delete_if_empty(key);

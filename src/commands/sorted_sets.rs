@@ -33,20 +33,23 @@ pub(super) fn sorted<'a>(
     ctx: &'a mut Context,
     key: &[u8],
 ) -> Result<Option<&'a Sorted>, CommandError> {
-    ctx.collection(key, |value| match value {
+    ctx.collection(key, as_sorted)
+}
+
+fn as_sorted(value: &Value) -> Option<&Sorted> {
+    match value {
         Value::Sorted(members) => Some(members),
         _ => None,
-    })
+    }
 }
 
 fn score(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<Option<f64>, CommandError> {
     Ok(sorted(ctx, key)?.and_then(|set| set.score(member)))
 }
 
-fn store(ctx: &mut Context, key: &[u8], member: &[u8], score: f64) {
+fn set_score(member: &[u8], score: f64) -> Change<'_> {
     // Adding zero turns -0 into 0, which is how Redis stores it.
-    ctx.keys
-        .edit(key, Kind::Sorted, Change::SetScore(member, score + 0.0));
+    Change::SetScore(member, score + 0.0)
 }
 
 fn zadd(ctx: &mut Context, args: Args) -> CommandResult {
@@ -97,26 +100,27 @@ fn zadd(ctx: &mut Context, args: Args) -> CommandResult {
     let is_new = |[_, member]: &[&[u8]; 2]| set.and_then(|set| set.score(member)).is_none();
     let grows = !xx && pairs.iter().any(is_new);
     ctx.make_room(grows)?;
+    ctx.admit_edits(key, pairs.len())?;
 
-    let (mut added, mut changed, mut last_score) = (0, 0, None);
-    for ([_, member], given) in pairs.iter().zip(scores) {
-        let old = score(ctx, key, member)?;
-        if if old.is_some() { nx } else { xx } {
-            continue;
-        }
-        let new = old.filter(|_| increments).map_or(given, |old| old + given);
-        if new.is_nan() {
-            return Err(fixed("ERR resulting score is not a number (NaN)"));
-        }
-        if old.is_some_and(|old| (gt && new <= old) || (lt && new >= old)) {
-            continue;
-        }
-        last_score = Some(new);
-        if old != Some(new) {
-            store(ctx, key, member, new);
-            added += i64::from(old.is_none());
-            changed += 1;
-        }
+    let (mut added, mut last_score) = (0, None);
+    let members = pairs.iter().zip(scores);
+    let changed = ctx
+        .keys
+        .edit_each(key, Kind::Sorted, members, |set, ([_, member], given)| {
+            let old = set.and_then(as_sorted).and_then(|set| set.score(member));
+            if if old.is_some() { nx } else { xx } {
+                return None;
+            }
+            let new = old.filter(|_| increments).map_or(given, |old| old + given);
+            if old.is_some_and(|old| (gt && new <= old) || (lt && new >= old)) {
+                return None;
+            }
+            last_score = Some(new);
+            added += usize::from(old.is_none());
+            (old != Some(new) && !new.is_nan()).then(|| set_score(member, new))
+        });
+    if last_score.is_some_and(f64::is_nan) {
+        return Err(fixed("ERR resulting score is not a number (NaN)"));
     }
     if changed > 0 {
         ctx.keys.announce(
@@ -128,12 +132,11 @@ fn zadd(ctx: &mut Context, args: Args) -> CommandResult {
     if increments {
         return Ok(last_score.map_or(Reply::Null, Reply::Double));
     }
-    Ok(Reply::Integer(if counts_changes { changed } else { added }))
+    Ok(Reply::count(if counts_changes { changed } else { added }))
 }
 
 fn zrem(ctx: &mut Context, args: Args) -> CommandResult {
-    let has = |ctx: &mut Context, member: &[u8]| Ok(score(ctx, args[0], member)?.is_some());
-    super::sets::remove_members(ctx, args, has, Kind::Sorted, Class::SORTED, "zrem")
+    super::sets::remove_members(ctx, args, Kind::Sorted, Class::SORTED, "zrem")
 }
 
 fn zscore(ctx: &mut Context, args: Args) -> CommandResult {
@@ -215,15 +218,17 @@ fn zinterstore(ctx: &mut Context, args: Args) -> CommandResult {
     let inputs: Option<Vec<&Value>> = inputs.collect();
     let members = inputs.map_or_else(Vec::new, |sets| intersect(&sets, &weights, aggregate));
     ctx.make_room(members.len() > old_size)?;
+    ctx.admit_edits(destination, members.len())?;
 
     if members.is_empty() {
         ctx.keys.delete(destination);
         return Ok(Reply::Integer(0));
     }
     ctx.keys.delete_unannounced(destination);
-    for (member, score) in &members {
-        store(ctx, destination, member, *score);
-    }
+    ctx.keys
+        .edit_each(destination, Kind::Sorted, &members, |_, (member, score)| {
+            Some(set_score(member, *score))
+        });
     ctx.keys.announce(destination, Class::SORTED, "zinterstore");
     Ok(Reply::count(members.len()))
 }

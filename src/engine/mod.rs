@@ -146,6 +146,7 @@ impl Engine {
         if self.clients.has_touched() || self.outbox.has_output() {
             self.commit.expect_output();
         }
+        self.table.finish_batch();
         let ticket = self.commit.end_turn(&mut self.table, now)?;
         self.outbox
             .send(&mut self.clients, ticket, self.commit.committed());
@@ -304,7 +305,7 @@ impl Engine {
             return;
         }
         let words = requests.pop().expect("there is a request");
-        let before = (self.table.batch().effects().len(), self.clients.touches);
+        let before = (self.table.batch().writes(), self.clients.touches);
         if let Some(relayed) = client.relayed() {
             self.table.expect_waiter(relayed.place);
         }
@@ -320,7 +321,7 @@ impl Engine {
         let mut context = Context::new(keys, session, &mut parts, &self.shared);
         let outcome = commands::execute(&mut context, &words);
         self.table.expect_waiter(None);
-        let is_repeatable = before == (self.table.batch().effects().len(), self.clients.touches);
+        let is_repeatable = before == (self.table.batch().writes(), self.clients.touches);
         match outcome {
             Ok(Outcome::Reply(reply)) => client.answer(&reply, is_repeatable),
             Ok(Outcome::Block(block_on)) => {

@@ -1,6 +1,6 @@
 //! The one place where stored state changes.
 
-use super::effect::{Change, Effect, End};
+use super::effect::{Change, Effect, End, NamedKeys};
 use super::entry::MEMBER_OVERHEAD;
 use super::keyspace::Id;
 use super::lease::{Holder, Leases};
@@ -22,37 +22,66 @@ pub(crate) enum BadEffects {
     Newer(Version),
 }
 
+/// What the effects of one batch or chunk have said to those that follow.
+struct Reading<'a> {
+    /// The client that the last [`Effect::By`] named.
+    origin: OriginId,
+    keys: NamedKeys<(Db, &'a [u8])>,
+    /// Which of them the last effect changed, and its entry. A long name is slow to look up.
+    latest: Option<(usize, Id)>,
+}
+
+impl Reading<'_> {
+    fn new() -> Self {
+        Self {
+            origin: OriginId::UNKNOWN,
+            keys: NamedKeys::new(),
+            latest: None,
+        }
+    }
+}
+
 impl Table {
     /// Applies effects from [`super::Batch::effects`] or [`Table::continue_capture`].
     pub(crate) fn replay(&mut self, mut effects: &[u8]) -> Result<(), BadEffects> {
-        let mut origin = OriginId::UNKNOWN;
+        let mut reading = Reading::new();
         while !effects.is_empty() {
             let effect;
             (effect, effects) = postcard::take_from_bytes(effects)?;
-            self.apply_from(effect, &mut origin)?;
+            self.apply_from(effect, &mut reading)?;
         }
-        self.origins.release(origin);
+        self.origins.release(reading.origin);
         Ok(())
     }
 
     pub(super) fn apply(&mut self, effect: Effect) -> Result<(), BadEffects> {
-        self.apply_from(effect, &mut { OriginId::UNKNOWN })
+        self.apply_from(effect, &mut Reading::new())
     }
 
-    /// `origin` is the client that the last [`Effect::By`] named.
-    fn apply_from(&mut self, effect: Effect, origin: &mut OriginId) -> Result<(), BadEffects> {
+    fn apply_from<'a>(
+        &mut self,
+        effect: Effect<'a>,
+        reading: &mut Reading<'a>,
+    ) -> Result<(), BadEffects> {
+        let latest = reading.latest.take();
         match effect {
             Effect::Key { db, .. } | Effect::Flush(db) if db as usize >= DATABASES => {
                 return Err(BadEffects::Misfit);
             }
             Effect::Key { db, key, change } => {
+                reading.keys.push((db, key));
                 let id = self.keyspaces[db as usize].find(key);
-                let entry = id.map(|id| self.keyspaces[db as usize].get(id));
-                if !is_possible(change, entry.and_then(Entry::leases)) {
-                    return Err(BadEffects::Misfit);
-                }
-                self.apply_change(db, key, id, change, *origin)?;
-                self.skip_tokens_to(change.token().unwrap_or_default());
+                let id = self.apply_read(db, key, id, change, reading.origin)?;
+                reading.latest = id.map(|id| (0, id));
+            }
+            Effect::SameKey(distance, change) => {
+                let (db, key) = reading.keys.back(distance).ok_or(BadEffects::Misfit)?;
+                let id = match latest {
+                    Some((same, id)) if same == distance => Some(id),
+                    _ => self.keyspaces[db as usize].find(key),
+                };
+                let id = self.apply_read(db, key, id, change, reading.origin)?;
+                reading.latest = id.map(|id| (distance, id));
             }
             Effect::Flush(db) => self.apply_flush(db),
             Effect::LoadScript { sha, body } => {
@@ -72,12 +101,30 @@ impl Table {
             Effect::Version(version) => self.version = self.version.max(version),
             Effect::Roster(change) => self.roster.apply(*change).ok_or(BadEffects::Misfit)?,
             Effect::By(client) => {
-                let earlier = std::mem::replace(origin, self.origins.intern(client));
+                let earlier = std::mem::replace(&mut reading.origin, self.origins.intern(client));
                 self.origins.release(earlier);
             }
             Effect::Ended(lease) => self.activity.remember((*lease).into()),
         }
         Ok(())
+    }
+
+    /// Applies a change that was read, and so may be damaged. Returns where this key is afterwards.
+    fn apply_read(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        id: Option<Id>,
+        change: Change,
+        origin: OriginId,
+    ) -> Result<Option<Id>, BadEffects> {
+        let entry = id.map(|id| self.keyspaces[db as usize].get(id));
+        if !is_possible(change, entry.and_then(Entry::leases)) {
+            return Err(BadEffects::Misfit);
+        }
+        let id = self.apply_change(db, key, id, change, origin)?;
+        self.skip_tokens_to(change.token().unwrap_or_default());
+        Ok(id.filter(|_| !matches!(change, Change::Rename(..))))
     }
 
     pub(super) fn apply_flush(&mut self, db: Db) {

@@ -1,12 +1,18 @@
 //! The effects of one turn, and how far into the future they matter.
 
-use super::effect::Effect;
+use super::compaction::compact;
+use super::effect::{Change, Effect};
+use super::keyspace::Id;
 use super::provenance::StoredOrigin;
-use super::{Entry, Origin, Token};
+use super::{Db, Entry, Origin, Token};
 use crate::clock::Time;
+use crate::limits;
+use crate::version::Version;
 
 /// Capacity that an idle batch may keep.
 const KEPT_BYTES: usize = 256 * 1024;
+/// What each request may add before the batch is worth compacting. A usual lock's effects fit.
+const BYTES_PER_REQUEST: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -19,18 +25,29 @@ pub(crate) struct Batch {
     open_ended: usize,
     /// The client that the last [`Effect::By`] named.
     origin: Option<Origin>,
+    /// The entry whose key was the last to be named.
+    named: Option<(Db, Id)>,
+    /// The length that the last compaction left, or zero.
+    compacted: usize,
+    /// What the requests since then may add.
+    allowance: usize,
+    /// The length when the running request began.
+    before_request: usize,
+    writes: u64,
 }
 
 /// What the batch needs to know of a key before or after an effect.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
+    id: Id,
     token: Token,
     ends: Time,
 }
 
 impl Extent {
-    pub(super) fn of(entry: &Entry) -> Self {
+    pub(super) fn of(id: Id, entry: &Entry) -> Self {
         Self {
+            id,
             token: entry.token(),
             ends: entry.ends(),
         }
@@ -61,18 +78,68 @@ impl Batch {
         self.first_token.get_or_insert(token);
     }
 
-    pub(super) fn record(
+    /// How many effects have ever been recorded. Unlike the length, it never falls.
+    pub(crate) fn writes(&self) -> u64 {
+        self.writes
+    }
+
+    /// Whether the running request has added all that it may, even after compacting.
+    pub(crate) fn is_full(&self) -> bool {
+        self.compacted > self.before_request + limits::EFFECT_BYTES
+    }
+
+    pub(super) fn begin_request(&mut self) {
+        self.allowance += BYTES_PER_REQUEST;
+        self.before_request = self.effects.len();
+    }
+
+    /// Waiting until it has doubled keeps the cost in proportion to what is written.
+    pub(super) fn compact_if_grown(&mut self, version: Version) {
+        let due = self.compacted + self.compacted.min(limits::EFFECT_BYTES / 2) + self.allowance;
+        if self.effects.len() > due {
+            self.compact(version);
+        }
+    }
+
+    /// A batch that has needed compacting gets it once more, for its last writes.
+    pub(super) fn finish(&mut self, version: Version) {
+        if self.compacted > 0 && self.effects.len() > self.compacted + self.compacted / 8 {
+            self.compact(version);
+        }
+    }
+
+    fn compact(&mut self, version: Version) {
+        self.effects = compact(&self.effects, version);
+        (self.compacted, self.allowance) = (self.effects.len(), BYTES_PER_REQUEST);
+        self.named = None;
+    }
+
+    pub(super) fn record(&mut self, effect: &Effect) {
+        if !self.discarding {
+            self.writes += 1;
+            effect.encode(&mut self.effects);
+        }
+    }
+
+    pub(super) fn record_change(
         &mut self,
-        effect: &Effect,
-        before: Option<Extent>,
-        after: Option<Extent>,
+        (db, key): (Db, &[u8]),
+        change: Change,
+        [before, after]: [Option<Extent>; 2],
+        version: Version,
     ) {
         if self.discarding {
             return;
         }
-        effect.encode(&mut self.effects);
+        let entry = |extent: Option<Extent>| extent.map(|extent| (db, extent.id));
+        if before.is_some() && entry(before) == self.named && version.names_keys_once() {
+            self.record(&Effect::SameKey(0, change));
+        } else {
+            self.record(&Effect::Key { db, key, change });
+        }
+        self.named = entry(after).filter(|_| !matches!(change, Change::Rename(..)));
         for (extent, step) in [(before, -1), (after, 1)] {
-            let Some(Extent { token, ends }) = extent else {
+            let Some(Extent { token, ends, .. }) = extent else {
                 continue;
             };
             // A key whose token is from this batch had its earlier state counted when it drew it.
@@ -85,14 +152,14 @@ impl Batch {
     }
 
     pub(super) fn record_lasting(&mut self, effect: &Effect) {
-        self.record(effect, None, None);
+        self.record(effect);
         self.latest_end = Time::NEVER;
     }
 
     /// Says who takes the leases that follow, unless that has been said.
     pub(super) fn attribute_to(&mut self, origin: Option<&Origin>) {
         if self.origin.as_ref() != origin {
-            self.record(&Effect::By(StoredOrigin::of(origin)), None, None);
+            self.record(&Effect::By(StoredOrigin::of(origin)));
             self.origin = origin.cloned();
         }
     }
@@ -108,5 +175,6 @@ impl Batch {
         self.first_token = None;
         self.open_ended = 0;
         self.origin = None;
+        (self.named, self.compacted, self.allowance) = (None, 0, 0);
     }
 }

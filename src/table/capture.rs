@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use ahash::HashSet;
 
-use super::effect::{Change, Effect, End, Grant};
+use super::effect::{Change, Effect, End, Grant, KeyWriter};
 use super::keyspace::Id;
 use super::origin::Origins;
 use super::provenance::StoredOrigin;
@@ -23,6 +23,7 @@ pub(super) struct Capture {
     connections: Vec<(ClientId, Rc<Connection>)>,
     /// Whether it says who took each lease.
     has_origins: bool,
+    version: Version,
     last_token: Token,
     /// Entries copied out of turn.
     copied: Vec<u8>,
@@ -60,6 +61,7 @@ impl Table {
                 .map(|(id, connection)| (*id, connection.clone()))
                 .collect(),
             has_origins,
+            version: self.version,
             walks: self.keyspaces.each_ref().map(|keyspace| Walk {
                 next: 0,
                 end: keyspace.id_bound(),
@@ -107,7 +109,7 @@ impl Table {
                     // Passing over is work too, and must not go on without bound.
                     enough = enough.saturating_sub(32);
                 } else {
-                    describe(db as Db, entry, origins, out);
+                    describe(db as Db, entry, capture.version, origins, out);
                 }
                 if out.len() >= enough {
                     return false;
@@ -128,6 +130,7 @@ impl Table {
             describe(
                 db,
                 self.keyspaces[db as usize].get(id),
+                capture.version,
                 origins,
                 &mut capture.copied,
             );
@@ -147,7 +150,7 @@ impl Table {
             let walk = &mut capture.walks[db as usize];
             for (id, entry) in self.keyspaces[db as usize].entries_from(walk.next) {
                 if walk.pass_over(id) {
-                    describe(db, entry, origins, &mut capture.copied);
+                    describe(db, entry, capture.version, origins, &mut capture.copied);
                 }
             }
             walk.end = 0;
@@ -156,15 +159,16 @@ impl Table {
 }
 
 /// Writes the effects that build this entry from nothing.
-fn describe(db: Db, entry: &Entry, origins: Option<&Origins>, out: &mut Vec<u8>) {
-    let key = entry.key();
-    let attribute_to = |id, out: &mut Vec<u8>| {
-        if let Some(origins) = origins {
+fn describe(db: Db, entry: &Entry, version: Version, origins: Option<&Origins>, out: &mut Vec<u8>) {
+    let mut key = KeyWriter::new(db, entry.key(), version);
+    let mut said = None;
+    let mut attribute_to = |id, out: &mut Vec<u8>| {
+        if let Some(origins) = origins.filter(|_| said.replace(id) != Some(id)) {
             Effect::By(StoredOrigin::of(origins.peek(id))).encode(out);
         }
     };
     attribute_to(entry.origin, out);
-    let mut write = |change: Change| Effect::Key { db, key, change }.encode(out);
+    let mut write = |change: Change| key.write(change, out);
     match entry.string() {
         Some(value) => write(Change::Put(value, entry.grant())),
         None => write(Change::Create(entry.kind(), entry.grant())),
@@ -206,7 +210,7 @@ fn describe(db: Db, entry: &Entry, origins: Option<&Origins>, out: &mut Vec<u8>)
             for holder in leases.holders() {
                 attribute_to(holder.origin, out);
                 let change = Change::Hold(&holder.owner, holder.claim, holder.grant);
-                Effect::Key { db, key, change }.encode(out);
+                key.write(change, out);
             }
         }
     }

@@ -4,6 +4,7 @@
 //! add new variants at the end.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::provenance::{StoredEnding, StoredOrigin};
 use super::{Claim, Db, Kind, RosterChange, Token};
@@ -34,6 +35,8 @@ pub(super) enum Effect<'a> {
     By(StoredOrigin<'a>),
     /// For LOCK.HISTORY.
     Ended(Box<StoredEnding<'a>>),
+    /// As an earlier `Key` of the same batch or chunk names the key: the latest, or this many before.
+    SameKey(usize, Change<'a>),
 }
 
 /// What happened to one key.
@@ -101,6 +104,59 @@ pub(crate) fn raised_version(effects: &[u8]) -> Option<Version> {
     match postcard::from_bytes(effects) {
         Ok(Effect::Version(version)) => Some(version),
         _ => None,
+    }
+}
+
+/// The keys that a batch or a chunk has named so far, or what its reader knows them by.
+pub(super) struct NamedKeys<T>(SmallVec<[T; 8]>);
+
+impl<T: Copy> NamedKeys<T> {
+    pub(super) fn new() -> Self {
+        Self(SmallVec::new())
+    }
+
+    pub(super) fn push(&mut self, key: T) {
+        self.0.push(key);
+    }
+
+    /// What [`Effect::SameKey`] refers to.
+    pub(super) fn back(&self, distance: usize) -> Option<T> {
+        self.0.iter().nth_back(distance).copied()
+    }
+}
+
+/// Writes changes to one key, and names it only once where the version allows that.
+pub(super) struct KeyWriter<'a> {
+    db: Db,
+    key: &'a [u8],
+    version: Version,
+    is_named: bool,
+}
+
+impl<'a> KeyWriter<'a> {
+    pub(super) fn new(db: Db, key: &'a [u8], version: Version) -> Self {
+        Self {
+            db,
+            key,
+            version,
+            is_named: false,
+        }
+    }
+
+    pub(super) fn write(&mut self, change: Change, out: &mut Vec<u8>) {
+        let Self { db, key, .. } = *self;
+        if std::mem::replace(&mut self.is_named, true) && self.version.names_keys_once() {
+            Effect::SameKey(0, change).encode(out);
+        } else {
+            Effect::Key { db, key, change }.encode(out);
+        }
+    }
+}
+
+impl Version {
+    /// Whether it has [`Effect::SameKey`].
+    pub(crate) fn names_keys_once(self) -> bool {
+        self > Self::FIRST
     }
 }
 

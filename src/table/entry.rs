@@ -49,6 +49,18 @@ pub(crate) enum Value {
     Leases(Box<Leases>),
 }
 
+impl Value {
+    /// Whether a hash, a set or a sorted set has this field or member.
+    pub(crate) fn has(&self, member: &[u8]) -> bool {
+        match self {
+            Self::Hash(fields) => fields.get(member).is_some(),
+            Self::Set(members) => members.get(member).is_some(),
+            Self::Sorted(members) => members.score(member).is_some(),
+            _ => false,
+        }
+    }
+}
+
 /// The type of a key. Part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {

@@ -7,6 +7,7 @@ mod activity;
 mod apply;
 mod batch;
 mod capture;
+mod compaction;
 mod departed;
 mod effect;
 mod entry;
@@ -147,6 +148,21 @@ impl Table {
     /// The effects since the last [`Self::clear_batch`].
     pub(crate) fn batch(&self) -> &Batch {
         &self.batch
+    }
+
+    /// Call it before each request from a client.
+    pub(crate) fn begin_request(&mut self) {
+        self.batch.begin_request();
+    }
+
+    /// Call it before each command that may write, also in a script or a transaction.
+    pub(crate) fn begin_write(&mut self) {
+        self.batch.compact_if_grown(self.version);
+    }
+
+    /// Call it after a turn's last command.
+    pub(crate) fn finish_batch(&mut self) {
+        self.batch.finish(self.version);
     }
 
     pub(crate) fn clear_batch(&mut self) {

@@ -7,7 +7,7 @@ use super::batch::Extent;
 use super::effect::{Change, Effect, Grant};
 use super::keyspace::{Id, Keyspace};
 use super::lease::Holder;
-use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table};
+use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table, Value};
 use crate::clock::{Now, Time};
 
 pub(crate) struct View<'a> {
@@ -87,12 +87,37 @@ impl View<'_> {
 
     /// Changes one member of a collection of this kind, which is created if it is absent.
     pub(crate) fn edit(&mut self, key: &[u8], kind: Kind, change: Change) {
-        let id = self.find(key).or_else(|| {
-            let grant = self.new_grant(Time::NEVER);
-            self.count_new_key(key);
-            self.write(key, None, Change::Create(kind, grant))
-        });
-        self.write(key, id, change);
+        self.edit_each(key, kind, [change], |_, change| Some(change));
+    }
+
+    /// As [`Self::edit`], with the change that `decide` makes of each item, if any. It sees the
+    /// collection as the earlier items left it. The key is looked up once, however long it is.
+    /// Returns how many changes there were.
+    pub(crate) fn edit_each<'c, T>(
+        &mut self,
+        key: &[u8],
+        kind: Kind,
+        items: impl IntoIterator<Item = T>,
+        mut decide: impl FnMut(Option<&Value>, T) -> Option<Change<'c>>,
+    ) -> usize {
+        let (mut id, mut count, mut last) = (self.find(key), 0, None);
+        for item in items {
+            let value = id.and_then(|id| self.keyspace().get(id).value());
+            let Some(change) = decide(value, item) else {
+                continue;
+            };
+            if id.is_none() {
+                let grant = self.new_grant(Time::NEVER);
+                self.count_new_key(key);
+                id = self.write(key, None, Change::Create(kind, grant));
+            }
+            self.write_quietly(key, id, change);
+            (count, last) = (count + 1, Some(change));
+        }
+        if let Some(change) = last {
+            self.stir(key, id, change);
+        }
+        count
     }
 
     /// An emptied collection must vanish.
@@ -187,19 +212,22 @@ impl View<'_> {
 
     /// Applies a change to the key at `id`, records it, and tells whoever waits on the key.
     pub(super) fn write(&mut self, key: &[u8], id: Option<Id>, change: Change) -> Option<Id> {
+        let id = self.write_quietly(key, id, change);
+        self.stir(key, id, change);
+        id
+    }
+
+    fn write_quietly(&mut self, key: &[u8], id: Option<Id>, change: Change) -> Option<Id> {
         let db = self.db;
-        let before = id.map(|id| Extent::of(self.keyspace().get(id)));
+        let before = id.map(|id| Extent::of(id, self.keyspace().get(id)));
         let applied = self.table.apply_change(db, key, id, change, self.origin);
         let id = applied.expect("a command checks a key before it changes it");
-        let after = id.map(|id| Extent::of(self.keyspace().get(id)));
-        if self.table.roster.is_in_use() && change.token().is_some() {
-            let origin = self.table.origins.peek(self.origin);
-            self.table.batch.attribute_to(origin);
+        let after = id.map(|id| Extent::of(id, self.keyspace().get(id)));
+        let table = &mut *self.table;
+        if table.roster.is_in_use() && change.token().is_some() {
+            table.batch.attribute_to(table.origins.peek(self.origin));
         }
-        self.table
-            .batch
-            .record(&Effect::Key { db, key, change }, before, after);
-        self.stir(key, id, change);
+        (table.batch).record_change((db, key), change, [before, after], table.version);
         id
     }
 
@@ -292,7 +320,7 @@ impl View<'_> {
                 ending: ending.clone(),
             };
             if table.roster.is_in_use() {
-                table.batch.record(&past.to_effect(), None, None);
+                table.batch.record(&past.to_effect());
             }
             table.activity.remember(past);
         }

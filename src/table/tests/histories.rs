@@ -10,6 +10,7 @@ use crate::clock::Time;
 use crate::table::{
     Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, Table, Token, Value, View,
 };
+use crate::version::Version;
 
 /// Pairs of a name and a value: fields, members with scores, or items with no value.
 type Items = Vec<(Vec<u8>, Vec<u8>)>;
@@ -281,7 +282,14 @@ fn run_history(seed: u64) {
     let (mut table, mut follower, mut model) = (Table::default(), Table::default(), Model::new());
     let clients = [(); 2].map(|()| table.add_origin(Origin::default()));
     let (mut now, mut capture) = (0, None);
+    if seed % 4 > 0 {
+        table.raise_version(Version::LATEST);
+    }
+    // Long batches have much to compact.
+    let steps_per_batch = [2, 2, 40][seed as usize % 3];
     for _ in 0..300 {
+        table.begin_request();
+        table.begin_write();
         let (db, origin) = (random.random_range(0..2), *clients.choose(random).unwrap());
         let mut keys = table.view(db, millis(now), origin);
         match random.random_range(0..100) {
@@ -298,9 +306,10 @@ fn run_history(seed: u64) {
             _ => change_key(&mut keys, &mut model, random),
         }
         model.retain(|_, value| value.deadline > Time(now));
-        if random.random() {
+        if !random.random_ratio(1, steps_per_batch) {
             continue;
         }
+        table.finish_batch();
         assert_eq!(live(&table, now), model);
         assert_counts(&table, &clients);
         follower.replay(table.batch().effects()).unwrap();
@@ -324,7 +333,7 @@ fn run_history(seed: u64) {
 
 #[test]
 fn a_table_equals_its_model_its_replay_and_its_captures() {
-    for seed in 0..12 {
+    for seed in 0..48 {
         println!("seed {seed}");
         run_history(seed);
     }

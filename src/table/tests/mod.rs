@@ -4,6 +4,7 @@ mod crowds;
 mod damage;
 mod deadlines;
 mod histories;
+mod proportion;
 mod reach;
 mod receipts;
 mod structures;

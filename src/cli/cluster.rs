@@ -62,6 +62,16 @@ pub(crate) enum Cluster {
         #[command(flatten)]
         target: Target,
     },
+
+    /// Have another member lead. Clients stay connected
+    #[command(after_help = "Example:\n  leasehold cluster transfer b --url redis://10.0.0.1")]
+    Transfer {
+        /// The member that is to lead [default: the leader chooses]
+        #[arg(value_parser = member_name)]
+        name: Option<String>,
+        #[command(flatten)]
+        target: Target,
+    },
 }
 
 #[derive(Serialize)]
@@ -178,23 +188,55 @@ impl Cluster {
                 );
                 change(connection, cmd("GROUP.REMOVE").arg(name)).await
             }
+            Self::Transfer { name, target } => transfer(target.connection()?, name).await,
         }
     }
 }
 
-/// Repeats the command until it is done, then shows the group.
+async fn transfer(mut connection: Connection, name: Option<String>) -> Result<ExitCode> {
+    let mut command = cmd("GROUP.TRANSFER");
+    command.arg(&name);
+    let leader = async |connection: &mut Connection| {
+        let members = Status::fetch(connection).await.ok()?.members;
+        let leader = members.into_iter().find(|member| member.role == "leader");
+        Some(leader?.name)
+    };
+    let before = leader(&mut connection).await;
+    loop {
+        let outcome = repeat(&mut connection, &command).await;
+        let now = leader(&mut connection).await;
+        // An heir of the first release does not know the command.
+        if name.is_none() || now != name {
+            outcome?;
+        }
+        // An `OK` with no change was owed to an earlier transfer, whose client never fetched it.
+        if name.is_some() || now.is_none() || now != before {
+            return show(connection).await;
+        }
+    }
+}
+
 async fn change(mut connection: Connection, command: &Cmd) -> Result<ExitCode> {
+    repeat(&mut connection, command).await?;
+    show(connection).await
+}
+
+/// Repeats the command until it is done.
+async fn repeat(connection: &mut Connection, command: &Cmd) -> Result<()> {
     let mut answered = Instant::now();
     loop {
         match connection.call::<String>(command).await {
-            Ok(reply) if reply == "OK" => break,
+            Ok(reply) if reply == "OK" => return Ok(()),
             Ok(_) => answered = Instant::now(),
             Err(error) if error.is::<Unavailable>() && answered.elapsed() < PATIENCE => {}
             Err(error) => return Err(error),
         }
         tokio::time::sleep(RETRY_PAUSE).await;
     }
-    // The change is made, whether or not a member is left to describe it.
+}
+
+/// The change is made, whether or not a member is left to describe it.
+async fn show(mut connection: Connection) -> Result<ExitCode> {
     if let Ok(status) = Status::fetch(&mut connection).await {
         status.print()?;
     }

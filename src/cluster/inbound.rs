@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{SinkExt, StreamExt};
 
 use super::forwarding::Router;
+use super::inquiry::Answerer;
 use super::membership::founding;
 use super::peer::Peers;
 use super::peer::messages::{Hello, Purpose, Request, Response};
@@ -22,11 +23,16 @@ const WINDOW: usize = 64;
 pub(super) struct Inbound {
     peers: Rc<Peers>,
     router: Router,
+    answerer: Answerer,
 }
 
 impl Inbound {
-    pub(super) fn new(peers: Rc<Peers>, router: Router) -> Self {
-        Self { peers, router }
+    pub(super) fn new(peers: Rc<Peers>, router: Router, answerer: Answerer) -> Self {
+        Self {
+            peers,
+            router,
+            answerer,
+        }
     }
 
     pub(super) async fn serve(&self, channel: Channel, place: impl Sized) -> Result<()> {
@@ -37,6 +43,7 @@ impl Inbound {
         verdict?;
         match hello.purpose {
             Purpose::Probe | Purpose::Found(_) => Ok(()),
+            Purpose::Inquiry => self.answerer.serve(wire).await,
             Purpose::Raft => self.answer_requests(wire).await,
             Purpose::Gateway { .. } => self.router.serve_gateway(wire, &hello.from).await,
             Purpose::Client {

@@ -8,6 +8,7 @@ mod forwarding;
 pub(crate) mod fuzz;
 mod gateway;
 mod inbound;
+mod inquiry;
 mod membership;
 mod node;
 mod peer;

@@ -5,20 +5,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
 use super::forwarding::{Clients, Router};
 use super::inbound::Inbound;
+use super::inquiry::{Answerer, PageAnswerer, inquire};
 use super::membership::{Changes, upkeep};
+use super::peer::messages::Inquiry;
 use super::peer::transport::{Channel, Transport};
 use super::peer::{Network, Peers};
 use super::report::GroupView;
-use super::routing::{Routes, why_down};
+use super::routing::{Route, Routes, why_down};
 use crate::commit::raft::types::Member;
 use crate::commit::raft::{self, Consensus, Replicated};
 use crate::engine::Commit;
+use crate::version::Version;
 
 pub(crate) struct Options {
     pub me: Member,
@@ -31,6 +34,7 @@ pub(crate) struct Options {
     pub seats: Arc<Semaphore>,
     pub needs_password: bool,
     pub handshake_timeout: Duration,
+    pub page: PageAnswerer,
     pub raft: raft::Options,
 }
 
@@ -38,6 +42,8 @@ pub(crate) struct Node {
     pub consensus: Rc<Consensus>,
     /// The way in for this member's own clients.
     pub router: Router,
+    peers: Rc<Peers>,
+    routes: Rc<Routes>,
     inbound: Inbound,
     view: Rc<GroupView>,
 }
@@ -74,9 +80,16 @@ impl Node {
         spawn_local(async move { running.run(network).await });
         spawn_local(routes.clone().follow());
         spawn_local(upkeep::run(peers.clone(), routes.clone(), changes.clone()));
+        let answerer = Answerer {
+            peers: peers.clone(),
+            changes: changes.clone(),
+            page: options.page,
+        };
         Ok(Rc::new(Self {
             consensus,
-            inbound: Inbound::new(peers.clone(), router.clone()),
+            peers: peers.clone(),
+            routes: routes.clone(),
+            inbound: Inbound::new(peers.clone(), router.clone(), answerer),
             router,
             view: Rc::new(GroupView::new(peers, routes, changes)),
         }))
@@ -91,6 +104,28 @@ impl Node {
     /// proved the secret.
     pub(crate) async fn serve_peer(&self, channel: Channel, place: impl Sized) -> Result<()> {
         self.inbound.serve(channel, place).await
+    }
+
+    /// Passes a question of this member's status page to the leader's [`PageAnswerer`].
+    pub(crate) async fn ask_leader(
+        &self,
+        question: Vec<u8>,
+        patience: Duration,
+    ) -> Result<Vec<u8>> {
+        let route = self.routes.current();
+        let Route::Leader(leader) = route else {
+            bail!("this member follows no leader");
+        };
+        ensure!(
+            self.consensus.replica.version.get() > Version::FIRST,
+            "only the leader's page shows locks until every member is upgraded"
+        );
+        let inquiry = Inquiry::Page(question);
+        tokio::select! {
+            biased;
+            answer = inquire(&self.peers, leader, &inquiry, patience) => answer,
+            () = self.routes.until(|now| now != route) => bail!("the leader has changed"),
+        }
     }
 
     /// Prepares for a stop. The engine must go on running until this returns.

@@ -7,7 +7,7 @@ use crate::resp::Reply;
 
 pub(crate) enum GroupRequest {
     Status,
-    /// A change takes a while, and may close the connection. So it is asked for until it is done.
+    /// A change takes a while, and may outlast its leader. So it is asked for until it is done.
     Change(GroupChange),
 }
 
@@ -16,6 +16,7 @@ pub(crate) enum GroupChange {
     Init,
     Add { name: String, address: String },
     Remove { name: String },
+    Transfer { heir: Option<String> },
 }
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -36,6 +37,10 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
     command("group.remove", 2, LOCAL_ADMIN, remove)
         .help("name", "Removes a member. Repeat it until `OK`."),
+    command("group.transfer", -1, LOCAL_ADMIN, transfer).help(
+        "[name]",
+        "Has that member lead, or any other than the leader. Repeat it until `OK`.",
+    ),
 ];
 
 /// Names appear in lists with commas, in logs and in metrics.
@@ -80,6 +85,19 @@ fn add(ctx: &mut Context, args: Args) -> CommandResult {
 fn remove(ctx: &mut Context, args: Args) -> CommandResult {
     let name = checked(args[0], member_name)?;
     ask(ctx, GroupRequest::Change(GroupChange::Remove { name }))
+}
+
+fn transfer(ctx: &mut Context, args: Args) -> CommandResult {
+    let heir = match args {
+        [] => None,
+        [name] => Some(checked(name, member_name)?),
+        _ => {
+            return Err(err(
+                "wrong number of arguments for 'group.transfer' command",
+            ));
+        }
+    };
+    ask(ctx, GroupRequest::Change(GroupChange::Transfer { heir }))
 }
 
 fn ask(ctx: &mut Context, request: GroupRequest) -> CommandResult {

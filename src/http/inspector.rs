@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::vitals::Vitals;
 use crate::clock::Now;
 use crate::engine::{Handle, Inspection};
 use crate::status::ServingState;
@@ -23,6 +24,10 @@ pub(super) enum Unavailable {
     Silent,
     #[error("this server is not serving locks now")]
     NotServing,
+    #[error("this member does not lead the group")]
+    Following,
+    #[error("the leader has not shown its locks: {0:#}")]
+    Leader(anyhow::Error),
 }
 
 impl IntoResponse for Unavailable {
@@ -76,8 +81,21 @@ impl Inspector {
     ) -> Result<T, Unavailable> {
         let found = self.ask(PATIENCE, |engine| {
             let Inspection { table, now, .. } = engine;
-            (engine.serving == ServingState::Serving).then(|| look(Locks { table, now }))
+            check_serving(engine.serving).map(|()| look(Locks { table, now }))
         });
-        found.await?.ok_or(Unavailable::NotServing)
+        found.await?
+    }
+
+    pub(super) async fn figures(&self) -> Result<Vitals, Unavailable> {
+        let vitals = self.ask(PATIENCE, Vitals::read).await?;
+        check_serving(vitals.status.serving).map(|()| vitals)
+    }
+}
+
+fn check_serving(serving: ServingState) -> Result<(), Unavailable> {
+    match serving {
+        ServingState::Serving => Ok(()),
+        ServingState::Following => Err(Unavailable::Following),
+        _ => Err(Unavailable::NotServing),
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::describe;
 use super::inspector::{Inspector, Locks, Unavailable};
+use super::question::Question;
 use super::sweep::{MATCHES, Name, Oldest, RANKED, Search, sweep};
 use crate::engine::Handle;
 use crate::limits;
@@ -39,8 +40,18 @@ impl Lookout {
         }
     }
 
+    pub(super) async fn answer(&self, question: Question) -> Answer {
+        match question {
+            Question::Figures => Ok(json!(self.engine.figures().await?)),
+            Question::Activity => self.activity().await,
+            Question::Longest => self.longest().await,
+            Question::Search(text) => self.search(text).await,
+            Question::Lock(db, name) => self.lock(db, name).await,
+        }
+    }
+
     /// The most contended names, and the latest leases that expired or were broken.
-    pub(super) async fn activity(&self) -> Answer {
+    async fn activity(&self) -> Answer {
         let found = self.engine.locks(|mut locks| {
             let contended = locks.table.activity().contended(locks.now.time());
             let mut contended: Vec<_> = contended
@@ -66,7 +77,7 @@ impl Lookout {
         }))
     }
 
-    pub(super) async fn longest(&self) -> Answer {
+    async fn longest(&self) -> Answer {
         let Oldest { expiring, lasting } = self.ranking().await?;
         let lists: [Vec<Name>; 2] =
             [expiring, lasting].map(|list| list.into_iter().map(|(_, name)| name).collect());
@@ -93,7 +104,7 @@ impl Lookout {
         Ok(latest.0.clone())
     }
 
-    pub(super) async fn search(&self, text: String) -> Answer {
+    async fn search(&self, text: String) -> Answer {
         let _alone = self.searching.lock().await;
         let mut names = sweep(&self.engine, Search::new(&text)).await?.found;
         let more = names.len() > MATCHES;
@@ -110,7 +121,7 @@ impl Lookout {
         Ok(json!({ "locks": describe::rows(&found.await?), "more": more }))
     }
 
-    pub(super) async fn lock(&self, db: Db, name: Vec<u8>) -> Answer {
+    async fn lock(&self, db: Db, name: Vec<u8>) -> Answer {
         let found = self.engine.locks(move |mut locks| {
             let report = locks.view(db).report(&name, SHOWN);
             let is_its = |lease: &PastLease| lease.db == db && *lease.name == *name;

@@ -8,7 +8,9 @@ mod inspector;
 mod listener;
 mod locks;
 mod metrics;
+mod question;
 mod routes;
+mod source;
 mod sweep;
 mod vitals;
 
@@ -23,17 +25,17 @@ use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
-use crate::engine::Handle;
 use crate::net::Listener;
 use crate::password::Password;
 use guard::Guard;
+pub(crate) use source::{Referral, Source};
 
 pub(crate) struct Options {
     pub address: SocketAddr,
     pub password: Option<Password>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub handshake_timeout: Duration,
-    pub engine: Handle,
+    pub source: Arc<Source>,
     pub sync_seconds: Histogram,
 }
 
@@ -52,7 +54,7 @@ pub(crate) fn start(options: Options) -> Result<Running> {
     let is_encrypted = options.tls.is_some();
     let guard = Guard::new(options.password, address.ip(), is_encrypted);
     let site = listener::Site {
-        router: routes::router(options.engine, options.sync_seconds, guard),
+        router: routes::router(options.source, options.sync_seconds, guard),
         tls: options.tls.map(Into::into),
         handshake_timeout: options.handshake_timeout,
     };

@@ -16,13 +16,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::{self, Guard};
-use super::locks::Lookout;
 use super::metrics;
+use super::question::Question;
+use super::source::Source;
 use super::vitals::{VERSION, Vitals};
 use crate::commands::status_fields;
-use crate::engine::Handle;
-use crate::limits;
-use crate::table::{DATABASES, Db};
+use crate::status::ServingState;
+use crate::table::Db;
 
 /// Under the one second that a Kubernetes probe waits by default.
 const PROBE_PATIENCE: Duration = Duration::from_millis(750);
@@ -40,14 +40,17 @@ const PAGE: [(&str, &str, &str); 7] = [
     ("/tables.js", SCRIPT, include_str!("page/tables.js")),
 ];
 
-type Shared = State<Arc<Lookout>>;
+type Shared = State<Arc<Source>>;
 
-pub(super) fn router(engine: Handle, sync_seconds: Histogram, guard: Guard) -> Router {
+pub(super) fn router(source: Arc<Source>, sync_seconds: Histogram, guard: Guard) -> Router {
     let mut guarded = Router::new()
-        .route("/metrics", get(|lookout| scrape(lookout, sync_seconds)))
+        .route("/metrics", get(|source| scrape(source, sync_seconds)))
         .route("/api/overview", get(overview))
-        .route("/api/activity", get(activity))
-        .route("/api/longest", get(longest))
+        .route(
+            "/api/activity",
+            get(|source| ask(source, Question::Activity)),
+        )
+        .route("/api/longest", get(|source| ask(source, Question::Longest)))
         .route("/api/search", get(search))
         .route("/api/lock", get(lock));
     for (path, kind, content) in PAGE {
@@ -58,11 +61,15 @@ pub(super) fn router(engine: Handle, sync_seconds: Histogram, guard: Guard) -> R
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .layer(map_response(guard::restrict_browser))
-        .with_state(Arc::new(Lookout::new(engine)))
+        .with_state(source)
 }
 
-async fn readiness(State(lookout): Shared) -> (StatusCode, String) {
-    let vitals = lookout.engine.ask(PROBE_PATIENCE, Vitals::read).await;
+async fn readiness(State(source): Shared) -> (StatusCode, String) {
+    let vitals = source
+        .lookout
+        .engine
+        .ask(PROBE_PATIENCE, Vitals::read)
+        .await;
     match vitals.map_or_else(|error| Some(error.to_string()), |it| it.status.obstacle()) {
         None => (StatusCode::OK, "ready\n".into()),
         Some(why) => (
@@ -72,30 +79,43 @@ async fn readiness(State(lookout): Shared) -> (StatusCode, String) {
     }
 }
 
-async fn scrape(State(lookout): Shared, sync_seconds: Histogram) -> impl IntoResponse {
-    let vitals = lookout.engine.ask(VITALS_PATIENCE, Vitals::read).await;
+async fn scrape(State(source): Shared, sync_seconds: Histogram) -> impl IntoResponse {
+    let vitals = source
+        .lookout
+        .engine
+        .ask(VITALS_PATIENCE, Vitals::read)
+        .await;
     let page = metrics::render(vitals.ok().as_ref(), &sync_seconds);
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
 }
 
-async fn overview(State(lookout): Shared) -> Result<Json<Value>> {
-    let vitals = lookout.engine.ask(VITALS_PATIENCE, Vitals::read).await?;
+/// The figures are those of whoever serves the locks. The rest is about this server.
+async fn overview(State(source): Shared) -> Result<Json<Value>> {
+    let vitals = source
+        .lookout
+        .engine
+        .ask(VITALS_PATIENCE, Vitals::read)
+        .await?;
     let info = status_fields(&vitals.status)
         .into_iter()
         .map(|field| (field.name, field.value));
     let mut overview = json!(vitals);
+    if vitals.status.serving == ServingState::Following {
+        match source.answer(Question::Figures).await {
+            Ok(figures) => overview = figures,
+            Err(why) => overview["why_no_locks"] = why.to_string().into(),
+        }
+    }
+    overview["serving"] = vitals.serving.into();
     overview["version"] = VERSION.into();
     overview["obstacle"] = vitals.status.obstacle().into();
     overview["info"] = json!(BTreeMap::from_iter(info));
     Ok(Json(overview))
 }
 
-async fn activity(State(lookout): Shared) -> Result<Json<Value>> {
-    Ok(Json(lookout.activity().await?))
-}
-
-async fn longest(State(lookout): Shared) -> Result<Json<Value>> {
-    Ok(Json(lookout.longest().await?))
+async fn ask(State(source): Shared, question: Question) -> Result<Json<Value>> {
+    question.check().map_err(bad_request)?;
+    Ok(Json(source.answer(question).await?))
 }
 
 fn bad_request(why: impl ToString) -> (StatusCode, String) {
@@ -107,12 +127,8 @@ struct SearchQuery {
     text: String,
 }
 
-async fn search(State(lookout): Shared, Query(query): Query<SearchQuery>) -> Result<Json<Value>> {
-    let most = limits::PATTERN_BYTES;
-    if query.text.len() > most {
-        return Err(bad_request(format!("a search may have at most {most} bytes")).into());
-    }
-    Ok(Json(lookout.search(query.text).await?))
+async fn search(source: Shared, Query(query): Query<SearchQuery>) -> Result<Json<Value>> {
+    ask(source, Question::Search(query.text)).await
 }
 
 #[derive(Deserialize)]
@@ -122,12 +138,9 @@ struct LockQuery {
     id: String,
 }
 
-async fn lock(State(lookout): Shared, Query(query): Query<LockQuery>) -> Result<Json<Value>> {
-    if usize::from(query.db) >= DATABASES {
-        return Err(bad_request(format!("db must be below {DATABASES}")).into());
-    }
+async fn lock(source: Shared, Query(query): Query<LockQuery>) -> Result<Json<Value>> {
     let name = hex::decode(query.id).map_err(|_| bad_request("id must be a name in hex"))?;
-    Ok(Json(lookout.lock(query.db, name).await?))
+    ask(source, Question::Lock(query.db, name)).await
 }
 
 #[cfg(test)]
@@ -142,7 +155,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_engine_that_is_still_loading_is_healthy_but_not_ready() {
         let (engine, unread) = crate::engine::channel();
-        let site = TowerToHyperService::new(router(engine, Histogram::new([1.0]), Guard::Open));
+        let (source, _) = Source::new(engine, false);
+        let site = TowerToHyperService::new(router(source, Histogram::new([1.0]), Guard::Open));
         let get = async |path| {
             let request = Request::get(path).body(Body::empty()).unwrap();
             let (head, body) = site.call(request).await.unwrap().into_parts();

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::{JoinSet, spawn_local};
 
 use super::flags::{Durability, Flags};
 use super::sentinel;
@@ -20,6 +21,7 @@ use crate::commands::{member_address, member_name};
 use crate::commit::raft::types::Member;
 use crate::commit::raft::{self, Timing, Tuning};
 use crate::commit::startup::Storage;
+use crate::http::{Referral, Source};
 use crate::net::{Acceptor, Listener, StallGuard};
 use crate::secret;
 
@@ -88,6 +90,8 @@ pub(super) struct Surroundings<'a> {
     pub listeners: &'a mut JoinSet<()>,
     pub address: SocketAddr,
     pub settings: &'a Settings,
+    pub page: Arc<Source>,
+    pub referrals: UnboundedReceiver<Referral>,
     pub clock: Arc<dyn Clock>,
     pub sync_seconds: Histogram,
 }
@@ -158,6 +162,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         seats: acceptor.seats.clone(),
         needs_password: acceptor.needs_password,
         handshake_timeout: acceptor.handshake_timeout,
+        page: Box::new(move |request| Box::pin(server.page.clone().answer_follower(request))),
         raft: raft::Options {
             random: rand::random(),
             timing,
@@ -184,6 +189,15 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
             .spawn_local(Listener::Tcp(listener).run(Rc::new(acceptor)));
         tracing::info!("the sentinel is on {address}");
     }
+    spawn_local(refer_to_leader(node.clone(), server.referrals));
     acceptor.handler = Some(Rc::new(StallGuard::new(node.router.clone())));
     Ok(node)
+}
+
+async fn refer_to_leader(node: Rc<Node>, mut referrals: UnboundedReceiver<Referral>) {
+    while let Some(referral) = referrals.recv().await {
+        let node = node.clone();
+        let ask = async move |request, patience| node.ask_leader(request, patience).await;
+        spawn_local(referral.deliver(ask));
+    }
 }

@@ -69,6 +69,8 @@ pub(crate) async fn serve(
 
     let (handle, inbox) = engine::channel();
     let sync_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
+    let is_guarded = password.is_some() || flags.tls_client_ca.is_some();
+    let (page, referrals) = http::Source::new(handle.clone(), is_guarded);
     // HTTP starts first, so that /healthz answers while the log is loading.
     let http = flags.http_port.map(|port| {
         http::start(http::Options {
@@ -76,7 +78,7 @@ pub(crate) async fn serve(
             password: password.clone(),
             tls: tls.clone(),
             handshake_timeout: flags.handshake_timeout,
-            engine: handle.clone(),
+            source: page.clone(),
             sync_seconds: sync_seconds.clone(),
         })
     });
@@ -112,6 +114,8 @@ pub(crate) async fn serve(
             listeners: &mut listeners,
             address,
             settings: &settings,
+            page,
+            referrals,
             clock: clock.source().clone(),
             sync_seconds: sync_seconds.clone(),
         };

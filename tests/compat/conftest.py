@@ -1,6 +1,10 @@
 """Fixtures for every folder of the suite. Write its options with a sign: --against=redis."""
 
+import os
+import shutil
+
 import pytest
+from selenium import webdriver
 
 from harness import Servers
 
@@ -38,3 +42,18 @@ def server(start_server):
 def call(server):
     """A RESP2 connection to `server`: `call("GET", "key")`."""
     return server.connect()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in ["headless", "disable-gpu", "disable-quic", "disable-component-update"]:
+        options.add_argument(f"--{flag}")
+    options.add_argument("--disable-background-networking")
+    options.add_argument("--window-size=1280,1000")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver

@@ -14,6 +14,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
 use super::founding::{self, probe};
+use super::transfer::Succession;
 use crate::cluster::peer::Peers;
 use crate::cluster::routing::{Route, Routes, why_down};
 use crate::commit::raft::types::{Metrics, NodeId};
@@ -23,10 +24,6 @@ use crate::resp::Reply;
 
 const MOST_VOTERS: usize = 7;
 const POLL: Duration = Duration::from_millis(20);
-/// A member that is catching up may be silent for this long.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// An outcome that nobody fetches within this time is forgotten.
-const KEPT: Duration = Duration::from_secs(3);
 const WORKING: Reply = Reply::status("WORKING");
 
 pub(crate) struct Changes {
@@ -35,6 +32,7 @@ pub(crate) struct Changes {
     /// The names and addresses that `cluster init` forms a group of.
     founders: BTreeMap<String, String>,
     job: RefCell<Option<Job>>,
+    pub(in crate::cluster) succession: Succession,
 }
 
 struct Job {
@@ -53,6 +51,7 @@ impl Changes {
             routes,
             founders,
             job: RefCell::default(),
+            succession: Succession::default(),
         }
     }
 
@@ -73,7 +72,7 @@ impl Changes {
             .take()
             .filter(|job| job.change == change)
             .and_then(|job| job.outcome)
-            && ended.elapsed() < KEPT
+            && ended.elapsed() < consensus.timing.hold()
         {
             return reply;
         }
@@ -82,6 +81,13 @@ impl Changes {
             self.routes.current() == Route::Here || (change == GroupChange::Init && !has_group);
         if !may_start {
             return Reply::error(format!("CLUSTERDOWN {}", why_down(consensus)));
+        }
+        if let GroupChange::Transfer { heir } = &change
+            && self
+                .succession
+                .is_done(heir.as_deref(), &self.peers.me.name)
+        {
+            return Reply::OK;
         }
         *job = Some(Job {
             change: change.clone(),
@@ -107,7 +113,7 @@ impl Changes {
             founding::form(peers, &self.founders).await?;
             // The group is formed when its leader says so.
             let formed = self.routes.until(|route| route != Route::Down);
-            let _ = tokio::time::timeout(PATIENCE, formed).await;
+            let _ = tokio::time::timeout(timing.patience(), formed).await;
             return Ok(WORKING);
         };
         match change {
@@ -119,7 +125,7 @@ impl Changes {
             GroupChange::Add { name, address } => add(peers, raft, &name, &address).await?,
             GroupChange::Remove { name } if name == peers.me.name => {
                 check_majority_without(&metrics(raft), &name, timing)?;
-                peers.consensus.leader.hand_over(raft).await;
+                peers.consensus.leader.hand_over(raft, None).await;
                 return Ok(WORKING);
             }
             GroupChange::Remove { name } => {
@@ -128,22 +134,26 @@ impl Changes {
                 set_voters(raft, staying, named(&now, &name)).await?;
                 tracing::info!("{name} is no longer a member");
             }
+            GroupChange::Transfer { heir } => {
+                super::transfer::run(peers, raft, heir.as_deref()).await?;
+                return Ok(WORKING);
+            }
         }
         Ok(Reply::OK)
     }
 }
 
-fn metrics(raft: &Raft) -> Metrics {
+pub(super) fn metrics(raft: &Raft) -> Metrics {
     raft.metrics().borrow_watched().clone()
 }
 
 /// Those of the goal, if a change has been left half done.
-fn voters(metrics: &Metrics) -> BTreeSet<NodeId> {
+pub(super) fn voters(metrics: &Metrics) -> BTreeSet<NodeId> {
     let configs = metrics.membership_config.get_joint_config();
     configs.last().cloned().unwrap_or_default()
 }
 
-fn named(metrics: &Metrics, name: &str) -> BTreeSet<NodeId> {
+pub(super) fn named(metrics: &Metrics, name: &str) -> BTreeSet<NodeId> {
     let members = metrics.membership_config.nodes();
     members
         .filter(|(_, member)| member.name == name)
@@ -213,7 +223,7 @@ async fn set_voters(
 }
 
 /// Waits until the member has all that is committed now.
-async fn catch_up(raft: &Raft, id: NodeId, timing: Timing) -> Result<()> {
+pub(super) async fn catch_up(raft: &Raft, id: NodeId, timing: Timing) -> Result<()> {
     let goal = metrics(raft)
         .last_applied
         .map_or(0, |applied| applied.index + 1);
@@ -232,7 +242,7 @@ async fn catch_up(raft: &Raft, id: NodeId, timing: Timing) -> Result<()> {
             .get_node(&id)
             .context("it was removed")?;
         ensure!(
-            heard.elapsed() < PATIENCE,
+            heard.elapsed() < timing.patience(),
             "{} does not answer",
             member.name
         );

@@ -2,6 +2,7 @@
 
 mod changes;
 pub(super) mod founding;
+mod transfer;
 pub(super) mod upkeep;
 
 pub(super) use changes::Changes;

@@ -100,6 +100,17 @@ pub(crate) enum Purpose {
     Gateway {
         needs_password: bool,
     },
+    /// From version 2: one [`Inquiry`] follows, and then its answer.
+    Inquiry,
+}
+
+/// What members ask each other apart from Raft. Each says what answers it.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Inquiry {
+    /// A question of the asker's status page. The answer is bytes too.
+    Page(Vec<u8>),
+    /// The leader is about to hand over, for a transfer that named nobody. The answer is empty.
+    Succeed,
 }
 
 #[derive(Serialize, Deserialize)]

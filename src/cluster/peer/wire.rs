@@ -108,7 +108,7 @@ impl Encoder<&[u8]> for Codec {
     }
 }
 
-pub(super) async fn send(
+pub(crate) async fn send(
     wire: &mut (impl Sink<Frame, Error = io::Error> + Unpin),
     message: &impl Serialize,
 ) -> io::Result<()> {
@@ -122,7 +122,7 @@ pub(super) async fn receive_frame(
     wire.next().await.ok_or_else(closed)?
 }
 
-pub(super) async fn receive<T: DeserializeOwned>(
+pub(crate) async fn receive<T: DeserializeOwned>(
     wire: &mut (impl Stream<Item = io::Result<BytesMut>> + Unpin),
 ) -> io::Result<T> {
     postcard::from_bytes(&receive_frame(wire).await?).map_err(io::Error::other)

@@ -124,7 +124,7 @@ impl Consensus {
     pub(crate) async fn leave(&self) {
         if let Some(raft) = self.raft.get() {
             std::mem::forget(self.leader.abstain());
-            self.leader.hand_over(raft).await;
+            self.leader.hand_over(raft, None).await;
         }
     }
 

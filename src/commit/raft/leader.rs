@@ -144,8 +144,8 @@ impl Leader {
         }
     }
 
-    /// Commits all that has run, and has the voter with the longest log take over.
-    pub(crate) async fn hand_over(&self, raft: &Raft) {
+    /// Commits all that has run, and has `heir` take over, or else the voter with the longest log.
+    pub(crate) async fn hand_over(&self, raft: &Raft, heir: Option<NodeId>) {
         let (_abstaining, timing) = (self.abstain(), self.timing);
         self.replica.wind_down(Phase::Draining);
         let drained = self.replica.phase.until(|phase| phase.is_none());
@@ -155,7 +155,7 @@ impl Leader {
         let metrics = raft.metrics().borrow_watched().clone();
         let heirs = metrics.membership_config.voter_ids();
         let heirs = heirs.filter(|id| *id != metrics.id && is_in_touch(&metrics, *id, timing));
-        if let Some(heir) = heirs.max_by_key(|id| matched(&metrics, *id))
+        if let Some(heir) = heir.or_else(|| heirs.max_by_key(|id| matched(&metrics, *id)))
             && raft.trigger().transfer_leader(heir).await.is_ok()
         {
             let has_passed = |now: &Metrics| now.current_leader.is_some_and(|id| id != now.id);

@@ -62,6 +62,11 @@ impl Timing {
         }
     }
 
+    /// For a member that is catching up, and for a group that is forming.
+    pub(crate) fn patience(self) -> Duration {
+        self.disk_timeout() * 3
+    }
+
     /// For whatever waits for another member's syncs. A slow disk is no sign of a dead member.
     pub(crate) fn disk_timeout(self) -> Duration {
         (self.election_timeout * 8).max(Duration::from_secs(5))

@@ -13,7 +13,7 @@ const $ = (id) => document.getElementById(id);
 const searchBox = $("search").elements.text;
 
 let paused = false;
-let serving = false;
+let hasLocks = false;
 /** @type {import("./plot.js").Sample[]} */
 let samples = [];
 /** The last overview, and when it came. */
@@ -25,8 +25,8 @@ async function ask(path, query = {}, signal = AbortSignal.timeout(PATIENCE_MS)) 
   const url = new URL(`api/${path}`, location.origin + location.pathname);
   url.search = new URLSearchParams(query);
   const response = await fetch(url, { signal });
-  if (!response.ok) throw new Error((await response.text()).trim());
-  return response.json();
+  if (response.ok) return response.json();
+  throw Object.assign(new Error((await response.text()).trim()), { status: response.status });
 }
 
 /** @type {(state: string, colour: string, notice?: string) => void} */
@@ -38,25 +38,38 @@ function announce(state, colour, notice) {
 }
 
 /** @type {(overview: object) => void} */
-function showStanding({ obstacle, info, version }) {
-  const leader = info.cluster_leader;
+function showStanding({ serving, obstacle, why_no_locks, info, version }) {
   if (obstacle) announce("Not ready", "warn", `Not ready: ${obstacle}.`);
   else if (serving) announce("Serving", "good");
-  else announce("Ready", "good", `Locks are shown on the leader's page. The leader is ${leader}.`);
+  else announce("Ready", "good", why_no_locks && `No locks are shown, because ${why_no_locks}.`);
   const uptime = `up ${duration(info.uptime_in_seconds * 1000)}`;
   const durability = info.durability && `durability ${info.durability}`;
   show($("about"), [version, durability, uptime].filter(Boolean).join(" · "));
+}
 
+/** @type {(info: Record<string, string>) => void} */
+function showGroup(info) {
   $("group").hidden = !info.cluster_role;
-  const names = (list) => list?.replaceAll(",", ", ") || "none";
+  if (!info.cluster_role) return;
+  const members = (list, role) =>
+    list
+      .split(",")
+      .filter(Boolean)
+      .map((name) => {
+        const leads = name === info.cluster_leader;
+        const badge = element("span", `badge ${leads ? "good" : "quiet"}`, leads ? "leader" : role);
+        const note = element("small", "", name === info.cluster_node ? " this member" : "");
+        return element("li", leads ? "leader" : "", element("b", "", name), " ", badge, note);
+      });
+  const voters = members(info.cluster_voters, "voter");
+  show($("members"), ...voters, ...members(info.cluster_learners, "learner"));
   const facts = [
-    `This member: ${info.cluster_node} (${info.cluster_role})`,
-    `Leader: ${names(leader)}`,
-    `Voters: ${names(info.cluster_voters)}`,
-    `Learners: ${names(info.cluster_learners)}`,
-    `Term ${info.cluster_term}, committed to ${info.cluster_commit_index}`,
+    `this member is ${info.cluster_node} (${info.cluster_role})`,
+    !info.cluster_leader && "no leader",
+    `term ${info.cluster_term}`,
+    `committed to ${info.cluster_commit_index}`,
   ];
-  show($("group").querySelector("p"), facts.join(" · "));
+  show($("group-facts"), facts.filter(Boolean).join(" · "));
 }
 
 /** @type {(overview: object) => void} */
@@ -81,7 +94,8 @@ function sample(overview) {
   const at = performance.now() / 1000;
   // After a restart the counters begin again.
   const rate = (field) => Math.max(0, overview[field] - previous[field]) / (at - previous.at);
-  if (previous) {
+  // Each leader has counters of its own.
+  if (previous && previous.info.cluster_term === overview.info.cluster_term) {
     const [grants, refusals, expiries] = ["grants", "refusals", "expiries"].map(rate);
     samples.push({ at, grants, refusals, expiries, waiters: overview.population.waiters });
   }
@@ -96,11 +110,13 @@ function drawPlots() {
 
 async function refreshOverview() {
   const overview = await ask("overview", {}, AbortSignal.timeout(5 * REFRESH_MS));
-  serving = overview.serving;
+  hasLocks = overview.population !== null;
   showStanding(overview);
-  $("locks").hidden = !serving;
+  showGroup(overview.info);
+  $("locks").hidden = !hasLocks;
   $("locks").classList.remove("stale");
-  if (!serving) return;
+  if (!hasLocks) return;
+  if (searchFailed) search();
   showFigures(overview);
   sample(overview);
   drawPlots();
@@ -111,7 +127,7 @@ async function refreshOverview() {
 }
 
 async function refreshLongest() {
-  if (!serving) return;
+  if (!hasLocks) return;
   const { expiring, lasting } = await ask("longest");
   fill("longest", expiring);
   fill("lasting", lasting);
@@ -152,9 +168,11 @@ async function refreshLock() {
   show($("break-command"), words.filter(Boolean).join(" "));
 }
 
-/** A search reads every key, so it runs when it is typed and is not repeated. */
+/** A search reads every key, so it runs when it is typed and is repeated only if it failed. */
 let searching = new AbortController();
+let searchFailed = false;
 async function search() {
+  searchFailed = false;
   searching.abort();
   const { signal } = (searching = new AbortController());
   const text = searchBox.value.trim();
@@ -168,6 +186,7 @@ async function search() {
     fill("matches", locks);
   } catch (error) {
     if (signal.aborted) return;
+    searchFailed = error.status !== 400;
     show($("found-count"), `failed: ${error.message}`);
     show($("matches"));
   }

@@ -228,6 +228,7 @@ impl World {
             seats: Arc::new(Semaphore::new(1000)),
             needs_password: false,
             handshake_timeout: millis(10_000),
+            page: Box::new(|_| unreachable!("no member has a status page")),
             raft: raft::Options {
                 random: self.pick(1..u64::MAX),
                 timing: Timing::DEFAULT,

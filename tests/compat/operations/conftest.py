@@ -1,9 +1,7 @@
 import os
 import re
-import shutil
 
 import pytest
-from selenium import webdriver
 
 from harness import run
 
@@ -33,18 +31,3 @@ def shell(tmp_path):
         return run("bash", "-ec", script, cwd=tmp_path, env=env)
 
     return run_script
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ["headless", "disable-gpu", "disable-quic", "disable-component-update"]:
-        options.add_argument(f"--{flag}")
-    options.add_argument("--disable-background-networking")
-    options.add_argument("--window-size=1280,1000")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver

@@ -20,12 +20,12 @@ async function succeeds(promise, isRefusal) {
   }
 }
 
-function connectAll() {
+function connectAll(more) {
   const Redis = require("ioredis");
   return Promise.all(
     ports.map(async (port) => {
       // Redlock wants a dead server to fail at once.
-      const options = { enableOfflineQueue: false, maxRetriesPerRequest: 0 };
+      const options = { enableOfflineQueue: false, maxRetriesPerRequest: 0, ...more };
       const client = new Redis(Number(port), "127.0.0.1", options);
       await once(client, "ready");
       return client.on("error", (error) => console.error(error.message));
@@ -34,8 +34,8 @@ function connectAll() {
 }
 
 /** node-redlock and its fork: they differ in their names only. */
-async function redlock(Redlock, refusal, release) {
-  const clients = await connectAll();
+async function redlock(Redlock, refusal, release, clientOptions) {
+  const clients = await connectAll(clientOptions);
   const manager = new Redlock(clients, { retryCount: 0, retryDelay: RETRY_MS, retryJitter: 0 });
   const patient = new Redlock(clients, { retryCount: TRIES, retryDelay: RETRY_MS, retryJitter: 0 });
   const isRefusal = (error) => error.name === refusal;
@@ -101,6 +101,9 @@ async function verrou() {
 const LIBRARIES = {
   "node-redlock-4": () => redlock(require("redlock"), "LockError", "unlock"),
   "node-redlock-5": () => redlock(require("redlock5").default, "ExecutionError", "release"),
+  // It reports an error as a refusal, so a closed connection shows only if it stays closed.
+  "node-redlock-5-one-connection": () =>
+    redlock(require("redlock5").default, "ExecutionError", "release", { retryStrategy: null }),
   "sesamecare-redlock": () =>
     redlock(require("@sesamecare-oss/redlock").Redlock, "ExecutionError", "release"),
   "redis-semaphore-mutex": () => redisSemaphore("Mutex"),

@@ -14,7 +14,7 @@ use crate::server::{Contender, Product, Server};
 use crate::stats::Round;
 use crate::workload::{Cycle, NAME};
 
-const NODES: [&str; 3] = ["a", "b", "c"];
+pub(super) const NODES: [&str; 3] = ["a", "b", "c"];
 pub(super) const MEMBERS: usize = NODES.len();
 
 #[derive(Clone, Copy)]
@@ -119,6 +119,14 @@ impl Group {
             },
             _dir: dir,
         })
+    }
+
+    /// Where each member takes clients.
+    pub(super) fn ports(&self) -> Vec<u16> {
+        match &self.members {
+            Members::Leasehold(servers) => servers.iter().map(|server| server.port).collect(),
+            Members::Etcd { ports, .. } => ports.clone(),
+        }
     }
 
     pub(super) fn process(&mut self, member: usize) -> &mut Process {

@@ -4,6 +4,7 @@ mod cluster;
 mod contention;
 mod group;
 mod growth;
+mod leader_change;
 pub(crate) mod rates;
 mod storage;
 mod tail;
@@ -26,10 +27,11 @@ pub(crate) enum Scenario {
     Crowd,
     Restart,
     Cluster,
+    LeaderChange,
 }
 
 impl Scenario {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Memory,
         Self::Tail,
         Self::Contention,
@@ -38,6 +40,7 @@ impl Scenario {
         Self::Crowd,
         Self::Restart,
         Self::Cluster,
+        Self::LeaderChange,
     ];
 
     pub(crate) fn name(self) -> &'static str {
@@ -50,6 +53,7 @@ impl Scenario {
             Self::Crowd => "crowd",
             Self::Restart => "restart",
             Self::Cluster => "cluster",
+            Self::LeaderChange => "leader-change",
         }
     }
 
@@ -63,6 +67,7 @@ impl Scenario {
             Self::Crowd => growth::crowd(options).await,
             Self::Restart => storage::restart(options).await,
             Self::Cluster => cluster::measure(options).await,
+            Self::LeaderChange => leader_change::measure(options).await,
         }
     }
 }

@@ -3,9 +3,11 @@
 use openraft::raft::AppendEntriesRequest;
 use serde::Serialize;
 
+use super::gateway::lanes::Joiner;
 use super::peer::messages::{Hello, Request, Response, Welcome, decode_extended};
 use crate::commit::raft::format::encode;
 use crate::commit::raft::types::Applied;
+use crate::engine::{Downstream, Upstream};
 
 /// The contents of one frame, read as each kind of message.
 pub fn peer_messages(input: &[u8]) {
@@ -17,6 +19,11 @@ pub fn peer_messages(input: &[u8]) {
     check(input, |bytes| {
         recode(postcard::from_bytes::<Response>(bytes))
     });
+    // Twice, since a frame may complete a message that the one before it began.
+    let (mut up, mut down) = (Joiner::default(), Joiner::default());
+    for _ in 0..2 {
+        let _ = (up.read::<Upstream>(input), down.read::<Downstream>(input));
+    }
     match postcard::from_bytes(input) {
         Ok(Request::Append(append, _)) => drop(AppendEntriesRequest::try_from(append)),
         Ok(Request::Install(_, _, header)) => drop(Applied::try_from(header)),

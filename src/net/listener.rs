@@ -34,14 +34,14 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(5));
 
 /// Raises the limit on open files as far as it may go, and returns how many clients fit under it.
-pub(crate) fn usable_client_limit(wanted: usize, sockets_each: u64) -> Result<usize> {
+pub(crate) fn usable_client_limit(wanted: usize) -> Result<usize> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let raised = (wanted as u64 * sockets_each)
+    // In a group of version 1, a member forwards each client on a second socket.
+    let raised = (wanted as u64 * 2)
         .saturating_add(RESERVED_DESCRIPTORS)
         .clamp(soft, hard);
     let limit = setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised);
-    let usable =
-        wanted.min(((limit - RESERVED_DESCRIPTORS.min(limit / 2)) / sockets_each) as usize);
+    let usable = wanted.min((limit - RESERVED_DESCRIPTORS.min(limit / 2)) as usize);
     if usable < wanted {
         tracing::warn!(
             "taking at most {usable} clients, because open files are limited to {limit}"

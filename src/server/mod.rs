@@ -85,14 +85,12 @@ pub(crate) async fn serve(
     let _http = http.transpose()?;
 
     let (mut table, mut clock) = (Table::default(), LeaseClock::new(clock));
-    // A member may forward a client, which takes a second socket.
-    let sockets_each = 1 + u64::from(flags.member.node.is_some());
     let settings = Settings {
         mode: Mode::Standalone,
         password,
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
-        max_clients: net::usable_client_limit(flags.max_clients as usize, sockets_each)?,
+        max_clients: net::usable_client_limit(flags.max_clients as usize)?,
         script_timeout: flags.script_timeout,
         script_memory: flags.script_memory,
         keyspace_events: flags.notify_keyspace_events,

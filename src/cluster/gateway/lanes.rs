@@ -16,7 +16,7 @@ const PIECE_BYTES: usize = 64 * 1024;
 /// What one end of a link may hold. Past it the link is dropped, and the gateway dials again.
 const HELD_BYTES: usize = 512 << 20;
 
-pub(super) trait Laned: Serialize + DeserializeOwned {
+pub(in crate::cluster) trait Laned: Serialize + DeserializeOwned {
     /// The connection whose order it must keep, and about how large it is.
     fn lane(&self) -> Option<(u64, usize)>;
 }
@@ -140,14 +140,14 @@ impl Splitter {
 }
 
 #[derive(Default)]
-pub(super) struct Joiner {
+pub(in crate::cluster) struct Joiner {
     partial: BTreeMap<u64, Vec<u8>>,
     bytes: usize,
 }
 
 impl Joiner {
     /// The messages that this frame completes.
-    pub(super) fn read<M: Laned>(&mut self, mut frame: &[u8]) -> Result<Vec<M>> {
+    pub(in crate::cluster) fn read<M: Laned>(&mut self, mut frame: &[u8]) -> Result<Vec<M>> {
         let mut messages = Vec::new();
         while !frame.is_empty() {
             let item;

@@ -110,10 +110,9 @@ impl Gateway {
         loop {
             self.routes.until(|route| route != Route::Down).await;
             let route = self.routes.current();
-            // A link outlives word that its leader is gone, for the last replies of a hand-over.
             let ended = tokio::select! {
                 biased;
-                () = self.routes.until(|now| now != route && now != Route::Down) => Ok(()),
+                () = self.until_outdated(route) => Ok(()),
                 ended = self.use_link(route) => ended,
             };
             self.connections.borrow_mut().unlink(self.now());
@@ -121,6 +120,15 @@ impl Gateway {
                 tracing::debug!("the clients' link to the leader ended: {error:#}");
             }
             let _ = timeout(RETRY_PAUSE, self.routes.until(|now| now != route)).await;
+        }
+    }
+
+    /// A link briefly outlives word that its leader is gone, for the last replies of a hand-over.
+    async fn until_outdated(&self, route: Route) {
+        let patience = self.peers.consensus.timing.election_timeout;
+        while self.routes.current() == route {
+            self.routes.until(|now| now != route).await;
+            let _ = timeout(patience, self.routes.until(|now| now != Route::Down)).await;
         }
     }
 

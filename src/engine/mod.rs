@@ -265,7 +265,7 @@ impl Engine {
     }
 
     /// Runs up to `most` of a client's requests, until one blocks or the turn is over. Returns the time.
-    fn run_client(&mut self, id: ClientId, turn_began: Now, mut most: usize) -> Now {
+    fn run_client(&mut self, id: ClientId, turn_began: Now, most: usize) -> Now {
         let mut now = self.clock.now();
         // It may have closed, or lost its link, since it became runnable.
         let Some(mut requests) = self
@@ -276,15 +276,17 @@ impl Engine {
             return now;
         };
         let mut client = self.clients.take_running(id).expect("it was just found");
-        let mut since_clock = 0;
+        let (mut ran, mut since_clock) = (0, 0);
         while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
-            if most == 0 || now.lease_micros - turn_began.lease_micros >= TURN_MICROS {
+            // The first always runs, or a returning waiter would go to the back of the line.
+            let is_late = now.lease_micros - turn_began.lease_micros >= TURN_MICROS;
+            if ran == most || (ran > 0 && is_late) {
                 self.runnable.push_back(id);
                 break;
             }
             self.serve_waiters(now);
             self.run_request(&mut client, &mut requests, now);
-            (since_clock, most) = (since_clock + 1, most - 1);
+            (ran, since_clock) = (ran + 1, since_clock + 1);
             // These requests had all arrived when the clock was read, so no lease starts before
             // its client asked for it.
             if !client.session.ran_fast_command() || since_clock == FAST_COMMANDS_PER_INSTANT {
@@ -349,8 +351,9 @@ impl Engine {
                 tracing::warn!("closing client {id}, which does not read what it is sent");
             }
             client.session.closing = true;
-            if !relay::record(&mut client, false, &mut self.table, &mut self.outbox) {
-                self.outbox.add(&mut client);
+            match relay::record(&mut client, false, &mut self.table, &mut self.outbox) {
+                true => self.keep_counting(id),
+                false => self.outbox.add(&mut client),
             }
         }
     }

@@ -81,7 +81,8 @@ pub(crate) struct Connection {
     pub last_serial: u64,
     /// Records up to this serial were too large to keep.
     pub lost_through: u64,
-    /// The leader has closed it. It is listed until its gateway has the last of its output.
+    /// The leader has closed it. It is listed until its gateway has too. Its channels count until
+    /// then, because its client may take one for a lock.
     pub has_ended: bool,
 }
 
@@ -258,7 +259,9 @@ impl Connection {
                 }
             }
             ConnectionChange::End => {
-                (self.topics, self.queued, self.place) = Default::default();
+                self.topics
+                    .retain(|topic| matches!(topic, Topic::Channel(_)));
+                (self.queued, self.place) = Default::default();
                 self.has_ended = true;
             }
         }

@@ -79,11 +79,22 @@ impl Connections {
         self.all.is_empty()
     }
 
+    /// Says something about a connection, if there is a leader that could know of it.
     fn send(&self, message: Upstream) {
-        if let Some(uplink) = self.uplink.as_ref().filter(|_| self.id.is_some()) {
+        if self.id.is_some() {
+            self.transmit(message);
+        }
+    }
+
+    fn transmit(&self, message: Upstream) {
+        if let Some(uplink) = &self.uplink {
             // If the link has failed, `unlink` is about to be called.
             let _ = uplink.sender.send(message);
         }
+    }
+
+    fn ping(&self, now: Duration) {
+        self.transmit(Upstream::Ping(now.as_millis() as u64));
     }
 
     pub(super) fn receive(&mut self, message: Message, now: Duration) {
@@ -182,11 +193,11 @@ impl Connections {
 
     fn resume(&mut self, now: Duration) {
         let Some(gateway) = self.id else {
-            let hold_millis = self.hold.as_millis() as u64;
-            let uplink = self.uplink.as_ref().filter(|_| !self.is_stopping);
-            return uplink
-                .into_iter()
-                .for_each(|uplink| _ = uplink.sender.send(Upstream::Register { hold_millis }));
+            if !self.is_stopping {
+                let hold_millis = self.hold.as_millis() as u64;
+                self.transmit(Upstream::Register { hold_millis });
+            }
+            return;
         };
         self.links_resumed += 1;
         self.send(Upstream::Resume {
@@ -198,7 +209,7 @@ impl Connections {
         }
         self.unacknowledged.clear();
         self.send(Upstream::Gathered);
-        self.send(Upstream::Ping(now.as_millis() as u64));
+        self.ping(now);
     }
 
     pub(super) fn unlink(&mut self, now: Duration) {
@@ -231,6 +242,7 @@ impl Connections {
                     .iter_mut()
                     .for_each(|uplink| uplink.is_answered = true);
             }
+            Downstream::Pending => {}
             Downstream::Goodbye => return false,
         }
         true
@@ -269,7 +281,7 @@ impl Connections {
             let received = self.all[&number].received;
             self.send(Upstream::Acknowledge { number, received });
         }
-        self.send(Upstream::Ping(now.as_millis() as u64));
+        self.ping(now);
         let is_answered = self
             .uplink
             .as_ref()

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{Downstream, Upstream};
 
 const PIECE_BYTES: usize = 64 * 1024;
+/// Past this many frames of small messages, some connection is flooding the link. Those that are
+/// busy then take turns, as if their messages were large.
+const SMALL_FRAMES: usize = 16;
 /// What one end of a link may hold. Past it the link is dropped, and the gateway dials again.
 const HELD_BYTES: usize = 512 << 20;
 
@@ -71,7 +74,9 @@ impl Splitter {
     pub(super) fn push(&mut self, message: &impl Laned) -> Result<()> {
         ensure!(self.bytes <= HELD_BYTES, "it is too far behind");
         if let Some((lane, size)) = message.lane()
-            && (size > PIECE_BYTES || self.large.contains_key(&lane))
+            && (size > PIECE_BYTES
+                || self.small.len() > SMALL_FRAMES
+                || self.large.contains_key(&lane))
         {
             let encoded = postcard::to_stdvec(message)?;
             self.bytes += encoded.len();
@@ -209,5 +214,24 @@ mod tests {
             [(1, 10), (3, 30), (2, 200_000), (1, 1 << 20), (1, 20)]
         );
         assert_eq!((splitter.bytes, joiner.bytes), (0, 0));
+    }
+
+    #[test]
+    fn a_flood_of_small_messages_holds_up_no_other_connection() {
+        let (mut splitter, mut joiner) = (Splitter::default(), Joiner::default());
+        for number in [1; 400].into_iter().chain([2]) {
+            let (received, requests) = (0, vec![7; 30_000]);
+            splitter
+                .push(&Upstream::Requests {
+                    number,
+                    received,
+                    requests,
+                })
+                .unwrap();
+        }
+        let frames = std::iter::from_fn(|| splitter.next_frame());
+        let mut messages = frames.flat_map(|frame| joiner.read::<Upstream>(&frame).unwrap());
+        let position = messages.position(|message| message.lane().unwrap().0 == 2);
+        assert!(position.unwrap() < 60);
     }
 }

@@ -58,7 +58,7 @@ impl Timing {
     pub(crate) fn gathering(self, is_in_touch: bool) -> Duration {
         match is_in_touch {
             true => self.network_timeout(),
-            false => self.election_timeout / 6,
+            false => self.election_timeout / 3,
         }
     }
 

@@ -34,6 +34,7 @@ impl Engine {
                 .insert(stored.number, id);
             if stored.has_ended || !self.restore(id, &stored, true) {
                 self.table.change_connection(id, ConnectionChange::End);
+                self.keep_counting(id);
             } else if let Some(place) = stored.place {
                 last_rank = last_rank.max(place.rank);
                 if !self.relay.awaited.contains(&stored.gateway) {
@@ -45,6 +46,14 @@ impl Engine {
         // Which keys each has read is not stored.
         self.notifier.invalidate_all(&mut self.clients);
         self.notifier.observe(&mut self.table, &mut self.clients);
+    }
+
+    /// For a connection that has ended here, and may still be open at its gateway.
+    pub(in crate::engine) fn keep_counting(&mut self, id: ClientId) {
+        for channel in &self.table.roster().connections[&id].topics {
+            let joined = self.notifier.join(id, channel);
+            joined.expect("channels have no limit in common");
+        }
     }
 
     /// Returns whether the roster had all that the connection needs to go on.
@@ -162,16 +171,15 @@ impl Engine {
     }
 
     pub(super) fn gathered(&mut self, gateway: GatewayId, now: Now) {
-        for (number, id) in self.relay.gateways[&gateway].clients.clone() {
-            let relayed = self.clients.get_mut(id).and_then(Client::relayed);
-            match relayed.filter(|relayed| relayed.link.is_some()) {
-                Some(relayed) => self
-                    .relay
-                    .returning
-                    .extend(relayed.place.map(|place| (place.rank, id))),
-                // Its gateway has closed it, or has been told to.
-                None => self.forget_connection(gateway, number, now),
-            }
+        for number in std::mem::take(&mut self.relay.gateway(gateway).absent) {
+            self.forget_connection(gateway, number, now);
+        }
+        for id in self.relay.gateways[&gateway].clients.values() {
+            let relayed = self.clients.get_mut(*id).and_then(Client::relayed);
+            let place = relayed.and_then(|relayed| relayed.link.as_ref().and(relayed.place));
+            self.relay
+                .returning
+                .extend(place.map(|place| (place.rank, *id)));
         }
         self.relay.awaited.retain(|other| *other != gateway);
     }
@@ -192,7 +200,11 @@ impl Engine {
     /// For a connection that its gateway no longer has.
     pub(super) fn forget_connection(&mut self, gateway: GatewayId, number: u64, now: Now) {
         if let Some(id) = self.relay.gateway(gateway).clients.remove(&number) {
-            self.remove_client(id, now);
+            if self.remove_client(id, now).is_none() {
+                for channel in &self.table.roster().connections[&id].topics {
+                    self.notifier.leave(id, channel);
+                }
+            }
             self.table.change_roster(RosterChange::Close(id));
         }
     }

@@ -43,6 +43,8 @@ struct Gateway {
     retires: Time,
     /// By the gateway's numbers for them.
     clients: BTreeMap<u64, ClientId>,
+    /// Those that it has not attached to its present link.
+    absent: BTreeSet<u64>,
 }
 
 impl Gateway {
@@ -51,6 +53,7 @@ impl Gateway {
             link: None,
             retires: retirement(record, now),
             clients: BTreeMap::new(),
+            absent: BTreeSet::new(),
         }
     }
 }
@@ -114,10 +117,13 @@ impl Engine {
         now: Now,
     ) {
         // What a leader ignores as it steps down, the gateway says again to the next.
-        if self.paused {
+        if self.paused && self.relay.gateway_of(link).is_some() {
             return;
         }
-        if !self.turn.serving.is_in_charge() || self.table.version() == Version::FIRST {
+        if self.paused
+            || !self.turn.serving.is_in_charge()
+            || self.table.version() == Version::FIRST
+        {
             return link.send(Downstream::Goodbye);
         }
         for message in messages {
@@ -131,6 +137,7 @@ impl Engine {
                     None,
                 ) => self.resume_gateway(link, gateway, number, now),
                 (message, Some(gateway)) => self.hear(link, gateway, message, now),
+                (Upstream::Ping(_), None) => link.send(Downstream::Pending),
                 // If its gateway was retired, that news is waiting for its commit.
                 (_, None) => return self.outbox.relay(link, Downstream::Goodbye),
             }
@@ -169,6 +176,7 @@ impl Engine {
         self.unlink(id, now);
         let gateway = self.relay.gateway(id);
         (gateway.link, gateway.retires) = (Some(link.clone()), retirement(&record, now));
+        gateway.absent = gateway.clients.keys().copied().collect();
         record.link = number;
         self.table.change_roster(RosterChange::Gateway(id, record));
     }
@@ -190,6 +198,7 @@ impl Engine {
             } => {
                 let id = client(self, number)
                     .or_else(|| self.open(gateway, number, address, local_address, now));
+                self.relay.gateway(gateway).absent.remove(&number);
                 self.attach(link, number, id, received, requests);
             }
             Upstream::Gathered => self.gathered(gateway, now),

@@ -51,7 +51,7 @@ pub(crate) enum Upstream {
     Leave,
 }
 
-/// From the leader. All but `Pong` and `Goodbye` wait for their turn's commit.
+/// From the leader. The first three wait for their turn's commit.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Downstream {
     Registered(GatewayId),
@@ -59,6 +59,8 @@ pub(crate) enum Downstream {
     Retired,
     Parcel(u64, Parcel),
     Pong(u64),
+    /// Answers a ping while `Registered` or `Retired` waits for a slow commit.
+    Pending,
     /// This link leads nowhere any more.
     Goodbye,
 }

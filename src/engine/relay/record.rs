@@ -91,11 +91,10 @@ pub(in crate::engine) fn record(
     let starts_waiting = std::mem::take(&mut relayed.starts_waiting);
     let is_unrepeatable = std::mem::take(&mut relayed.is_unrepeatable);
     let stored = &table.roster().connections[&id];
-    let mut changes = match state {
-        LinkState::Open => client.session.changes_since(stored, watch_broken),
-        _ => vec![ConnectionChange::End],
-    };
-    if state == LinkState::Open && place != stored.place {
+    let mut changes = client.session.changes_since(stored, watch_broken);
+    if state != LinkState::Open {
+        changes.push(ConnectionChange::End);
+    } else if place != stored.place {
         changes.push(ConnectionChange::Wait(place));
     }
     // A later record must never overtake a reply that has none. It cannot if no request is left,

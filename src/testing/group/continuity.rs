@@ -6,7 +6,7 @@ use redis::Value;
 use tokio::time::{Instant, sleep};
 
 use super::stories::tell;
-use super::world::{Client, Outcome, World, millis};
+use super::world::{Client, Outcome, World, millis, simulate};
 
 fn show(reply: &Value) -> String {
     let list = |items: &[Value]| format!("[{}]", Vec::from_iter(items.iter().map(show)).join(" "));
@@ -486,5 +486,76 @@ fn a_member_that_stops_answers_what_it_has_taken() {
         world.terminate(leader);
         assert_eq!(hear(&mut client, 3).await, "1; 2; closed");
         assert_eq!(ask_once(world, other, "GET n").await, "2");
+    });
+}
+
+#[test]
+fn a_killed_subscriber_counts_until_its_member_has_closed_it() {
+    for is_cut_off in [false, true] {
+        tell(async |world, [leader, gateway, _]| {
+            let mut holder = connect(world, gateway).await;
+            let id = ask(&mut holder, "CLIENT ID").await;
+            ask(&mut holder, "SUBSCRIBE lock").await;
+            if is_cut_off {
+                world.isolate(gateway);
+            }
+            assert_eq!(
+                ask_once(world, leader, &format!("CLIENT KILL ID {id}")).await,
+                "1"
+            );
+            sleep(millis(500)).await;
+            let count = ask_once(world, leader, "PUBSUB NUMSUB lock").await;
+            assert_eq!(count, format!("[lock {}]", u8::from(is_cut_off)));
+            assert_eq!(hear(&mut holder, 1).await, "closed");
+            world.heal();
+            world.insist(gateway, "PING").await;
+            assert_eq!(
+                ask_once(world, leader, "PUBSUB NUMSUB lock").await,
+                "[lock 0]"
+            );
+        });
+    }
+}
+
+#[test]
+fn waiters_keep_their_order_when_their_return_takes_many_turns() {
+    simulate(0, 3, async |world| {
+        world.reading_time.set(millis(2));
+        world.form().await;
+        let leader = world.leader().unwrap();
+        let mut holder = connect(&world, (leader + 1) % 3).await;
+        ask(&mut holder, "SET k holder").await;
+        let mut waiters = Vec::new();
+        for number in 0..8 {
+            let mut waiter = connect(&world, (leader + 1) % 3).await;
+            waiter
+                .send(&format!(
+                    "LOCK.ACQUIRE k {number} 9999999 WAIT 9999999; DEL k"
+                ))
+                .await;
+            waiters.push(waiter);
+        }
+        ask(&mut holder, "PING").await;
+        world.crash(leader, None);
+        assert_eq!(ask(&mut holder, "DEL k").await, "1");
+        let mut tokens = Vec::new();
+        for waiter in &mut waiters {
+            tokens.push(hear(waiter, 1).await.parse::<u64>().unwrap());
+        }
+        assert!(tokens.is_sorted(), "{tokens:?}");
+    });
+}
+
+#[test]
+fn a_member_that_restarts_serves_clients_though_commits_take_seconds() {
+    tell(async |world, [_, gateway, _]| {
+        world.crash(gateway, None);
+        world
+            .hosts
+            .iter()
+            .for_each(|host| host.disk_delay.set(millis(1200)));
+        sleep(millis(1)).await;
+        world.start(gateway);
+        assert!(world.serves_within(&[gateway], millis(40_000)).await);
     });
 }

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -51,11 +52,14 @@ struct HostClock {
     booted: Instant,
     rate: f64,
     wall_at_boot: Duration,
+    reading_time: Duration,
+    readings: AtomicU32,
 }
 
 impl Clock for HostClock {
     fn monotonic(&self) -> Duration {
-        self.booted.elapsed().mul_f64(self.rate)
+        let readings = self.readings.fetch_add(1, Ordering::Relaxed);
+        self.booted.elapsed().mul_f64(self.rate) + self.reading_time * readings
     }
 
     fn wall(&self) -> Duration {
@@ -87,6 +91,8 @@ pub(super) struct World {
     pub wires: Rc<Wires>,
     /// A clock's rate is off by this share at most.
     pub drift: Cell<f64>,
+    /// What a member that starts now gains at each look at its clock, so that turns take time.
+    pub reading_time: Cell<Duration>,
     pub began: Instant,
     /// Wraps the commit of each member that starts, to plant a fault.
     pub plant: Cell<Plant>,
@@ -126,6 +132,7 @@ pub(super) fn simulate<T>(seed: u64, members: usize, story: impl AsyncFnOnce(Rc<
             hosts: (0..members).map(host).collect(),
             wires: Wires::new(seed),
             drift: Cell::new(0.0),
+            reading_time: Cell::default(),
             began: Instant::now(),
             plant: Cell::new(|commit| commit),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
@@ -211,6 +218,8 @@ impl World {
     fn boot(self: &Rc<Self>, host: usize, sigterm: Rc<Notify>) -> anyhow::Result<Rc<Node>> {
         let clock = Arc::new(HostClock {
             booted: Instant::now(),
+            reading_time: self.reading_time.get(),
+            readings: AtomicU32::new(0),
             rate: 1.0 + self.drift.get() * (self.pick(0..3) as f64 - 1.0),
             wall_at_boot: Duration::from_secs(self.pick(1_000_000_000..2_000_000_000)),
         });

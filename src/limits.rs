@@ -36,6 +36,9 @@ pub(crate) const CLIENT_NAME_BYTES: usize = KIB;
 /// What one script or transaction may add to the log, not counting what it overwrites itself.
 pub(crate) const EFFECT_BYTES: usize = 64 * MIB;
 
+/// A server makes one backup at a time, and drops it if its reader is silent for this long.
+pub(crate) const BACKUP_IDLE_MILLIS: u64 = 10_000;
+
 pub(crate) const WAITERS: usize = 100_000;
 /// Names in one LOCK command.
 pub(crate) const LOCK_NAMES: usize = 64;

@@ -60,6 +60,8 @@ impl Node {
         let consensus = Rc::new(Consensus::open(&options.me.name, options.raft)?);
         if consensus.group().is_none() {
             tracing::warn!("{}", why_down(&consensus));
+        } else if !options.start_wait.is_zero() {
+            tracing::info!("--start-wait does not apply, because this member's group is formed");
         }
         let peers = Rc::new(Peers::new(
             consensus.clone(),

@@ -6,9 +6,9 @@ use ahash::HashMap;
 use bitflags::bitflags;
 
 use super::{
-    Args, CommandResult, Context, Mode, Outcome, client, config, connection, expiry, group, hashes,
-    info, introspection, keys, lists, lock, lock_reports, pubsub, scripting, sentinel, server,
-    sets, sorted_ranges, sorted_sets, strings, transactions,
+    Args, CommandResult, Context, Mode, Outcome, backup, client, config, connection, expiry, group,
+    hashes, info, introspection, keys, lists, lock, lock_reports, pubsub, scripting, sentinel,
+    server, sets, sorted_ranges, sorted_sets, strings, transactions,
 };
 
 /// Groups as COMMAND DOCS names them, each with its heading and its commands.
@@ -41,6 +41,7 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
         "Server",
         &[
             server::COMMANDS,
+            backup::COMMANDS,
             info::COMMANDS,
             config::COMMANDS,
             introspection::COMMANDS,

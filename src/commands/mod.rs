@@ -1,6 +1,7 @@
 //! The commands: one list, and a file for each family.
 
 mod arguments;
+mod backup;
 mod client;
 mod config;
 mod connection;

@@ -1,5 +1,6 @@
 //! What makes a turn safe. Each kind here implements the engine's [`crate::engine::Commit`].
 
+pub(crate) mod image;
 pub(crate) mod local;
 pub(crate) mod memory;
 pub(crate) mod raft;

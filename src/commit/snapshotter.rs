@@ -107,7 +107,8 @@ impl Snapshotter {
     /// A snapshot costs what the live data takes, so one is due when the log has outgrown that, or
     /// when most of what the last one holds is gone.
     pub(super) fn is_due(&self, table: &Table, now: Time) -> bool {
-        if !matches!(self.stage, Stage::Idle) {
+        // A backup may have the table's one capture.
+        if !matches!(self.stage, Stage::Idle) || table.is_capturing() {
             return false;
         }
         let mut slack = self.pacing.log_slack;

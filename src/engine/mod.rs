@@ -143,6 +143,7 @@ impl Engine {
         if self.relay.is_in_use() {
             self.record_relayed();
         }
+        self.table.advance_backup(now);
         if self.clients.has_touched() || self.outbox.has_output() {
             self.commit.expect_output();
         }
@@ -182,6 +183,7 @@ impl Engine {
                 .filter(|_| !self.relay.is_gathering()),
             self.relay.next_wake(self.turn.began),
             self.commit.next_wake(&self.table),
+            self.table.next_backup_wake(),
         ];
         others.into_iter().flatten().chain(own).min()
     }
@@ -363,6 +365,7 @@ impl Engine {
         self.unblock(id, Departure::Disconnected, now);
         let client = self.clients.remove(id)?;
         self.notifier.forget(&client.session);
+        self.table.end_backup_of(id);
         self.table.release_origin(client.session.origin);
         Some(client)
     }

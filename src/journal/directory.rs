@@ -1,13 +1,14 @@
 //! Files by name. Each starts with the format's header, and gets its name only once it is synced.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::SystemTime;
+use std::{fs, io};
 
-use super::disk::{Disk, DiskFile, SystemDisk};
+use super::disk::{Disk, DiskFile, LOCK, SystemDisk};
 use super::frame::{self, FILE_HEADER, FrameReader};
-use super::{Result, StorageError};
+use super::{Result, StorageError, segment, snapshot};
 use crate::version::Version;
 
 const MEMBER_PREFIX: &str = "member-";
@@ -34,6 +35,11 @@ impl Directory {
     /// Creates the directory if need be, and locks it against a second server.
     pub(crate) fn lock(path: &Path) -> Result<Self> {
         Ok(Self::on(Arc::new(SystemDisk::lock(path)?)))
+    }
+
+    /// For a tool that must change nothing. No server can start there while it is open.
+    pub(crate) fn read_only(path: &Path) -> Result<Self> {
+        Ok(Self::on(Arc::new(SystemDisk::read_only(path)?)))
     }
 
     pub(crate) fn on(disk: Arc<dyn Disk>) -> Self {
@@ -66,6 +72,35 @@ impl Directory {
 
     pub(crate) fn format_of(&self, name: &str) -> Result<Version> {
         frame::read_format(&self.open(name)?)
+    }
+
+    /// The highest format among the log's files and the snapshots.
+    pub(crate) fn highest_format(&self) -> Result<Version> {
+        let raise = |highest: Version, name: &String| Ok(highest.max(self.format_of(name)?));
+        self.data_files()?.iter().try_fold(Version::FIRST, raise)
+    }
+
+    /// When the log or a snapshot was last modified.
+    pub(crate) fn last_written(&self) -> Result<SystemTime> {
+        let raise = |latest: SystemTime, name: &String| {
+            let modified = fs::metadata(self.path_of(name)).and_then(|file| file.modified());
+            Ok(latest.max(self.named("read", name, modified)?))
+        };
+        self.data_files()?
+            .iter()
+            .try_fold(SystemTime::UNIX_EPOCH, raise)
+    }
+
+    fn data_files(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for kind in [segment::KIND, snapshot::KIND] {
+            names.extend(
+                self.numbers(kind)?
+                    .iter()
+                    .map(|number| numbered(kind, *number)),
+            );
+        }
+        Ok(names)
     }
 
     /// The error for a file that is known to have been here.
@@ -210,7 +245,12 @@ impl Directory {
     }
 }
 
-pub(super) fn is_member_file(path: &Path) -> bool {
+/// Whether a file of this name holds nothing that a start would use.
+pub(crate) fn is_leftover(name: &str) -> bool {
+    name == LOCK || name.ends_with(DRAFT_SUFFIX)
+}
+
+pub(crate) fn is_member_file(path: &Path) -> bool {
     let name = path.file_name().and_then(|name| name.to_str());
     name.is_some_and(|name| name.starts_with(MEMBER_PREFIX))
 }
@@ -221,6 +261,17 @@ pub(super) fn numbered(kind: &str, number: u64) -> String {
 }
 
 impl File {
+    pub(super) fn read_only(path: &Path) -> Result<Self> {
+        let handle =
+            fs::File::open(path).map_err(|cause| StorageError::io("open", path, &cause))?;
+        let file = Self {
+            handle: Arc::new(handle),
+            path: path.into(),
+        };
+        frame::read_format(&file)?;
+        Ok(file)
+    }
+
     pub(super) fn path(&self) -> &Path {
         &self.path
     }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use super::{Result, StorageError};
 
+pub(super) const LOCK: &str = "lock";
+
 /// One directory. A change is sure to outlast a power cut only once it has been synced.
 pub(crate) trait Disk: Send + Sync {
     /// For messages.
@@ -48,8 +50,10 @@ pub(crate) trait DiskFile: Send + Sync {
 
 pub(super) struct SystemDisk {
     path: PathBuf,
+    /// How its files are opened.
+    access: OpenOptions,
     /// The kernel lets go of it when the process ends, however it ends.
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl SystemDisk {
@@ -58,14 +62,40 @@ impl SystemDisk {
         let not_created = |cause| StorageError::io("create the data directory", path, &cause);
         let path = std::path::absolute(path).map_err(not_created)?;
         create_directory(&path).map_err(not_created)?;
-        let lock_path = path.join("lock");
+        let lock_path = path.join(LOCK);
         let lock = private().create(true).open(&lock_path);
         let lock = lock.map_err(|cause| StorageError::io("open", &lock_path, &cause))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(StorageError::Locked(lock_path)),
-            Err(TryLockError::Error(cause)) => Err(StorageError::io("lock", &lock_path, &cause)),
-        }
+        lock.try_lock()
+            .map_err(|error| not_locked(error, lock_path))?;
+        Ok(Self {
+            path,
+            access: private(),
+            _lock: Some(lock),
+        })
+    }
+
+    /// Creates nothing. No server can be running where there is no lock file.
+    pub(super) fn read_only(path: &Path) -> Result<Self> {
+        let (mut access, lock_path) = (OpenOptions::new(), path.join(LOCK));
+        let lock = match access.read(true).open(&lock_path) {
+            Ok(lock) => Some(lock),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+            Err(cause) => return Err(StorageError::io("open", &lock_path, &cause)),
+        };
+        let locked = lock.as_ref().map_or(Ok(()), File::try_lock_shared);
+        locked.map_err(|error| not_locked(error, lock_path))?;
+        Ok(Self {
+            path: path.into(),
+            access,
+            _lock: lock,
+        })
+    }
+}
+
+fn not_locked(error: TryLockError, lock_path: PathBuf) -> StorageError {
+    match error {
+        TryLockError::WouldBlock => StorageError::Locked(lock_path),
+        TryLockError::Error(cause) => StorageError::io("lock", &lock_path, &cause),
     }
 }
 
@@ -101,11 +131,13 @@ impl Disk for SystemDisk {
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
         let path = self.path.join(name);
-        Ok(Arc::new(private().create(true).truncate(true).open(path)?))
+        Ok(Arc::new(
+            self.access.clone().create(true).truncate(true).open(path)?,
+        ))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(private().open(self.path.join(name))?))
+        Ok(Arc::new(self.access.open(self.path.join(name))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

@@ -42,10 +42,11 @@ pub(crate) enum StorageError {
 fn remedy(path: &Path) -> &'static str {
     if is_member_file(path) {
         "Never restore or delete single files of a member: it would forget votes and writes that \
-         the others rely on. Start it on an empty --dir, and run `leasehold cluster add`"
+         the others rely on. Start it on an empty --dir, and run `leasehold cluster add`. If no \
+         majority is left, give `leasehold restore` a backup or a sound member's directory"
     } else {
-        "Restore a backup, or start on an empty --dir; either way set --start-wait to the longest \
-         lease in use"
+        "Restore a backup with `leasehold restore`, or start on an empty --dir; either way set \
+         --start-wait to the longest lease in use"
     }
 }
 

@@ -19,17 +19,20 @@ mod tests;
 pub(crate) use background::Background;
 #[cfg(test)]
 pub(crate) use background::{Queue, Steps};
-pub(crate) use directory::Directory;
+pub(crate) use directory::{Directory, is_leftover, is_member_file};
 #[cfg(test)]
 pub(crate) use disk::{Disk, DiskFile};
 pub(crate) use error::StorageError;
 pub(crate) use log::Log;
 pub(crate) use scan::{Scan, Tail};
 pub(crate) use segment::SegmentSizes;
-pub(crate) use snapshot::{SnapshotReader, SnapshotWriter};
+pub(crate) use snapshot::{SnapshotReader, SnapshotWriter, write_snapshot};
 
 /// The position of a record in the log. The first is 1, and 0 stands for "none".
 pub(crate) type Index = u64;
+
+/// No log gets this far, so a higher index is damage, and adding to one never overflows.
+const HIGHEST_INDEX: Index = 1 << 62;
 
 type Result<T> = std::result::Result<T, StorageError>;
 

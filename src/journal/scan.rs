@@ -4,7 +4,7 @@ use super::directory::{Directory, numbered};
 use super::frame::{self, FILE_HEADER, FrameReader};
 use super::segment::{self, KIND, Segment};
 use super::syncer::{WATERMARK, read_watermark};
-use super::{Background, Index, Log, Result, SegmentSizes, StorageError};
+use super::{Background, HIGHEST_INDEX, Index, Log, Result, SegmentSizes, StorageError};
 
 /// What follows the last sound record.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +37,10 @@ impl Scan {
         after: Index,
         mut visit: impl FnMut(Index, &[u8]) -> anyhow::Result<()>,
     ) -> Result<Self> {
+        if after > HIGHEST_INDEX {
+            let problem = format!("the log is said to start after record {after}");
+            return Err(dir.damaged(&format!("{KIND}-*"), problem));
+        }
         let (watermark, numbers) = (read_watermark(dir)?, dir.numbers(KIND)?);
         let open = |number: u64| FrameReader::new(dir.open(&numbered(KIND, number))?);
         // A power cut may bring back any of the purged segments, so look from the newest.

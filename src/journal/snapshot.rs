@@ -1,10 +1,14 @@
 //! Snapshot files: metadata, then chunks, then an empty frame. Each is named for a log index.
 
+use std::io::{self, Write};
+use std::path::Path;
+
 use super::directory::{Directory, File, numbered};
 use super::frame::{self, FILE_HEADER, FrameReader};
-use super::{BYTES_PER_SYNC, Index, Result, StorageError};
+use super::{BYTES_PER_SYNC, HIGHEST_INDEX, Index, Result, StorageError};
+use crate::version::Version;
 
-const KIND: &str = "snapshot";
+pub(super) const KIND: &str = "snapshot";
 
 /// Its calls block. One that is dropped unfinished leaves a draft, until the next start.
 pub(crate) struct SnapshotWriter {
@@ -71,6 +75,24 @@ impl SnapshotWriter {
     }
 }
 
+/// Writes a whole snapshot outside any directory, for [`SnapshotReader::at`].
+pub(crate) fn write_snapshot(
+    mut out: impl Write,
+    index: Index,
+    metadata: &[u8],
+    chunks: impl Iterator<Item = Vec<u8>>,
+) -> io::Result<()> {
+    let mut buffer = frame::file_header(Version::LATEST);
+    frame::encode(index, &[metadata], &mut buffer);
+    let chunks = chunks.filter(|chunk| !chunk.is_empty()).chain([Vec::new()]);
+    for (chunk, number) in chunks.zip(index + 1..) {
+        frame::encode(number, &[&chunk], &mut buffer);
+        out.write_all(&buffer)?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
 /// It can go on reading a snapshot that a newer one has replaced.
 pub(crate) struct SnapshotReader {
     pub index: Index,
@@ -86,13 +108,43 @@ impl SnapshotReader {
         let Some(index) = dir.numbers(KIND)?.pop() else {
             return Ok(None);
         };
-        let mut frames = FrameReader::new(dir.open(&numbered(KIND, index))?)?;
-        Ok(Some(Self {
+        Self::new(FrameReader::new(dir.open(&numbered(KIND, index))?)?, index).map(Some)
+    }
+
+    /// A snapshot outside any directory, under any name.
+    pub(crate) fn at(path: &Path) -> Result<Self> {
+        let mut frames = FrameReader::new(File::read_only(path)?)?;
+        let index = frames.peek()?.unwrap_or_default();
+        Self::new(frames, index)
+    }
+
+    fn new(mut frames: FrameReader, index: Index) -> Result<Self> {
+        if index > HIGHEST_INDEX {
+            return Err(frames
+                .file
+                .damaged(FILE_HEADER, "no log has so many records"));
+        }
+        Ok(Self {
             index,
             metadata: frames.expect(index)?.to_vec(),
             frames,
             latest: (index, FILE_HEADER),
-        }))
+        })
+    }
+
+    pub(crate) fn format(&self) -> Result<Version> {
+        frame::read_format(&self.frames.file)
+    }
+
+    /// Call it after the last chunk.
+    pub(crate) fn require_end(&self) -> Result<()> {
+        let FrameReader {
+            file, offset, size, ..
+        } = &self.frames;
+        match offset == size {
+            true => Ok(()),
+            false => Err(file.damaged(*offset, "more bytes follow its end")),
+        }
     }
 
     pub(crate) fn size(&self) -> u64 {

@@ -5,6 +5,7 @@
 
 mod activity;
 mod apply;
+mod backup;
 mod batch;
 mod capture;
 mod compaction;
@@ -37,6 +38,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES, PastLease};
+pub(crate) use backup::Page;
 pub(crate) use batch::Batch;
 pub(crate) use effect::{Change, End, raised_version};
 pub(crate) use entry::{Entry, Kind, Value};
@@ -58,6 +60,7 @@ pub(crate) use work::search_steps;
 
 use crate::clock::{Now, Time};
 use crate::version::Version;
+use backup::Backup;
 use capture::Capture;
 use effect::Effect;
 use event::Events;
@@ -79,11 +82,13 @@ pub(crate) struct Token(pub u64);
 impl Token {
     /// Tokens stay below this, so that Lua and JavaScript hold them exactly.
     const LIMIT: Self = Self(1 << 53);
+    /// The highest that counting may start from, which leaves room below the limit.
+    pub(crate) const HIGHEST_FIRST: Self = Self(7 << 50);
 
     /// Where a server with no stored state starts counting: the Unix time in microseconds, so that
     /// a wiped directory does not normally reissue old tokens. A wild clock still leaves room.
     pub(crate) fn first(now: Now) -> Self {
-        Self(now.unix_micros().clamp(0, 7 << 50) as u64)
+        Self(now.unix_micros().max(0) as u64).min(Self::HIGHEST_FIRST)
     }
 }
 
@@ -98,6 +103,7 @@ pub(crate) struct Table {
     roster: Roster,
     batch: Batch,
     capture: Option<Capture>,
+    backup: Option<Backup>,
     queues: Queues,
     origins: Origins,
     events: Events,
@@ -192,6 +198,7 @@ impl Table {
 
     /// Forgets every waiter, and all that clients were to be told.
     pub(crate) fn forget_clients(&mut self) {
+        self.end_backup();
         self.queues.clear(&mut self.origins);
         self.events = Events::default();
     }
@@ -254,6 +261,10 @@ impl Table {
 
     pub(crate) fn activity(&self) -> &Activity {
         &self.activity
+    }
+
+    pub(crate) fn script_count(&self) -> usize {
+        self.scripts.len()
     }
 
     pub(crate) fn script(&self, sha: &str) -> Option<&[u8]> {

@@ -1,12 +1,15 @@
-//! The client tools: subcommands that talk to a running server.
+//! The client tools: subcommands that talk to a running server, or read a stopped one's files.
 
+mod backup;
 pub(crate) mod connection;
 mod inspect;
 pub(crate) mod output;
 mod ping;
 mod record;
+mod restore;
 mod run;
 pub(crate) mod target;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -70,6 +73,31 @@ Examples:
 
 Exits 69 if no server is serving.")]
     Ping(ping::Ping),
+
+    /// Copy the data of a live server or group into a file
+    #[command(after_help = "\
+Example:
+  leasehold backup locks.backup --url redis://10.0.0.1 --password-file password")]
+    Backup(backup::Backup),
+
+    /// Make a new data directory from a backup, or from a stopped server or member
+    #[command(after_help = "\
+Examples:
+  leasehold restore locks.backup --dir restored --start-wait 60s
+  leasehold restore leasehold-data --dir restored --start-wait 60s
+
+The new directory serves alone, or seeds a new group. Stop the old server, or every old member,
+for good before you start it.")]
+    Restore(restore::Restore),
+
+    /// Check a backup or a stopped data directory, and say what is in it
+    #[command(after_help = "\
+Examples:
+  leasehold verify locks.backup
+  leasehold verify leasehold-data --json
+
+Exits 1 if it is damaged.")]
+    Verify(verify::Verify),
 }
 
 /// Call this before the process has started any thread: `run` masks signals.
@@ -80,6 +108,9 @@ pub(crate) fn execute(tool: Tool) -> ExitCode {
         Tool::Show(show) => complete(show.execute(), 1),
         Tool::Break(lease) => complete(lease.execute(), 1),
         Tool::Ping(ping) => complete(ping.execute(), 1),
+        Tool::Backup(backup) => complete(backup.execute(), 1),
+        Tool::Restore(restore) => complete(restore.execute(), 1),
+        Tool::Verify(verify) => complete(verify.execute(), 1),
     }
 }
 

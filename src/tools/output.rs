@@ -1,7 +1,8 @@
 //! Writes tables, JSON and warnings. Other clients' text never reaches a terminal as controls.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use comfy_table::{Table, presets};
 
@@ -17,6 +18,36 @@ pub(crate) fn print(text: impl Display) -> io::Result<()> {
 pub(crate) fn warn(message: impl Display) {
     let message = replace_controls(&message.to_string(), escape_control);
     let _ = io::stderr().write_all(format!("leasehold: {message}\n").as_bytes());
+}
+
+/// One line on a terminal's standard error, which is rewritten, and erased when this is dropped.
+pub(super) struct Progress {
+    shown: Option<Instant>,
+}
+
+impl Progress {
+    const INTERVAL: Duration = Duration::from_millis(100);
+    const ERASE_LINE: &str = "\r\x1b[K";
+
+    pub(super) fn new() -> Self {
+        Self { shown: None }
+    }
+
+    pub(super) fn show(&mut self, line: impl Display) {
+        if self.shown.is_none_or(|at| at.elapsed() >= Self::INTERVAL) && io::stderr().is_terminal()
+        {
+            self.shown = Some(Instant::now());
+            let _ = write!(io::stderr(), "{}{line}", Self::ERASE_LINE);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown.is_some() {
+            let _ = write!(io::stderr(), "{}", Self::ERASE_LINE);
+        }
+    }
 }
 
 pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {

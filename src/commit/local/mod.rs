@@ -4,59 +4,34 @@
 //! unless a start after a power cut would wait until nobody could tell that it was lost.
 
 mod coverage;
+mod image;
+mod policy;
 mod record;
 mod recovery;
+mod start;
 
 use std::time::Duration;
 
+pub(crate) use image::write_backup;
+pub(super) use image::{read_directory, read_file, write_directory};
+pub(crate) use policy::{Policy, Tuning};
 #[cfg(test)]
 pub(crate) use recovery::mark_bypassed;
 pub(crate) use recovery::{Stored, bypass_directory};
 
-use super::snapshotter::{Pacing, Snapshotter};
-use super::startup::{Storage, lacking_history, millis};
+use super::snapshotter::Snapshotter;
 use crate::clock::{LeaseClock, Now, Time};
 use crate::engine::{Commit, Failure, Ticket};
-use crate::journal::{Background, Directory, Index, Log, SegmentSizes, StorageError, Tail};
+use crate::journal::{Background, Directory, Index, Log, StorageError};
 use crate::status::{CommitStatus, LocalStatus, ServingState};
 use crate::table::{Table, Token};
-use crate::version::Version;
 use coverage::{Coverage, HorizonTarget, SYNC_PERIOD_MILLIS};
-use record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
-use recovery::NOT_WHOLE;
+use record::{RecordHeader, RecoveryInfo, ServerPhase};
+use recovery::mark_not_whole;
 
 /// A tick is a record that holds only the lease clock. While a deadline is pending the log is never
 /// further behind than this, which is half of what a crash may cost a lease: timers can be late.
 const TICK_MILLIS: u64 = 50;
-
-/// What the flags ask for.
-#[derive(Clone, Copy)]
-pub(crate) struct Policy {
-    pub sync_every_write: bool,
-    pub max_recovery_wait: Duration,
-    pub start_wait: Duration,
-    pub tuning: Tuning,
-}
-
-/// Sizes that tests shrink, so that a short history crosses every boundary.
-#[derive(Clone, Copy)]
-pub(crate) struct Tuning {
-    pub segments: SegmentSizes,
-    pub token_block: u64,
-    pub snapshots: Pacing,
-}
-
-impl Tuning {
-    pub(crate) const DEFAULT: Self = Self {
-        segments: SegmentSizes::DEFAULT,
-        token_block: 1 << 20,
-        snapshots: Pacing {
-            log_slack: 4 * 1024 * 1024,
-            slice: 32 * 1024,
-            spacing_millis: 1000,
-        },
-    };
-}
 
 pub(crate) struct Durable {
     dir: Directory,
@@ -81,107 +56,6 @@ pub(crate) struct Durable {
 }
 
 impl Durable {
-    /// Loads the directory into the empty table, and resumes the lease clock.
-    pub(crate) fn open(
-        storage: Storage,
-        policy: Policy,
-        table: &mut Table,
-        clock: &mut LeaseClock,
-    ) -> anyhow::Result<Self> {
-        let dir = storage.dir.clone();
-        recovery::refuse_member_directory(&dir)?;
-        let stored = Stored::load(&dir, table)?;
-        let has_unsynced_leases = stored
-            .recovery
-            .as_ref()
-            .is_some_and(|recovery| recovery.horizon > 0);
-        let started = Self::start(storage, policy, stored, table, clock);
-        if started.is_err() && has_unsynced_leases {
-            mark_not_whole(&dir);
-        }
-        Ok(started?)
-    }
-
-    /// Erases the log's tail, and appends and syncs the start record.
-    fn start(
-        storage: Storage,
-        policy: Policy,
-        stored: Stored,
-        table: &mut Table,
-        clock: &mut LeaseClock,
-    ) -> Result<Self, StorageError> {
-        let mut snapshots = Snapshotter::new(storage.clone(), policy.tuning.snapshots);
-        snapshots.loaded(table, stored.snapshot_bytes, stored.log_bytes, stored.stamp);
-        let Storage { dir, background } = storage;
-        let mut wait = millis(stored.wait_owed());
-        if stored.lacks_history() {
-            wait = wait.max(lacking_history(table, clock.now(), policy.start_wait));
-        } else if millis(policy.start_wait) > wait {
-            tracing::info!(
-                "--start-wait does not apply, because {} accounts for every lease granted from \
-                 it. If another server has stood in for this one, stop, create a file named \
-                 {NOT_WHOLE} there and start again",
-                dir.path().display()
-            );
-        }
-        if stored.wait_cause == Some(WaitCause::NotWhole) && stored.scan.tail() == Tail::Holes {
-            // Erasing the tail also erases the evidence.
-            dir.flag(NOT_WHOLE)?;
-        }
-        let (stamp, boot_id) = (stored.stamp, dir.boot_id());
-        let (phase, standing) = match stored.wait_cause.filter(|_| wait > 0) {
-            Some(cause) => {
-                let (reason, until) = (cause.reason(), stamp.plus(wait));
-                (
-                    ServerPhase::Waiting(cause),
-                    ServingState::Waiting { reason, until },
-                )
-            }
-            None => {
-                let boot_id = boot_id.clone();
-                (ServerPhase::Serving { boot_id }, ServingState::Serving)
-            }
-        };
-        let recovery = RecoveryInfo {
-            horizon: wait,
-            reserved_token: table.last_token(),
-            phase,
-        };
-        let longest_horizon = match policy.sync_every_write {
-            true => 0,
-            false => millis(policy.max_recovery_wait),
-        };
-        let mut durable = Self {
-            snapshots,
-            log: (stored.scan).resume(background.clone(), policy.tuning.segments)?,
-            dir,
-            background,
-            policy,
-            boot_id,
-            standing,
-            stamp,
-            recovery: recovery.clone(),
-            horizon_target: HorizonTarget::up_to(longest_horizon),
-            coverage: Coverage::default(),
-            awaited_index: 0,
-            last_turn: stamp,
-            period_ends: stamp.plus(SYNC_PERIOD_MILLIS),
-            period_start_index: 0,
-            header: Vec::new(),
-        };
-        table.raise_version(Version::LATEST);
-        durable.append(stamp, Some(recovery), table.batch().effects())?;
-        table.clear_batch();
-        durable.log.sync_now()?;
-        durable.period_start_index = durable.log.last_index();
-        if durable.dir.contains(NOT_WHOLE)? {
-            durable.dir.remove(NOT_WHOLE)?;
-            durable.dir.sync()?;
-        }
-        clock.resume_at(stamp);
-        Ok(durable)
-    }
-
     fn commit(&mut self, table: &mut Table, now: Time) -> Result<(), StorageError> {
         let batch = table.batch();
         // The stamp counts too: a scan reveals expiries that the timer has yet to turn into effects.
@@ -328,12 +202,6 @@ impl Durable {
             error: error.into(),
             linger: Duration::from_millis(self.horizon_target.horizon()),
         }
-    }
-}
-
-fn mark_not_whole(dir: &Directory) {
-    if let Err(error) = dir.flag(NOT_WHOLE) {
-        tracing::error!("the log may lack recent leases, and is not marked so: {error}");
     }
 }
 

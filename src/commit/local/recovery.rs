@@ -111,6 +111,12 @@ pub(crate) fn mark_bypassed(dir: &Directory) -> Result<(), StorageError> {
     dir.sync()
 }
 
+pub(super) fn mark_not_whole(dir: &Directory) {
+    if let Err(error) = dir.flag(NOT_WHOLE) {
+        tracing::error!("the log may lack recent leases, and is not marked so: {error}");
+    }
+}
+
 pub(super) fn refuse_member_directory(dir: &Directory) -> anyhow::Result<()> {
     ensure!(
         !dir.has_member_files()?,

@@ -41,6 +41,20 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("a disk thread panicked")
 }
 
+/// `None` in a directory with no member's files.
+pub(super) fn read(dir: &Directory) -> Result<Option<HardState>, StorageError> {
+    match dir.read(FILE)? {
+        Some(bytes) => {
+            (postcard::from_bytes(&bytes).map(Some)).map_err(|error| dir.damaged(FILE, error))
+        }
+        None if dir.names()?.iter().all(|file| file.starts_with(FILE)) => Ok(None),
+        None => {
+            let evidence = "the member's other files are there, so its votes are unknown";
+            Err(dir.missing(FILE, evidence))
+        }
+    }
+}
+
 impl MetaStore {
     /// A directory with no member's files gets `new_id`.
     pub(super) fn open(
@@ -48,11 +62,9 @@ impl MetaStore {
         name: &str,
         new_id: NodeId,
     ) -> Result<Self> {
-        let state: HardState = match dir.read(FILE)? {
-            Some(bytes) => {
-                postcard::from_bytes(&bytes).map_err(|error| dir.damaged(FILE, error))?
-            }
-            None if dir.names()?.iter().all(|file| file.starts_with(FILE)) => {
+        let state = match read(&dir)? {
+            Some(state) => state,
+            None => {
                 let state = HardState {
                     name: name.into(),
                     id: new_id,
@@ -60,10 +72,6 @@ impl MetaStore {
                 };
                 dir.replace(FILE, &encode(&state))?;
                 state
-            }
-            None => {
-                let evidence = "the member's other files are there, so its votes are unknown";
-                return Err(dir.missing(FILE, evidence).into());
             }
         };
         ensure!(

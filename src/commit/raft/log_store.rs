@@ -11,12 +11,12 @@ use std::time::Duration;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 
-use super::format::{self, decode_entry, encode};
+use super::format::{self, HardState, decode_entry, encode};
 use super::hard_state::MetaStore;
 use super::tuning::Tuning;
 use super::types::{Entry, LogId, MESSAGE_BYTES, Types, Vote, effects, weight};
 use crate::clock::Clock;
-use crate::journal::{Index, Log, Scan, SnapshotReader, StorageError};
+use crate::journal::{Directory, Index, Log, Scan, SnapshotReader, StorageError};
 use crate::table::raised_version;
 
 #[derive(Clone)]
@@ -39,9 +39,25 @@ struct Inner {
     loaded_at: Duration,
 }
 
+/// Refuses a directory that has lost files. Its member may have told a leader that it has
+/// entries which are gone, and could then elect one that lacks them.
+pub(super) fn scan(
+    dir: &Directory,
+    state: &HardState,
+    visit: impl FnMut(Index, &[u8]) -> anyhow::Result<()>,
+) -> Result<Scan, StorageError> {
+    let scan = Scan::read(dir, state.log_base, visit)?;
+    // A member stores its vote for a leader before it takes any entry.
+    if state.vote.is_some() {
+        scan.require_files("this member has taken part in its group")?;
+    }
+    if SnapshotReader::newest(dir)?.map_or(0, |snapshot| snapshot.index) < state.log_base {
+        return Err(dir.missing("snapshot-*", "the log was cut in favour of a snapshot"));
+    }
+    Ok(scan)
+}
+
 impl LogStore {
-    /// Refuses a directory that has lost files. Its member may have told a leader that it has
-    /// entries which are gone, and could then elect one that lacks them.
     pub(super) fn open(
         meta: Rc<MetaStore>,
         clock: Arc<dyn Clock>,
@@ -49,17 +65,10 @@ impl LogStore {
     ) -> Result<Self, StorageError> {
         let (state, dir) = (meta.get().clone(), &meta.dir);
         let mut last_id = state.purged.map(Into::into);
-        let scan = Scan::read(dir, state.log_base, |_, record| {
+        let scan = scan(dir, &state, |_, record| {
             last_id = Some(decode_entry(record)?.log_id);
             Ok(())
         })?;
-        // A member stores its vote for a leader before it takes any entry.
-        if state.vote.is_some() {
-            scan.require_files("this member has taken part in its group")?;
-        }
-        if SnapshotReader::newest(dir)?.map_or(0, |snapshot| snapshot.index) < state.log_base {
-            return Err(dir.missing("snapshot-*", "the log was cut in favour of a snapshot"));
-        }
         let mut journal = scan.resume(meta.background.clone(), tuning.segments)?;
         journal.create_watermark()?;
         let inner = Rc::new(RefCell::new(Inner {

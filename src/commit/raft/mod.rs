@@ -11,6 +11,7 @@ mod election;
 mod follower;
 pub(crate) mod format;
 mod hard_state;
+mod image;
 mod leader;
 mod log_store;
 mod replica;
@@ -25,6 +26,7 @@ mod watched;
 
 pub(crate) use commit::{Group, Replicated};
 pub(crate) use consensus::{Consensus, Options};
+pub(super) use image::read_directory;
 pub(crate) use leader::{is_in_touch, matched};
 pub(crate) use snapshots::{Chunks, Snapshot, SnapshotData};
 pub(crate) use state_machine::Raft;

@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::{local, raft};
 use crate::clock::Time;
-use crate::journal::{Directory, StorageError, is_leftover, is_member_file};
+use crate::journal::{Directory, Scan, StorageError, Tail, is_leftover, is_member_file};
 use crate::table::{Table, Token};
 use crate::version::Version;
 
@@ -32,8 +32,26 @@ pub(crate) struct Source {
     pub image: Image,
     pub kind: Kind,
     pub format: Version,
-    /// The log ends in a write that a crash cut short before its sync.
-    pub has_torn_tail: bool,
+    pub log_end: LogEnd,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LogEnd {
+    Sound,
+    /// A crash cut a write short before its sync.
+    Torn,
+    /// Nothing says how far the log was synced, so records may be lost. A start accepts that.
+    Unknown,
+}
+
+impl LogEnd {
+    pub(super) fn of(scan: &Scan) -> Self {
+        match scan.tail() {
+            _ if scan.may_hide_damage() => Self::Unknown,
+            Tail::Blank => Self::Sound,
+            Tail::CutShort | Tail::Holes => Self::Torn,
+        }
+    }
 }
 
 pub(crate) enum Kind {

@@ -6,3 +6,5 @@ pub(crate) mod memory;
 pub(crate) mod raft;
 pub(crate) mod snapshotter;
 pub(crate) mod startup;
+#[cfg(test)]
+mod tests;

@@ -134,6 +134,15 @@ impl Scan {
         self.tail
     }
 
+    /// Whether `synced` is unreadable, or is missing where the tail is bad. Damage may then have
+    /// passed for an unsynced tail.
+    pub(crate) fn may_hide_damage(&self) -> bool {
+        match self.watermark {
+            Some(synced) => synced == 0 && self.last > 0,
+            None => self.tail != Tail::Blank,
+        }
+    }
+
     /// False in a new directory, and in one that holds only a backup.
     pub(crate) fn was_ever_synced(&self) -> bool {
         self.watermark.is_some()

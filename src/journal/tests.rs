@@ -263,3 +263,13 @@ fn a_small_file_is_old_or_new_after_a_crash() {
         assert!(found == [b'n'; 90] || (replaced.is_err() && found == b"old"));
     }
 }
+
+#[test]
+fn the_last_possible_index_is_damage_and_no_overflow() {
+    let disk = FakeDisk::new(0);
+    let (dir, name) = (disk.directory(), numbered("snapshot", Index::MAX));
+    dir.store(&name, Index::MAX, b"header").unwrap();
+    let is_damage = |error| matches!(error, Some(StorageError::Damaged { .. }));
+    assert!(is_damage(SnapshotReader::newest(&dir).err()));
+    assert!(is_damage(scan(&disk, Index::MAX).err()));
+}

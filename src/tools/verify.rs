@@ -4,14 +4,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::output;
-use crate::commit::image::{Image, Kind, Source};
+use crate::commit::image::{Image, Kind, LogEnd, Source};
 use crate::commit::startup::millis;
 use crate::escape::escape;
 use crate::table::{DATABASES, Db};
+
+const UNKNOWN_END: &str = "`synced` is damaged or missing, so the log may lack records";
 
 #[derive(clap::Args)]
 pub(crate) struct Verify {
@@ -26,6 +28,11 @@ pub(crate) struct Verify {
 impl Verify {
     pub(super) async fn execute(self) -> Result<ExitCode> {
         let source = Source::read(&self.path)?;
+        ensure!(
+            source.log_end != LogEnd::Unknown,
+            "in {}, {UNKNOWN_END}. A restore takes those that are sound",
+            self.path.display()
+        );
         match self.json {
             true => output::print_json(&to_json(&source))?,
             false => output::print(format_args!("{}\nNo damage was found.", describe(&source)))?,
@@ -84,8 +91,10 @@ pub(super) fn describe(source: &Source) -> String {
         "Wait owed",
         humantime::format_duration(image.wait).to_string(),
     );
-    if source.has_torn_tail {
-        row("Log", "its unsynced end is torn, and does not count".into());
+    match source.log_end {
+        LogEnd::Sound => {}
+        LogEnd::Torn => row("Log", "its unsynced end is torn, and does not count".into()),
+        LogEnd::Unknown => row("Log", UNKNOWN_END.into()),
     }
     rows.join("\n")
 }
@@ -118,6 +127,6 @@ fn to_json(source: &Source) -> Value {
         "scripts": image.table.script_count(),
         "last_token": image.table.last_token().0,
         "wait_owed": millis(image.wait),
-        "torn_tail": source.has_torn_tail,
+        "torn_tail": source.log_end == LogEnd::Torn,
     })
 }

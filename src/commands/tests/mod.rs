@@ -1,5 +1,6 @@
 //! The native commands, through the real engine on a manual clock.
 
+mod backups;
 mod histories;
 mod kinds;
 mod leaderless;

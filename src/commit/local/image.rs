@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use super::record::{RecordHeader, RecoveryInfo, ServerPhase, WaitCause};
 use super::recovery::Stored;
 use crate::clock::Time;
-use crate::commit::image::{Image, Kind, Source};
+use crate::commit::image::{Image, Kind, LogEnd, Source};
 use crate::commit::startup::{Loader, millis};
 use crate::journal::{
-    Directory, Index, SnapshotReader, SnapshotWriter, StorageError, Tail, write_snapshot,
+    Directory, Index, SnapshotReader, SnapshotWriter, StorageError, write_snapshot,
 };
 use crate::table::Table;
 
@@ -31,7 +31,7 @@ pub(in crate::commit) fn read_directory(dir: &Directory) -> Result<Option<Source
         image: image(table, stored.stamp, recovery, dir.last_written()?),
         kind: Kind::LoneServer,
         format: dir.highest_format()?,
-        has_torn_tail: stored.scan.tail() != Tail::Blank,
+        log_end: LogEnd::of(&stored.scan),
     }))
 }
 
@@ -48,7 +48,7 @@ pub(in crate::commit) fn read_file(path: &Path, modified: SystemTime) -> Result<
         image: image(table, stamp, &recovery, taken.unwrap_or(modified)),
         kind: taken.map_or(Kind::Snapshot, |_| Kind::Backup),
         format: file.format()?,
-        has_torn_tail: false,
+        log_end: LogEnd::Sound,
     })
 }
 

@@ -11,9 +11,9 @@ use openraft::EntryPayload;
 use super::format::decode_entry;
 use super::types::{Applied, Entry, Membership, effects};
 use super::{hard_state, log_store, snapshots};
-use crate::commit::image::{Image, Kind, Source};
+use crate::commit::image::{Image, Kind, LogEnd, Source};
 use crate::commit::startup::Loader;
-use crate::journal::{Directory, Index, Tail};
+use crate::journal::{Directory, Index};
 use crate::table::Table;
 
 /// `None` if no group has stored anything here.
@@ -54,7 +54,7 @@ pub(in crate::commit) fn read_directory(root: &Directory) -> Result<Option<Sourc
             index: last.index,
         },
         format: dir.highest_format()?,
-        has_torn_tail: scan.tail() != Tail::Blank,
+        log_end: LogEnd::of(&scan),
     }))
 }
 
@@ -90,5 +90,46 @@ impl Replay {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::types::{LeaderId, LogId, Proposal};
+    use super::*;
+    use crate::clock::Time;
+    use crate::table::Token;
+
+    /// Replays entries 4 to 6 of term 1 over a snapshot that ends with entry 5 of this term.
+    fn replay_over_snapshot_of(term: u64) -> Replay {
+        let id = |term, index| LogId::new(LeaderId { term, node_id: 1 }, index);
+        let mut replay = Replay::default();
+        (replay.applied.last, replay.last_record) = (Some(id(term, 5)), 6);
+        for index in 4..=6 {
+            let mut writer = Table::default();
+            writer.load_script(&index.to_string(), b"return");
+            let payload = EntryPayload::Normal(Proposal {
+                stamp: Time(index),
+                last_token: Token(100 * index),
+                effects: writer.batch().effects().to_vec(),
+                received: None,
+            });
+            let log_id = id(1, index);
+            replay.take(index + 1, Entry { log_id, payload }).unwrap();
+        }
+        replay
+    }
+
+    #[test]
+    fn every_entry_after_the_snapshot_counts() {
+        let Replay { table, applied, .. } = replay_over_snapshot_of(1);
+        assert!(table.script_count() == 1 && table.script("6").is_some());
+        assert_eq!((applied.stamp, table.last_token()), (Time(6), Token(600)));
+    }
+
+    #[test]
+    fn a_log_that_the_snapshot_overrules_gives_only_its_tokens() {
+        let Replay { table, .. } = replay_over_snapshot_of(2);
+        assert_eq!((table.script_count(), table.last_token()), (0, Token(600)));
     }
 }

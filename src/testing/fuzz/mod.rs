@@ -8,5 +8,5 @@ mod text;
 
 pub use crate::cluster::fuzz::peer_messages;
 pub use scripts::{script_text, script_values};
-pub use storage::{effects, log, snapshot};
+pub use storage::{backup, effects, log, member, snapshot};
 pub use text::{glob, inline, requests};

@@ -1,11 +1,10 @@
-//! What a server reads at start: log and snapshot files, and the effects in them.
+//! What a start or a restore reads: a lone server's files, a member's, backups, and their effects.
 
 use std::fs;
 use std::path::Path;
 
 use crate::clock::{Now, Time};
-use crate::commit::local::Stored;
-use crate::journal::Directory;
+use crate::commit::image::Source;
 use crate::table::{DATABASES, Db, OriginId, Table};
 
 /// Offsets that docs/storage.md gives: of a file's first frame, and of the fields in a frame.
@@ -16,13 +15,34 @@ const CONTENTS: usize = 20;
 
 /// A log file, which it loads from the empty directory `dir`.
 pub fn log(input: &[u8], dir: &Path) {
-    load(input, dir, &format!("log-{:020}", 1));
+    load(input, &dir.join(format!("log-{:020}", 1)), dir);
 }
 
 /// As [`log`], for a snapshot. It is named for its first frame.
 pub fn snapshot(input: &[u8], dir: &Path) {
     let index = field(input, FIRST_FRAME + NUMBER).unwrap_or(1);
-    load(input, dir, &format!("snapshot-{index:020}"));
+    load(input, &dir.join(format!("snapshot-{index:020}")), dir);
+}
+
+/// As [`log`], for a backup. Returns whether it loaded.
+pub fn backup(input: &[u8], dir: &Path) -> bool {
+    let file = dir.join("backup");
+    load(input, &file, &file)
+}
+
+/// Puts the input in place of each file of a sound member in turn. Returns how often that loaded.
+pub fn member(input: &[u8], dir: &Path) -> usize {
+    let sound = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1-group/a");
+    let files = fs::read_dir(sound).expect("the fixture is there");
+    let files = Vec::from_iter(files.map(|file| file.expect("the fixture can be listed")));
+    let loads_in_place_of = |replaced: &&fs::DirEntry| {
+        for file in &files {
+            fs::copy(file.path(), dir.join(file.file_name())).expect("the directory takes a file");
+        }
+        load(input, &dir.join(replaced.file_name()), dir)
+    };
+    let replaceable = files.iter().filter(|file| file.file_name() != "lock");
+    replaceable.filter(loads_in_place_of).count()
 }
 
 /// Effects, as a record, a snapshot or a leader gives them.
@@ -50,17 +70,15 @@ fn mend(mut frames: &mut [u8]) -> Option<()> {
     }
 }
 
-fn load(input: &[u8], dir: &Path, name: &str) {
-    let (mut bytes, file) = (input.to_vec(), dir.join(name));
+/// Writes `file`, and reads `source`, which is that file or its directory.
+fn load(input: &[u8], file: &Path, source: &Path) -> bool {
+    let mut bytes = input.to_vec();
     bytes.get_mut(FIRST_FRAME..).and_then(mend);
-    fs::write(&file, &bytes).expect("the directory takes a file");
-    let dir = Directory::lock(dir).expect("the directory is free");
-    let mut table = Table::default();
-    if Stored::load(&dir, &mut table).is_ok() {
-        use_up(table);
-    }
-    assert_eq!(fs::read(&file).ok(), Some(bytes), "loading changed a file");
+    fs::write(file, &bytes).expect("the directory takes a file");
+    let loaded = Source::read(source).map(|source| use_up(source.image.table));
+    assert_eq!(fs::read(file).ok(), Some(bytes), "loading changed a file");
     fs::remove_file(file).expect("the file is there");
+    loaded.is_ok()
 }
 
 /// A table that has loaded can be copied, reported on, and run until all its leases have ended.

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use crate::commit::image::Source;
+use crate::commit::local::write_backup;
+
 /// Gives `target` each file in the folder, whole and cut short.
 fn replay(folder: &str, target: impl Fn(&[u8])) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
@@ -31,6 +34,24 @@ fn what_a_server_loads() {
         super::snapshot(input, dir.path())
     });
     replay("fuzz/seeds/effects", super::effects);
+}
+
+#[test]
+fn what_a_restore_loads() {
+    let (dir, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let seeds = "tests/fixtures/format-1-group/a";
+    replay(seeds, |input| _ = super::member(input, dir.path()));
+    replay("fuzz/seeds/backup", |input| {
+        _ = super::backup(input, other.path())
+    });
+
+    let member = Path::new(env!("CARGO_MANIFEST_DIR")).join(seeds);
+    let log = fs::read(member.join(format!("member-log-{:020}", 1))).unwrap();
+    // Any sound first frame also passes for `member-synced`.
+    assert_eq!(super::member(&log, dir.path()), 2);
+    let mut backup = Vec::new();
+    write_backup(&mut Source::read(&member).unwrap().image, &mut backup).unwrap();
+    assert!(super::backup(&backup, other.path()));
 }
 
 #[test]

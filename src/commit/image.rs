@@ -82,7 +82,12 @@ impl Source {
             );
             local::read_file(path, metadata.modified()?)
         };
-        source.map_err(without_advice_for_a_server)
+        let source = source.map_err(without_advice_for_a_server)?;
+        ensure!(
+            source.image.table.last_token() < Token::LIMIT,
+            "{name} is damaged: its last token is one that no server issues"
+        );
+        Ok(source)
     }
 
     fn read_directory(path: &Path) -> Result<Self> {

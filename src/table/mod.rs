@@ -81,7 +81,7 @@ pub(crate) struct Token(pub u64);
 
 impl Token {
     /// Tokens stay below this, so that Lua and JavaScript hold them exactly.
-    const LIMIT: Self = Self(1 << 53);
+    pub(crate) const LIMIT: Self = Self(1 << 53);
     /// The highest that counting may start from, which leaves room below the limit.
     pub(crate) const HIGHEST_FIRST: Self = Self(7 << 50);
 

@@ -44,12 +44,9 @@ impl Backup {
             ensure!(existing.is_file(), "{name} is not a plain file");
         }
         let image = fetch(self.target.connection()?).await?;
-        let leases = image.table.holder_count();
         let stored = self.store(image);
         let bytes = stored.with_context(|| format!("cannot write {name}"))?;
-        output::print(format_args!(
-            "Wrote and checked {name}: {leases} leases in {bytes} bytes."
-        ))?;
+        output::print(format_args!("Wrote and checked {name} ({bytes} bytes)."))?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -30,6 +30,7 @@ impl Glob {
         while let Some((first, rest)) = pattern.split_first() {
             pattern = rest;
             let mut bytes = [false; 256];
+            let mut only = None;
             match (first, rest) {
                 (b'*', _) => {
                     starred[elements / 64] |= 1 << (elements % 64);
@@ -37,10 +38,14 @@ impl Glob {
                 }
                 (b'?', _) => bytes.fill(true),
                 (b'[', _) => pattern = read_class(rest, &mut bytes),
-                (b'\\', [escaped, rest @ ..]) => (bytes[*escaped as usize], pattern) = (true, rest),
-                _ => bytes[*first as usize] = true,
+                (b'\\', [escaped, rest @ ..]) => (only, pattern) = (Some(*escaped), rest),
+                _ => only = Some(*first),
             }
             elements += 1;
+            if let Some(byte) = only {
+                accepts[elements / 64][byte as usize] |= 1 << (elements % 64);
+                continue;
+            }
             for (mask, accepted) in accepts[elements / 64].iter_mut().zip(bytes) {
                 *mask |= u64::from(accepted) << (elements % 64);
             }
@@ -52,7 +57,41 @@ impl Glob {
         })
     }
 
+    /// What a pattern of this length takes in memory.
+    pub(crate) fn weight(pattern_bytes: usize) -> usize {
+        (pattern_bytes / 64 + 1) * size_of::<[u64; 256]>()
+    }
+
+    /// Runs of bytes that every matching text contains. None is empty.
+    pub(crate) fn literals(mut pattern: &[u8]) -> Vec<Vec<u8>> {
+        let (mut runs, mut run) = (Vec::new(), Vec::new());
+        while let Some((first, rest)) = pattern.split_first() {
+            let plain;
+            (plain, pattern) = match (first, rest) {
+                (b'*' | b'?', _) => (None, rest),
+                (b'[', _) => (None, read_class(rest, &mut [false; 256])),
+                (b'\\', [escaped, rest @ ..]) => (Some(*escaped), rest),
+                _ => (Some(*first), rest),
+            };
+            run.extend(plain);
+            if (plain.is_none() || pattern.is_empty()) && !run.is_empty() {
+                runs.push(std::mem::take(&mut run));
+            }
+        }
+        runs
+    }
+
     pub(crate) fn matches(&self, text: &[u8]) -> bool {
+        self.state_after(text)
+            .is_some_and(|state| state[self.elements / 64] >> (self.elements % 64) & 1 == 1)
+    }
+
+    /// False if no text that starts this way can match.
+    pub(crate) fn may_start_with(&self, prefix: &[u8]) -> bool {
+        self.state_after(prefix).is_some()
+    }
+
+    fn state_after(&self, text: &[u8]) -> Option<SmallVec<[u64; 2]>> {
         let mut state: SmallVec<[u64; 2]> = smallvec![0; self.starred.len()];
         state[0] = 1;
         for byte in text {
@@ -65,10 +104,10 @@ impl Glob {
                 alive |= *word;
             }
             if alive == 0 {
-                return false;
+                return None;
             }
         }
-        state[self.elements / 64] >> (self.elements % 64) & 1 == 1
+        Some(state)
     }
 }
 

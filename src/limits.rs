@@ -19,6 +19,8 @@ pub(crate) const SUBSCRIBER_UNSENT_BYTES: usize = 32 * MIB;
 /// A connection whose output was not kept is closed if it turns out to need it.
 pub(crate) const RECORDED_BYTES: usize = MIB;
 pub(crate) const ALL_RECORDED_BYTES: usize = 128 * MIB;
+/// Pushes are kept only while the batch is smaller than this.
+pub(crate) const RECORDED_PUSH_BYTES: usize = 4 * MIB;
 
 /// Commands queued between MULTI and EXEC.
 pub(crate) const TRANSACTION_BYTES: usize = 64 * MIB;
@@ -27,9 +29,14 @@ pub(crate) const REGISTRATION_BYTES: usize = 16 * MIB;
 pub(crate) const REGISTRATION_OVERHEAD: usize = 128;
 /// Tracked keys of all clients, counted the same way.
 pub(crate) const TRACKED_BYTES: usize = 128 * MIB;
-/// Distinct patterns subscribed to on the server. Every PUBLISH tries each.
+/// Distinct patterns subscribed to on the server.
 pub(crate) const SUBSCRIBED_PATTERNS: usize = 4096;
 pub(crate) const PATTERN_BYTES: usize = KIB;
+/// Channels or patterns in one command, which is the most that a client can have, and channels that
+/// PUBSUB CHANNELS looks through.
+pub(crate) const LISTED_TOPICS: usize = REGISTRATION_BYTES / REGISTRATION_OVERHEAD;
+/// Arguments of CONFIG GET and CLIENT KILL, each of which is tried on everything.
+pub(crate) const FILTERS: usize = 256;
 /// A connection's name, and its library's name and version.
 pub(crate) const CLIENT_NAME_BYTES: usize = KIB;
 

@@ -68,6 +68,12 @@ pub(crate) struct Status {
     pub uptime: Duration,
     pub clients: usize,
     pub blocked_clients: usize,
+    pub client_memory: usize,
+    pub max_client_memory: usize,
+    /// Clients that `--max-client-memory` has closed.
+    pub evicted_clients: u64,
+    /// In the last one to two minutes.
+    pub longest_turn: Duration,
     pub commit: CommitStatus,
 }
 

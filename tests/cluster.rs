@@ -223,6 +223,66 @@ fn members_are_added_replaced_and_removed_while_a_lock_is_held() {
 }
 
 #[test]
+fn a_message_to_many_is_not_multiplied_and_each_member_keeps_its_own_budget() {
+    let plan = Plan::new();
+    let flags = ["--max-client-memory=8mb"];
+    let members = [0, 1, 2].map(|member| plan.start_with(member, SECRET, &flags));
+    succeed(&members[1], &["init"]);
+    let leader = &members[with_role(&members, "leader")];
+    let follower = &members[with_role(&members, "follower")];
+    let figure =
+        |field: &str| -> usize { ask::<redis::InfoDict>(leader, "INFO").get(field).unwrap() };
+    let mut connections = Vec::from_iter((0..60).map(|n| [leader, follower][n % 2].connect()));
+    let mut subscribers = Vec::from_iter(connections.iter_mut().map(redis::Connection::as_pubsub));
+    for subscriber in &mut subscribers {
+        subscriber.subscribe("c").unwrap();
+    }
+    let (mut publisher, logged) = (leader.connect(), figure("log_bytes"));
+    let mut publish =
+        |message: &str| -> usize { call(&mut publisher, &format!("PUBLISH c {message}")).unwrap() };
+    let messages = ["l".repeat(500_000), "s".into(), "m".repeat(5000)];
+    for message in &messages {
+        assert_eq!(publish(message), 60);
+    }
+    for subscriber in &mut subscribers {
+        for message in &messages {
+            assert!(subscriber.get_message().unwrap().get_payload_bytes() == message.as_bytes());
+        }
+    }
+    assert!(figure("log_bytes").saturating_sub(logged) < 100_000);
+    assert_eq!(figure("evicted_clients"), 0);
+
+    // From here on they do not read.
+    assert!((0..60).any(|_| publish(&messages[0]) < 60));
+    for member in [leader, follower] {
+        wait_for("a member to close a subscriber", || {
+            publish(&messages[0]);
+            member
+                .log()
+                .contains("--max-client-memory is used up")
+                .then_some(())
+        });
+    }
+    // Dropping one would wait for the answer to an UNSUBSCRIBE.
+    subscribers.into_iter().for_each(std::mem::forget);
+}
+
+#[test]
+fn a_leader_whose_engine_is_stuck_is_replaced() {
+    let plan = Plan::new();
+    let members =
+        [0, 1, 2].map(|member| plan.start_with(member, SECRET, &["--script-timeout=10m"]));
+    succeed(&members[1], &["init"]);
+    let mut members = Vec::from(members);
+    let token: u64 = ask(&members[0], "LOCK.ACQUIRE job me 600000");
+    let stuck = members.remove(with_role(&members, "leader"));
+    let mut socket = TcpStream::connect(("127.0.0.1", stuck.port)).unwrap();
+    socket.write_all(b"EVAL 'while true do end' 0\r\n").unwrap();
+    let heir = &members[with_role(&members, "leader")];
+    assert_eq!(ask::<u64>(heir, "LOCK.RENEW job me 600000"), token);
+}
+
+#[test]
 fn a_lone_servers_directory_seeds_a_group() {
     let (plan, mut seed) = (Plan::new(), Process::start(&[]));
     let token: u64 = ask(&seed, "LOCK.ACQUIRE job me 600000");

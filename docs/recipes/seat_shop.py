@@ -11,7 +11,7 @@ import uuid
 
 import redis
 
-from lease import NO_ANSWER, call, call_waiting, connect
+from lease import NO_ANSWER, TIMEOUT, call, call_waiting, connect
 
 
 class Cart:
@@ -51,19 +51,21 @@ class Cart:
         return f"unknown: order {self.token} needs checking"
 
     def on_notice(self, message: dict[str, bytes]) -> None:
-        if message["data"].decode() == f"wanted {self.token}":
+        event, _token = message["data"].split()
+        if event == b"wanted":
             print("others want these seats: still there?")
-        elif message["data"].decode() == f"expired {self.token}":
+        elif event == b"expired":
             print("the cart has lapsed")
 
 
 def main(url: str, show: str, seats: str, seconds: str) -> None:
     client = connect(url)
     cart = Cart(client, show, float(seconds))
-    notices = redis.client.PubSub(client.connection_pool)
-    notices.subscribe(**{f"__lease@0__:{show}": cart.on_notice})
     if not cart.reserve(int(seats), wait=30):
         sys.exit("sold out")
+    notices = redis.client.PubSub(client.connection_pool)
+    notices.subscribe(**{f"__holder@0__:{show}:{cart.token}": cart.on_notice})
+    notices.get_message(timeout=TIMEOUT)  # The confirmation: from here on no notice is missed.
     # Notices are a courtesy, so an outage only pauses them.
     notices.run_in_thread(1, daemon=True, exception_handler=lambda *_: time.sleep(1))
     print("reserved")

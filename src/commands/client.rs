@@ -1,8 +1,10 @@
 //! CLIENT and its subcommands.
 
+use std::fmt::Write;
+
 use super::Tracking;
 use super::arguments::{Keyword, Options, integer};
-use super::error::{SYNTAX, err};
+use super::error::{SYNTAX, at_most, err};
 use super::list::{ADMIN, Command, LOCAL_ADMIN, command};
 use super::{Args, CommandError, CommandResult, Context, Session, introspection};
 use crate::clock::Time;
@@ -101,7 +103,7 @@ fn setinfo(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::OK)
 }
 
-fn describe(session: &Session, now: Time) -> String {
+fn describe(session: &Session, now: Time, out: &mut String) {
     let flags = [
         (session.subscriptions() > 0, 'P'),
         (session.transaction.is_some(), 'x'),
@@ -113,51 +115,39 @@ fn describe(session: &Session, now: Time) -> String {
         .filter(|(on, _)| *on)
         .map(|(_, flag)| flag)
         .collect();
-    let fields = [
-        ("id", session.id.to_string()),
-        ("addr", session.peer.address.to_string()),
-        ("laddr", session.peer.local_address.to_string()),
-        ("name", session.name.to_string()),
-        ("age", (now.since(session.connected) / 1000).to_string()),
-        ("idle", (now.since(session.last_active) / 1000).to_string()),
-        ("flags", if flags.is_empty() { "N".into() } else { flags }),
-        ("db", session.db.to_string()),
-        ("sub", session.channels.to_string()),
-        ("psub", session.patterns.to_string()),
-        (
-            "multi",
-            session
-                .transaction
-                .as_ref()
-                .map_or(-1, |t| t.queued.len() as i64)
-                .to_string(),
-        ),
-        (
-            "cmd",
-            session
-                .last_command
-                .map_or("NULL", |command| command.name)
-                .into(),
-        ),
-        ("user", "default".into()),
-        ("resp", (session.protocol as u8).to_string()),
-        ("lib-name", session.library_name.clone()),
-        ("lib-ver", session.library_version.clone()),
-    ];
-    fields
-        .map(|(name, value)| format!("{name}={value}"))
-        .join(" ")
-        + "\n"
+    let transaction = session.transaction.as_ref();
+    let _ = writeln!(
+        out,
+        "id={} addr={} laddr={} name={} age={} idle={} flags={} db={} sub={} psub={} multi={} \
+         cmd={} user=default resp={} lib-name={} lib-ver={}",
+        session.id,
+        session.peer.address,
+        session.peer.local_address,
+        session.name,
+        now.since(session.connected) / 1000,
+        now.since(session.last_active) / 1000,
+        if flags.is_empty() { "N" } else { &flags },
+        session.db,
+        session.channels,
+        session.patterns,
+        transaction.map_or(-1, |open| open.queued.len() as i64),
+        session.last_command.map_or("NULL", |command| command.name),
+        session.protocol as u8,
+        session.library_name,
+        session.library_version,
+    );
 }
 
 fn info(ctx: &mut Context, _: Args) -> CommandResult {
-    Ok(Reply::Text(describe(ctx.session, ctx.keys.now.time())))
+    let mut text = String::new();
+    describe(ctx.session, ctx.keys.now.time(), &mut text);
+    Ok(Reply::Text(text))
 }
 
 fn all_sessions<'a>(ctx: &'a Context) -> Vec<&'a Session> {
     let mut sessions = ctx.host.other_sessions();
     sessions.push(ctx.session);
-    sessions.sort_by_key(|session| session.id);
+    sessions.sort_by_cached_key(|session| session.id);
     sessions
 }
 
@@ -188,16 +178,15 @@ fn list(ctx: &mut Context, args: Args) -> CommandResult {
         }
         _ => return Err(SYNTAX),
     }
-    let now = ctx.keys.now.time();
-    Ok(Reply::Text(
-        sessions
-            .iter()
-            .map(|session| describe(session, now))
-            .collect(),
-    ))
+    let mut text = String::new();
+    for session in sessions {
+        describe(session, ctx.keys.now.time(), &mut text);
+    }
+    Ok(Reply::Text(text))
 }
 
 fn kill(ctx: &mut Context, args: Args) -> CommandResult {
+    at_most(limits::FILTERS, args)?;
     if let [address] = args {
         let killed = kill(ctx, &[b"addr", address, b"skipme", b"no"])?;
         return if killed == Reply::Integer(0) {
@@ -235,6 +224,7 @@ fn kill(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn tracking(ctx: &mut Context, args: Args) -> CommandResult {
+    at_most(limits::FILTERS, args)?;
     let (mut new, mut options) = (Tracking::default(), Options(&args[1..]));
     while let Some(keyword) = options.keyword() {
         match &*keyword {
@@ -243,7 +233,7 @@ fn tracking(ctx: &mut Context, args: Args) -> CommandResult {
             b"noloop" => new.no_loop = true,
             b"redirect" => {
                 let id = integer(options.value()?)? as u64;
-                if !all_sessions(ctx).iter().any(|session| session.id == id) {
+                if id != ctx.session.id && !ctx.host.has_client(id) {
                     return Err(err("The client ID you want redirect to does not exist"));
                 }
                 new.redirect = Some(id);

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::error::{SYNTAX, err};
+use super::error::{SYNTAX, at_most, err};
 use super::list::{ADMIN, Command, LOCAL_ADMIN, command};
 use super::{Args, CommandResult, Context, introspection};
 use crate::glob::Glob;
+use crate::limits;
 use crate::resp::{Reply, quotable};
 use crate::table::{Class, DATABASES};
 
@@ -101,6 +102,7 @@ impl fmt::Display for KeyspaceEvents {
 }
 
 fn get(ctx: &mut Context, patterns: Args) -> CommandResult {
+    at_most(limits::FILTERS, patterns)?;
     let settings = &ctx.shared.settings;
     let parameters = [
         (EVENTS, ctx.host.keyspace_events().to_string()),

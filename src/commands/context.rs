@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::error::{OUT_OF_MEMORY, WRONG_TYPE, fixed};
 use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Session, Tracking};
+use crate::budget;
 use crate::clock::Clock;
 use crate::limits;
 use crate::password::Password;
@@ -28,6 +29,7 @@ pub(crate) struct Settings {
     pub strict_del: bool,
     pub max_memory: usize,
     pub max_clients: usize,
+    pub client_budget: Arc<budget::Budget>,
     pub script_timeout: Duration,
     pub script_memory: usize,
     pub keyspace_events: KeyspaceEvents,
@@ -38,6 +40,7 @@ pub(crate) struct Settings {
 pub(crate) struct Shared {
     pub settings: Settings,
     pub(super) scripts: Scripts,
+    pub(super) clock: Arc<dyn Clock>,
     /// Some clients clear their script caches when it changes.
     pub(super) run_id: [u8; 20],
 }
@@ -45,7 +48,12 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(settings: Settings, clock: Arc<dyn Clock>) -> Self {
         Self {
-            scripts: Scripts::new(settings.script_timeout, settings.script_memory, clock),
+            scripts: Scripts::new(
+                settings.script_timeout,
+                settings.script_memory,
+                clock.clone(),
+            ),
+            clock,
             run_id: rand::random(),
             settings,
         }
@@ -79,7 +87,7 @@ pub(crate) trait Host {
 
     fn subscriber_count(&self, channel: &[u8]) -> usize;
 
-    fn channels(&self) -> Vec<&[u8]>;
+    fn channels(&self) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_>;
 
     fn pattern_count(&self) -> usize;
 
@@ -89,6 +97,9 @@ pub(crate) trait Host {
 
     /// Every client but the one that is running.
     fn other_sessions(&self) -> Vec<&Session>;
+
+    /// Whether another client has this id.
+    fn has_client(&mut self, client: ClientId) -> bool;
 
     fn kill(&mut self, client: ClientId);
 

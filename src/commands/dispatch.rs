@@ -72,6 +72,22 @@ pub(super) fn resolve(words: Args, mode: Mode) -> Result<&'static Command, Comma
     }
 }
 
+/// A request as the log may show it: its command and its first key, and no other argument.
+pub(crate) fn summarize(words: Args, mode: Mode) -> String {
+    const SHOWN_BYTES: usize = 128;
+    let command = resolve(words, mode).ok();
+    let Some(command) = command.filter(|command| command.accepts(words.len())) else {
+        return "a request that was refused".into();
+    };
+    match command.keys_in(words).next() {
+        Some(key) => {
+            let shown = key[..key.len().min(SHOWN_BYTES)].escape_ascii();
+            format!("{} \"{shown}\"", command.name)
+        }
+        None => command.name.into(),
+    }
+}
+
 fn unknown_command(words: Args) -> CommandError {
     const QUOTED_BYTES: usize = 128;
     let mut arguments = String::new();

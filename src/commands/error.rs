@@ -29,6 +29,16 @@ pub(super) const OUT_OF_MEMORY: CommandError =
     fixed("OOM command not allowed when used memory > 'maxmemory'.");
 pub(super) const HUGE_REPLY: CommandError = fixed("ERR the reply would be larger than 64 MiB");
 
+/// Refuses a list whose every item costs work, if it is too long for one turn.
+pub(super) fn at_most(most: usize, args: &[&[u8]]) -> Result<(), CommandError> {
+    match args.len() <= most {
+        true => Ok(()),
+        false => Err(err(format_args!(
+            "this command takes at most {most} arguments"
+        ))),
+    }
+}
+
 pub(super) fn wrong_arity(name: &str) -> CommandError {
     err(format_args!(
         "wrong number of arguments for '{name}' command"

@@ -85,6 +85,14 @@ pub(crate) fn status_fields(status: &Status) -> Vec<InfoField> {
         InfoField::new("server", "uptime_in_seconds", status.uptime.as_secs()),
         InfoField::new("clients", "connected_clients", status.clients),
         InfoField::new("clients", "blocked_clients", status.blocked_clients),
+        InfoField::new("memory", "used_memory_clients", status.client_memory),
+        InfoField::new("memory", "maxmemory_clients", status.max_client_memory),
+        InfoField::new("stats", "evicted_clients", status.evicted_clients),
+        InfoField::new(
+            "stats",
+            "longest_turn_usec",
+            status.longest_turn.as_micros(),
+        ),
         stored("loading", &u8::from(status.wait().is_some())),
     ];
     if let Some((reason, seconds)) = status.wait() {

@@ -38,7 +38,7 @@ mod transactions;
 
 pub(crate) use config::KeyspaceEvents;
 pub(crate) use context::{Context, Host, Mode, Settings, Shared};
-pub(crate) use dispatch::execute;
+pub(crate) use dispatch::{execute, summarize};
 pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;

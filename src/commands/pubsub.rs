@@ -1,9 +1,10 @@
 //! Publishing and subscribing.
 
-use super::error::err;
+use super::error::{at_most, err};
 use super::list::{ADMIN, Command, Flags, command};
 use super::{Args, CommandResult, Context, Topic, introspection};
 use crate::glob::Glob;
+use crate::limits;
 use crate::resp::Reply;
 
 const SUBSCRIBES: Flags = ADMIN.union(Flags::PUBSUB).union(Flags::WHILE_SUBSCRIBED);
@@ -58,6 +59,7 @@ fn confirmation(ctx: &Context, word: &str, name: Option<&[u8]>) -> Reply {
 }
 
 fn subscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> CommandResult {
+    at_most(limits::LISTED_TOPICS, names)?;
     let replies = names
         .iter()
         .map(|name| match ctx.join(topic(Box::from(*name))) {
@@ -68,6 +70,7 @@ fn subscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> Co
 }
 
 fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> CommandResult {
+    at_most(limits::LISTED_TOPICS, names)?;
     let mut topics: Vec<Topic> = names.iter().map(|name| topic(Box::from(*name))).collect();
     if names.is_empty() {
         let kind = std::mem::discriminant(&topic(Box::default()));
@@ -98,15 +101,18 @@ fn channels(ctx: &mut Context, args: Args) -> CommandResult {
             ));
         }
     };
-    Ok(Reply::bulks(
-        ctx.host
-            .channels()
-            .into_iter()
-            .filter(|name| pattern.matches(name)),
-    ))
+    let channels = ctx.host.channels();
+    if channels.len() > limits::LISTED_TOPICS {
+        return Err(err(format_args!(
+            "more than {} channels have subscribers, which is too many to list",
+            limits::LISTED_TOPICS
+        )));
+    }
+    Ok(Reply::bulks(channels.filter(|name| pattern.matches(name))))
 }
 
 fn numsub(ctx: &mut Context, channels: Args) -> CommandResult {
+    at_most(limits::LISTED_TOPICS, channels)?;
     let count = |name: &&[u8]| {
         [
             Reply::bulk(name),

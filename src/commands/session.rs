@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::list::{Command, Flags};
 use super::{Args, ClientId, Topic, Tracking};
 use crate::clock::Time;
+use crate::glob::Glob;
 use crate::limits;
 use crate::resp::Protocol;
 use crate::table::{Db, Origin, OriginId, Table};
@@ -34,6 +35,8 @@ pub(crate) struct Session {
     /// Those joined or left since it was last stored. `None` if it is never stored.
     pub(super) changed_topics: Option<BTreeSet<Topic>>,
     pub(super) topic_bytes: usize,
+    /// What its patterns take once they are compiled.
+    pub(super) glob_bytes: usize,
     pub(super) channels: usize,
     pub(super) patterns: usize,
     pub(super) peer: Peer,
@@ -103,6 +106,7 @@ impl Session {
             is_inherited: false,
             changed_topics: None,
             topic_bytes: 0,
+            glob_bytes: 0,
             channels: 0,
             patterns: 0,
             peer,
@@ -131,17 +135,32 @@ impl Session {
         had
     }
 
+    /// For a client that has closed.
+    pub(crate) fn take_all_but_channels(&mut self) -> BTreeSet<Topic> {
+        self.topics.split_off(&Topic::Pattern(Box::default()))
+    }
+
     fn count_topic(&mut self, topic: &Topic, step: isize) {
         let bytes = (limits::REGISTRATION_OVERHEAD + topic.name().len()) as isize;
         self.topic_bytes = self.topic_bytes.strict_add_signed(step * bytes);
         match topic {
             Topic::Channel(_) => self.channels = self.channels.strict_add_signed(step),
-            Topic::Pattern(_) => self.patterns = self.patterns.strict_add_signed(step),
+            Topic::Pattern(pattern) => {
+                let bytes = Glob::weight(pattern.len()) as isize;
+                self.glob_bytes = self.glob_bytes.strict_add_signed(step * bytes);
+                self.patterns = self.patterns.strict_add_signed(step);
+            }
             Topic::Watch(..) => {}
         }
         if let Some(changed) = &mut self.changed_topics {
             changed.insert(topic.clone());
         }
+    }
+
+    /// What it counts for in the budget. A topic is held here, and in the engine's index.
+    pub(crate) fn weight(&self) -> usize {
+        let transaction = self.transaction.as_ref().filter(|open| !open.failed);
+        2 * self.topic_bytes + self.glob_bytes + transaction.map_or(0, |open| open.bytes)
     }
 
     pub(crate) fn subscriptions(&self) -> usize {

@@ -9,6 +9,27 @@ use crate::resp::{Reply, Words};
 
 const CONTROL: Flags = LOCAL_ADMIN.union(Flags::NEVER_QUEUED);
 
+/// Commands that change nothing, and may cost far more than the bytes that ask for them.
+const SURVEYS: &[&str] = &[
+    "keys",
+    "scan",
+    "lock.list",
+    "lock.info",
+    "lock.history",
+    "hkeys",
+    "hvals",
+    "hgetall",
+    "lrange",
+    "smembers",
+    "zrange",
+    "zrevrange",
+    "zrangebyscore",
+    "client|list",
+    "pubsub|channels",
+    "info",
+    "command",
+];
+
 pub(super) const COMMANDS: &[Command] = &[
     command("multi", 1, CONTROL, multi).help("", "Starts a transaction."),
     command("exec", 1, CONTROL.difference(ALWAYS), exec).help(
@@ -82,9 +103,15 @@ fn exec(ctx: &mut Context, _: Args) -> CommandResult {
     }
     ctx.nested = true;
     let (mut replies, mut weight) = (Vec::new(), 0);
+    let clock = &ctx.shared.clock;
+    let deadline = clock.monotonic() + ctx.shared.settings.script_timeout;
     for (command, words) in &transaction.queued {
         let words: Words = words.iter().map(|word| &**word).collect();
-        let reply = dispatch::run_nested(ctx, command, &words);
+        let reply = if SURVEYS.contains(&command.name) && clock.monotonic() > deadline {
+            Reply::error("ERR this read was skipped: the transaction ran past --script-timeout")
+        } else {
+            dispatch::run_nested(ctx, command, &words)
+        };
         weight += reply.weight();
         if weight <= limits::UNSENT_BYTES {
             replies.push(reply);

@@ -134,7 +134,7 @@ impl Engine {
                 .as_ref()
                 .is_some_and(|left| !left.is_empty())
             {
-                self.runnable.push_back(id);
+                self.runnable.push(client);
             }
         });
     }

@@ -1,20 +1,28 @@
 //! One client as the engine sees it: its state, its requests, and this turn's output.
 
+use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::BytesMut;
-
+use super::broadcast::Frames;
 use super::link::{Link, LinkState, Mailbox};
+use super::output::Output;
 use super::relay::Relayed;
+use crate::budget::{Account, Charge};
 use crate::commands::Session;
 use crate::limits;
 use crate::resp::{Protocol, Reply, Requests, encode};
 
+/// Fewer bytes than this are cheaper to copy than to share.
+const SHARED_BYTES: usize = 256;
+/// A client whose requests and session come to this much is expected to be slow to serve.
+const HEAVY_BYTES: usize = 128 * 1024;
 const INVALIDATION_CHANNEL: &str = "__redis__:invalidate";
 
 /// Something that a client did not ask for just now.
+#[derive(Clone)]
 pub(super) enum Push {
-    Frame(Reply),
+    Frames(Rc<Frames>, Range<usize>),
     /// A tracked key has changed. `None` stands for every key.
     Invalidation(Option<Box<[u8]>>),
 }
@@ -43,22 +51,59 @@ pub(super) struct Client {
     pub hung_up: bool,
     /// It is in the list of clients with something to send.
     pub touched: bool,
-    /// It has more to read than the limit allows.
+    /// It has more to read than the limit allows, or the budget has closed it.
     pub overflowed: bool,
-    output: BytesMut,
+    /// Its last run took a whole turn.
+    pub was_slow: bool,
+    /// What its latest wait takes.
+    pub wait_bytes: usize,
+    pub account: Arc<Account>,
+    /// For its session, and for the requests that no connection here is charged with.
+    pub charge: Charge,
+    /// Its chunks are counted as unsent already, and its tail is when it leaves.
+    output: Output,
 }
 
 impl Client {
-    pub(super) fn new(session: Session, outlet: Outlet) -> Self {
-        Self {
+    pub(super) fn new(session: Session, outlet: Outlet, account: Arc<Account>) -> Self {
+        let mut client = Self {
             session,
             outlet,
             requests: None,
             hung_up: false,
             touched: false,
             overflowed: false,
-            output: BytesMut::new(),
-        }
+            was_slow: false,
+            wait_bytes: 0,
+            charge: account.charge(),
+            account,
+            output: Output::default(),
+        };
+        client.update_charge();
+        client
+    }
+
+    pub(super) fn update_charge(&mut self) {
+        let wait = usize::from(self.session.blocked) * self.wait_bytes;
+        self.charge.set_roughly(match self.outlet {
+            Outlet::Direct(_) => wait + self.session.weight(),
+            // The roster has a copy of the session.
+            Outlet::Relayed(_) => wait + 2 * self.session.weight() + self.request_bytes(),
+        });
+    }
+
+    fn request_bytes(&self) -> usize {
+        self.requests.as_ref().map_or(0, Requests::weight)
+    }
+
+    pub(super) fn is_heavy(&self) -> bool {
+        self.was_slow || self.session.weight() + self.request_bytes() >= HEAVY_BYTES
+    }
+
+    /// Drops this turn's output, and sends it nothing more.
+    pub(super) fn abort(&mut self) {
+        self.overflowed = true;
+        self.take_unsent();
     }
 
     pub(super) fn link(&self) -> Option<&Arc<Link>> {
@@ -93,20 +138,56 @@ impl Client {
             (relayed.answered, relayed.place) = (relayed.answered + 1, None);
             relayed.is_unrepeatable |= !is_repeatable;
         }
-        self.send(reply);
+        if self.send(reply) {
+            self.account.budget.enforce();
+            if self.account.is_closed() {
+                self.abort();
+            }
+        }
     }
 
     /// A client that is too far behind is dropped, but any one reply is let through.
-    fn send(&mut self, reply: &Reply) {
+    fn has_room(&mut self) -> bool {
         let limit = match self.session.subscriptions() {
             0 => limits::UNSENT_BYTES,
             _ => limits::SUBSCRIBER_UNSENT_BYTES,
         };
-        if self.output.len() + self.link().map_or(0, |link| link.unsent()) > limit {
-            self.overflowed = true;
+        self.overflowed |= self.output.tail.len() + self.account.unsent() > limit;
+        !self.overflowed
+    }
+
+    /// Returns whether the budget has been charged.
+    fn send(&mut self, reply: &Reply) -> bool {
+        if self.has_room() {
+            encode(reply, self.session.protocol, &mut self.output.tail);
         }
-        if !self.overflowed {
-            encode(reply, self.session.protocol, &mut self.output);
+        self.seal_if_long()
+    }
+
+    fn seal_if_long(&mut self) -> bool {
+        let is_long = self.output.has_long_tail();
+        if is_long {
+            self.account.count_queued(self.output.tail.len());
+            self.output.seal(&self.account.budget);
+        }
+        is_long
+    }
+
+    fn send_frames(&mut self, frames: &Frames, range: Range<usize>) {
+        if !self.has_room() {
+            return;
+        }
+        let budget = &self.account.budget;
+        let block = frames.block(self.session.protocol, budget);
+        if block.is_shared && range.len() >= SHARED_BYTES {
+            let queued = self.output.tail.len() + range.len();
+            self.account.count_queued(queued);
+            self.output.share(block, range, budget);
+        } else {
+            self.output.tail.extend_from_slice(&block.bytes[range]);
+            if self.seal_if_long() && self.account.is_closed() {
+                self.abort();
+            }
         }
     }
 
@@ -115,7 +196,7 @@ impl Client {
             relayed.is_unrepeatable = true;
         }
         match push {
-            Push::Frame(frame) => self.send(frame),
+            Push::Frames(frames, range) => self.send_frames(frames, range.clone()),
             Push::Invalidation(key) => {
                 let keys = key.as_ref().map_or(Reply::Null, |key| Reply::bulks([key]));
                 let mut frame = match self.session.protocol {
@@ -132,9 +213,17 @@ impl Client {
     }
 
     /// Takes a relayed client's output for this turn.
-    pub(super) fn take_output(&mut self) -> Vec<u8> {
+    pub(super) fn take_output(&mut self) -> Output {
         self.touched = false;
-        std::mem::take(&mut self.output).into()
+        self.take_unsent()
+    }
+
+    fn take_unsent(&mut self) -> Output {
+        let output = std::mem::take(&mut self.output);
+        if output.has_chunks() {
+            self.account.count_sent(output.len() - output.tail.len());
+        }
+        output
     }
 
     /// Takes a direct client's output for this turn.
@@ -153,7 +242,7 @@ impl Client {
         let link = self
             .link()
             .expect("a relayed client's output is recorded first");
-        link.count_queued(parcel.bytes.len());
+        self.account.count_queued(parcel.bytes.tail.len());
         (link, parcel)
     }
 

@@ -1,15 +1,19 @@
 //! All the clients, and which of them have something to send or must be closed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use ahash::HashMap;
 
 use super::client::{Client, Push};
+use crate::budget::Budget;
 use crate::commands::ClientId;
 use crate::limits;
 
-#[derive(Default)]
 pub(super) struct Clients {
+    pub budget: Arc<Budget>,
+    /// How many clients the budget had closed when that was last looked at.
+    closed_by_budget: u64,
     /// All but the one that is running.
     idle: HashMap<ClientId, Box<Client>>,
     running: Option<ClientId>,
@@ -27,6 +31,21 @@ pub(super) struct Clients {
 }
 
 impl Clients {
+    pub(super) fn new(budget: Arc<Budget>) -> Self {
+        Self {
+            closed_by_budget: budget.closed(),
+            budget,
+            idle: HashMap::default(),
+            running: None,
+            deferred: VecDeque::new(),
+            deferred_bytes: 0,
+            touched: Vec::new(),
+            touches: 0,
+            doomed: Vec::new(),
+            doomed_waiters: Vec::new(),
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.idle.len() + usize::from(self.running.is_some())
     }
@@ -67,6 +86,9 @@ impl Clients {
 
     pub(super) fn put_back(&mut self, mut client: Box<Client>) {
         self.send_deferred(&mut client);
+        if client.account.is_closed() {
+            client.abort();
+        }
         let id = client.session.id;
         self.running = None;
         self.idle.insert(id, client);
@@ -79,6 +101,7 @@ impl Clients {
             return;
         };
         act(client);
+        client.update_charge();
         self.touches += 1;
         if !std::mem::replace(&mut client.touched, true) {
             self.touched.push(id);
@@ -90,18 +113,34 @@ impl Clients {
         }
     }
 
-    pub(super) fn push(&mut self, clients: &[ClientId], push: Push) {
+    pub(super) fn push(&mut self, clients: &[ClientId], pushes: &[Push]) {
         for id in clients {
-            self.touch(*id, |client| client.push(&push));
+            self.touch(*id, |client| pushes.iter().for_each(|it| client.push(it)));
         }
         if self.running.is_some_and(|id| clients.contains(&id)) {
-            self.deferred_bytes += match &push {
-                Push::Frame(frame) => frame.weight(),
-                Push::Invalidation(key) => key.as_deref().map_or(0, <[u8]>::len),
-            };
-            if self.deferred_bytes <= limits::UNSENT_BYTES {
-                self.deferred.push_back(push);
+            for push in pushes {
+                self.deferred_bytes += size_of::<Push>()
+                    + match push {
+                        Push::Frames(_, range) => range.len(),
+                        Push::Invalidation(key) => key.as_deref().map_or(0, <[u8]>::len),
+                    };
+                if self.deferred_bytes <= limits::UNSENT_BYTES {
+                    self.deferred.push_back(push.clone());
+                }
             }
+        }
+    }
+
+    /// Dooms the clients that the budget closes now, or has closed from another task.
+    pub(super) fn enforce_budget(&mut self) {
+        self.budget.enforce();
+        if self.closed_by_budget != self.budget.closed() {
+            self.closed_by_budget = self.budget.closed();
+            let closed = self.iter().filter(|client| client.account.is_closed());
+            let mut ids = Vec::from_iter(closed.map(|client| client.session.id));
+            // In one order every time, so that a simulation replays.
+            ids.sort_unstable();
+            ids.into_iter().for_each(|id| self.touch(id, Client::abort));
         }
     }
 

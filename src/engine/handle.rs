@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::host::Parts;
 use super::{Downlink, Link, Upstream};
+use crate::budget::Budget;
 use crate::clock::Now;
 use crate::commands::{ClientId, Host, Peer, Shared};
 use crate::resp::Requests;
 use crate::status::{ServingState, Status};
 use crate::table::Table;
+
+/// How many connections may be about to write a backlog at once.
+const BACKLOG_WRITERS: usize = 8;
 
 /// Hands over what an inspection found, once that is committed.
 pub(super) type Answer = Box<dyn FnOnce()>;
@@ -39,18 +43,20 @@ pub(crate) type Inbox = mpsc::UnboundedReceiver<Message>;
 pub(crate) struct Handle {
     messages: mpsc::UnboundedSender<Message>,
     last_client: Arc<AtomicU64>,
+    pub budget: Arc<Budget>,
+    /// Connections with a backlog take turns, so that thousands of them hold up no short reply.
+    pub backlog_writers: Arc<Semaphore>,
 }
 
-pub(crate) fn channel() -> (Handle, Inbox) {
+pub(crate) fn channel(budget: Arc<Budget>) -> (Handle, Inbox) {
     let (messages, inbox) = mpsc::unbounded_channel();
-    let last_client = Arc::default();
-    (
-        Handle {
-            messages,
-            last_client,
-        },
-        inbox,
-    )
+    let handle = Handle {
+        messages,
+        last_client: Arc::default(),
+        budget,
+        backlog_writers: Arc::new(Semaphore::new(BACKLOG_WRITERS)),
+    };
+    (handle, inbox)
 }
 
 impl Handle {
@@ -66,7 +72,7 @@ impl Handle {
         via: Option<Arc<str>>,
     ) -> Option<(ClientId, Arc<Link>)> {
         let id = self.last_client.fetch_add(1, Ordering::Relaxed) + 1;
-        let link = Arc::new(Link::new(via));
+        let link = Arc::new(Link::new(self.budget.open(peer.address.clone()), via));
         self.send(Message::Connect(id, peer, link.clone()))
             .then_some((id, link))
     }

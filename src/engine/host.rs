@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::clients::Clients;
 use super::commit::Commit;
 use super::notifier::Notifier;
+use super::slow::TurnTimer;
 use crate::clock::Time;
 use crate::commands::{
     ClientId, CommandError, GroupRequest, Host, KeyspaceEvents, Session, Topic, Tracking,
@@ -19,6 +20,7 @@ pub(super) struct Turn {
     pub serving: ServingState,
     pub began: Time,
     pub server_started: Instant,
+    pub timer: TurnTimer,
 }
 
 pub(super) struct Parts<'a> {
@@ -51,7 +53,7 @@ impl Host for Parts<'_> {
     }
 
     fn observe(&mut self, table: &mut Table) {
-        self.notifier.observe(table, self.clients);
+        self.notifier.gather(table, self.clients);
     }
 
     fn flushing(&mut self, keys: &mut View, databases: Range<Db>) {
@@ -59,10 +61,12 @@ impl Host for Parts<'_> {
     }
 
     fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), CommandError> {
+        self.notifier.broadcast.hand_over(self.clients);
         self.notifier.join(client, topic)
     }
 
     fn leave(&mut self, client: ClientId, topic: &Topic) {
+        self.notifier.broadcast.hand_over(self.clients);
         self.notifier.leave(client, topic);
     }
 
@@ -86,8 +90,8 @@ impl Host for Parts<'_> {
         self.notifier.subscriptions.subscriber_count(channel)
     }
 
-    fn channels(&self) -> Vec<&[u8]> {
-        self.notifier.subscriptions.channels()
+    fn channels(&self) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_> {
+        Box::new(self.notifier.subscriptions.channels())
     }
 
     fn pattern_count(&self) -> usize {
@@ -107,6 +111,11 @@ impl Host for Parts<'_> {
         sessions.filter(|session| !session.closing).collect()
     }
 
+    fn has_client(&mut self, client: ClientId) -> bool {
+        let client = self.clients.get_mut(client);
+        client.is_some_and(|client| !client.session.closing)
+    }
+
     fn kill(&mut self, client: ClientId) {
         self.clients
             .touch(client, |client| client.session.closing = true);
@@ -124,6 +133,10 @@ impl Host for Parts<'_> {
             uptime: self.turn.server_started.elapsed(),
             clients: self.clients.len(),
             blocked_clients: blocked.count(),
+            client_memory: self.clients.budget.used(),
+            max_client_memory: self.clients.budget.limit(),
+            evicted_clients: self.clients.budget.closed(),
+            longest_turn: self.turn.timer.longest_recent(),
             commit,
         }
     }

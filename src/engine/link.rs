@@ -1,12 +1,12 @@
 //! The way from an engine, or a gateway, to one connection.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
-use bytes::BytesMut;
 use serde::{Deserialize, Serialize};
 
+use super::Output;
+use crate::budget::Account;
 use crate::resp::Requests;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(crate) enum LinkState {
 #[derive(Default)]
 pub(crate) struct Mailbox {
     /// Committed replies and pushes.
-    pub bytes: BytesMut,
+    pub bytes: Output,
     /// Comes back once all its requests are answered, which lets the connection send the next.
     pub requests: Option<Requests>,
     pub authenticated: bool,
@@ -39,20 +39,19 @@ impl Mailbox {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Link {
     mailbox: Mutex<Mailbox>,
-    /// Bytes that have left the client's own buffer, and are not yet written to its socket.
-    unsent: AtomicUsize,
+    pub account: Arc<Account>,
     /// The member that forwards this connection whole.
     pub(super) via: Option<Arc<str>>,
 }
 
 impl Link {
-    pub(super) fn new(via: Option<Arc<str>>) -> Self {
+    pub(crate) fn new(account: Arc<Account>, via: Option<Arc<str>>) -> Self {
         Self {
+            mailbox: Mutex::default(),
+            account,
             via,
-            ..Self::default()
         }
     }
 
@@ -62,32 +61,16 @@ impl Link {
             .expect("nothing panics while it holds a mailbox")
     }
 
-    pub(crate) fn count_written(&self, bytes: usize) {
-        self.unsent.fetch_sub(bytes, Ordering::Relaxed);
-    }
-
-    pub(super) fn count_queued(&self, bytes: usize) {
-        self.unsent.fetch_add(bytes, Ordering::Relaxed);
-    }
-
-    pub(crate) fn unsent(&self) -> usize {
-        self.unsent.load(Ordering::Relaxed)
-    }
-
     pub(crate) fn send(&self, mut parcel: Mailbox) {
-        self.count_queued(parcel.bytes.len());
+        self.account.count_queued(parcel.bytes.len());
         self.deliver(&mut parcel);
     }
 
     /// Moves the contents of `parcel` here. It may be left with an empty buffer to use again.
     pub(super) fn deliver(&self, parcel: &mut Mailbox) {
         let mut mailbox = self.mailbox();
-        if mailbox.bytes.is_empty() {
-            std::mem::swap(&mut mailbox.bytes, &mut parcel.bytes);
-        } else {
-            mailbox.bytes.extend_from_slice(&parcel.bytes);
-            parcel.bytes.clear();
-        }
+        let budget = &self.account.budget;
+        mailbox.bytes.append(&mut parcel.bytes, budget);
         if parcel.requests.is_some() {
             mailbox.requests = parcel.requests.take();
         }

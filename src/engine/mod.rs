@@ -4,6 +4,7 @@
 //! effects to the commit as one batch. Replies and pushes leave only when that batch is committed.
 
 mod blocking;
+mod broadcast;
 mod client;
 mod clients;
 mod commit;
@@ -13,22 +14,30 @@ mod host;
 mod link;
 mod notifier;
 mod outbox;
+mod output;
+mod patterns;
 mod relay;
+mod run_queue;
+mod slow;
 mod subscriptions;
+#[cfg(test)]
+mod tests;
 mod tracking;
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub(crate) use commit::{Commit, Failure, RoleChange, Ticket};
 pub(crate) use driver::drive;
 pub(crate) use handle::{Handle, Inbox, Inspection, Message, channel};
 pub(crate) use link::{Link, LinkState, Mailbox};
-pub(crate) use relay::{Downlink, Downstream, Parcel, Upstream};
+pub(crate) use output::{Block, Output};
+pub(crate) use relay::{Downlink, Downstream, Parcel, Splice, Upstream};
 
 pub(crate) use crate::commands::{GroupChange, GroupRequest, Peer};
 
+use crate::budget::{Budget, Charge};
 use crate::clock::{LeaseClock, Now, Time};
-use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Shared};
+use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Shared, Wait};
 use crate::resp::Requests;
 use crate::status::ServingState;
 use crate::table::{Departure, Table};
@@ -39,11 +48,17 @@ use host::{Parts, Turn};
 use notifier::Notifier;
 use outbox::Outbox;
 use relay::Relay;
+use run_queue::RunQueue;
+use slow::TurnTimer;
 
 /// After this long a turn ends between two commands, so that one pipeline cannot hold up the rest.
 const TURN_MICROS: u64 = 5000;
 /// How many fast commands of one pipeline may share a reading of the clock.
 const FAST_COMMANDS_PER_INSTANT: usize = 16;
+/// A command with more words is not fast, whatever its kind.
+const FAST_WORDS: usize = 64;
+/// What a blocked pop takes for each of its keys, besides two copies of the key.
+const AWAITED_KEY_BYTES: usize = 384;
 /// Keys that the timer frees in one turn, besides one for each that the turn added.
 const EXPIRIES_PER_TURN: usize = 128;
 
@@ -56,10 +71,11 @@ pub(crate) struct Engine {
     clients: Clients,
     notifier: Notifier,
     blocked: Blocked,
-    /// Clients with requests to run, in the order of their turns.
-    runnable: VecDeque<ClientId>,
+    runnable: RunQueue,
     relay: Relay,
     outbox: Outbox,
+    /// For the batch, the tracked keys, and the output that the roster keeps.
+    charge: Charge,
     /// No request runs, because the member is about to step down.
     paused: bool,
 }
@@ -71,6 +87,7 @@ impl Engine {
         clock: LeaseClock,
         commit: Box<dyn Commit>,
     ) -> Self {
+        let budget = settings.client_budget.clone();
         Self {
             table,
             commit,
@@ -78,23 +95,29 @@ impl Engine {
                 serving: ServingState::Serving,
                 began: clock.now().time(),
                 server_started: std::time::Instant::now(),
+                timer: TurnTimer::default(),
             },
-            clients: Clients::default(),
+            clients: Clients::new(budget.clone()),
             notifier: Notifier::new(settings.keyspace_events),
             shared: Shared::new(settings, clock.source().clone()),
             clock,
             blocked: Blocked::default(),
-            runnable: VecDeque::new(),
+            runnable: RunQueue::default(),
             relay: Relay::default(),
-            outbox: Outbox::default(),
+            outbox: Outbox::new(budget.charge(0)),
+            charge: budget.charge(0),
             paused: false,
         }
     }
 
     /// After a failure nothing more leaves, and the engine must not be given another turn.
     pub(crate) fn turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
-        self.try_turn(messages)
-            .inspect_err(|_| self.abort_clients())
+        self.turn.timer.begin(self.clock.source().monotonic());
+        let outcome = self.try_turn(messages);
+        if let Some(line) = self.turn.timer.end(self.clock.source().monotonic()) {
+            tracing::warn!("{line}");
+        }
+        outcome.inspect_err(|_| self.abort_clients())
     }
 
     fn try_turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
@@ -115,19 +138,13 @@ impl Engine {
         let grants_before = self.table.activity().grants;
         // Closed connections are seen to first, so that none is granted a lease in this turn.
         messages.for_each(|message| self.receive(message, began));
+        self.clients.enforce_budget();
         if !self.paused {
             self.review_gateways(began);
         }
         let may_run = !self.paused && !self.relay.is_gathering();
-        let mut now = began;
-        while may_run && now.lease_micros - began.lease_micros < TURN_MICROS {
-            now = if let Some(id) = self.relay.next_returning() {
-                self.run_client(id, began, 1)
-            } else if let Some(id) = self.runnable.pop_front() {
-                self.run_client(id, began, usize::MAX)
-            } else {
-                break;
-            };
+        if may_run {
+            self.run_clients(began);
         }
 
         // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
@@ -140,6 +157,7 @@ impl Engine {
             self.serve_waiters(now);
         }
         self.close_doomed(now);
+        self.notifier.see_off_leavers();
         if self.relay.is_in_use() {
             self.record_relayed();
         }
@@ -151,7 +169,33 @@ impl Engine {
         let ticket = self.commit.end_turn(&mut self.table, now)?;
         self.outbox
             .send(&mut self.clients, ticket, self.commit.committed());
+        let (batch, roster) = (self.table.batch().effects(), self.table.roster());
+        self.charge
+            .set_roughly(batch.len() + roster.record_bytes() + self.notifier.trackers.bytes);
+        self.budget().enforce();
         Ok(())
+    }
+
+    /// Light clients go first, and heavy ones then have a turn's length to themselves.
+    fn run_clients(&mut self, began: Now) {
+        let is_over = |now: Now, began: Now| now.lease_micros - began.lease_micros >= TURN_MICROS;
+        let mut now = began;
+        while !is_over(now, began) {
+            now = if let Some(id) = self.relay.next_returning() {
+                self.run_client(id, began, 1)
+            } else if let Some(id) = self.runnable.light.pop_front() {
+                self.run_client(id, began, usize::MAX)
+            } else {
+                break;
+            };
+        }
+        let began = now;
+        while !is_over(now, began)
+            && !self.relay.has_returning()
+            && let Some(id) = self.runnable.heavy.pop_front()
+        {
+            now = self.run_client(id, began, usize::MAX);
+        }
     }
 
     pub(crate) fn inspection(&mut self) -> Inspection<'_> {
@@ -165,12 +209,17 @@ impl Engine {
         Inspection::new(&mut self.table, self.clock.now(), parts, &self.shared)
     }
 
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.clients.budget
+    }
+
     /// When the engine needs a turn even if no message comes.
     pub(crate) fn next_wake(&self) -> Option<Time> {
         if self.paused {
             return None;
         }
         let own = match self.turn.serving {
+            _ if self.notifier.has_leavers() => Some(Time(0)),
             _ if self.relay.is_gathering() => None,
             _ if !self.runnable.is_empty() || self.relay.has_returning() => Some(Time(0)),
             ServingState::Waiting { until, .. } => Some(until),
@@ -203,7 +252,8 @@ impl Engine {
         self.outbox.release(self.commit.committed());
         self.outbox.discard(LinkState::Closing);
         self.end_links(LinkState::Closing);
-        for client in std::mem::take(&mut self.clients).iter() {
+        let none = Clients::new(self.clients.budget.clone());
+        for client in std::mem::replace(&mut self.clients, none).iter() {
             self.table.release_origin(client.session.origin);
         }
         self.table.forget_clients();
@@ -234,13 +284,14 @@ impl Engine {
                 let authenticated = self.shared.settings.password.is_none();
                 let session =
                     Session::new(id, peer, "", authenticated, &mut self.table, now.time());
+                let account = link.account.clone();
                 self.clients
-                    .insert(Client::new(session, Outlet::Direct(link)));
+                    .insert(Client::new(session, Outlet::Direct(link), account));
             }
             Message::Requests(id, requests) => {
                 if let Some(client) = self.clients.get_mut(id) {
                     client.requests = Some(requests);
-                    self.runnable.push_back(id);
+                    self.runnable.push(client);
                 }
             }
             Message::Hangup(id) => self.hang_up(id, now),
@@ -254,6 +305,7 @@ impl Engine {
             Message::Publish(channel, message) => {
                 self.notifier
                     .publish(channel.as_bytes(), message.as_bytes(), &mut self.clients);
+                self.notifier.broadcast.hand_over(&mut self.clients);
             }
             Message::Wake => {}
         }
@@ -278,35 +330,51 @@ impl Engine {
             return now;
         };
         let mut client = self.clients.take_running(id).expect("it was just found");
-        let (mut ran, mut since_clock) = (0, 0);
+        let (started, mut ran, mut since_clock, mut has_more) = (now, 0, 0, false);
         while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
             // The first always runs, or a returning waiter would go to the back of the line.
             let is_late = now.lease_micros - turn_began.lease_micros >= TURN_MICROS;
             if ran == most || (ran > 0 && is_late) {
-                self.runnable.push_back(id);
+                has_more = true;
                 break;
             }
             self.serve_waiters(now);
-            self.run_request(&mut client, &mut requests, now);
+            let words = self.run_request(&mut client, &mut requests, now);
             (ran, since_clock) = (ran + 1, since_clock + 1);
             // These requests had all arrived when the clock was read, so no lease starts before
             // its client asked for it.
-            if !client.session.ran_fast_command() || since_clock == FAST_COMMANDS_PER_INSTANT {
-                (now, since_clock) = (self.clock.now(), 0);
+            if !client.session.ran_fast_command()
+                || since_clock == FAST_COMMANDS_PER_INSTANT
+                || words > FAST_WORDS
+            {
+                let before = std::mem::replace(&mut now, self.clock.now());
+                let micros = now.lease_micros - before.lease_micros;
+                if micros >= TURN_MICROS && words > 0 {
+                    let mode = self.shared.settings.mode;
+                    let command = commands::summarize(&requests.last_popped(), mode);
+                    self.turn.timer.note(command, micros);
+                }
+                since_clock = 0;
             }
         }
         client.requests = Some(requests);
+        client.was_slow = now.lease_micros - started.lease_micros >= TURN_MICROS;
+        if has_more {
+            self.runnable.push(&client);
+        }
         self.clients.put_back(client);
+        self.clients.enforce_budget();
         self.close_doomed(now);
         now
     }
 
-    fn run_request(&mut self, client: &mut Client, requests: &mut Requests, now: Now) {
+    /// Returns how many words the request had.
+    fn run_request(&mut self, client: &mut Client, requests: &mut Requests, now: Now) -> usize {
         self.clients.send_deferred(client);
         if let Some(fault) = requests.fault.take() {
             client.answer(&fault.into_reply(), true);
             client.session.closing = true;
-            return;
+            return 0;
         }
         let words = requests.pop().expect("there is a request");
         let before = (self.table.batch().writes(), self.clients.touches);
@@ -325,15 +393,25 @@ impl Engine {
         let mut context = Context::new(keys, session, &mut parts, &self.shared);
         let outcome = commands::execute(&mut context, &words);
         self.table.expect_waiter(None);
+        self.notifier.broadcast.hand_over(&mut self.clients);
         let is_repeatable = before == (self.table.batch().writes(), self.clients.touches);
         match outcome {
             Ok(Outcome::Reply(reply)) => client.answer(&reply, is_repeatable),
             Ok(Outcome::Block(block_on)) => {
+                client.wait_bytes = match &block_on.wait {
+                    Wait::Pop(keys, _) => keys
+                        .iter()
+                        .map(|key| AWAITED_KEY_BYTES + 2 * key.len())
+                        .sum(),
+                    // The table counts it against --max-memory.
+                    Wait::Lease(_) => 0,
+                };
                 self.block(client, *block_on, now);
                 client.session.closing = client.hung_up;
             }
             Err(error) => client.answer(&error.into_reply(), is_repeatable),
         }
+        words.len()
     }
 
     /// Closes the clients that quit, were killed, or fell too far behind.
@@ -349,22 +427,27 @@ impl Engine {
     /// Sends it the last of its output.
     fn close_client(&mut self, id: ClientId, now: Now) {
         if let Some(mut client) = self.remove_client(id, now) {
-            if client.overflowed {
+            if client.overflowed && !client.account.is_closed() {
                 tracing::warn!("closing client {id}, which does not read what it is sent");
             }
             client.session.closing = true;
-            match relay::record(&mut client, false, &mut self.table, &mut self.outbox) {
-                true => self.keep_counting(id),
-                false => self.outbox.add(&mut client),
+            if !relay::record(&mut client, false, &mut self.table, &mut self.outbox) {
+                self.outbox.add(&mut client);
             }
         }
     }
 
-    /// Its leases stay: pools close connections for their own reasons.
+    /// Its leases stay: pools close connections for their own reasons. A relayed client may still
+    /// be open at its gateway, so its channels count until that has closed it.
     fn remove_client(&mut self, id: ClientId, now: Now) -> Option<Box<Client>> {
         self.unblock(id, Departure::Disconnected, now);
-        let client = self.clients.remove(id)?;
-        self.notifier.forget(&client.session);
+        let mut client = self.clients.remove(id)?;
+        let topics = match client.outlet {
+            Outlet::Direct(_) => std::mem::take(&mut client.session.topics),
+            Outlet::Relayed(_) => client.session.take_all_but_channels(),
+        };
+        let charge = std::mem::replace(&mut client.charge, client.account.charge());
+        self.notifier.forget(id, topics, charge);
         self.table.end_backup_of(id);
         self.table.release_origin(client.session.origin);
         Some(client)

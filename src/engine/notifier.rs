@@ -1,15 +1,29 @@
 //! Carries news to the clients that listen: subscribers, watchers, trackers and blocked pops.
 
+use std::collections::{BTreeSet, VecDeque, btree_set};
 use std::ops::Range;
 
 use super::blocking::ListWaiters;
+use super::broadcast::Broadcast;
 use super::client::Push;
 use super::clients::Clients;
-use super::subscriptions::{LEASE_CHANNELS, Subscriptions};
+use super::subscriptions::{Family, Subscriptions};
 use super::tracking::{Trackers, Watches};
-use crate::commands::{ClientId, CommandError, KeyspaceEvents, Session, Topic};
-use crate::resp::Reply;
-use crate::table::{Class, Db, Event, Interest, Table, View};
+use crate::budget::Charge;
+use crate::commands::{ClientId, CommandError, KeyspaceEvents, Topic};
+use crate::limits;
+use crate::table::{Class, Db, Event, Interest, Table, Token, View};
+
+/// A client with more topics than this leaves them over the turns after it has closed.
+const TOPICS_LEFT_AT_ONCE: usize = 16;
+const TOPICS_LEFT_PER_TURN: usize = 8192;
+
+/// A client that has closed, and the topics that it has yet to leave.
+struct Leaver {
+    id: ClientId,
+    topics: btree_set::IntoIter<Topic>,
+    _charge: Charge,
+}
 
 #[derive(Default)]
 pub(super) struct Notifier {
@@ -20,6 +34,8 @@ pub(super) struct Notifier {
     pub keyspace_events: KeyspaceEvents,
     /// CONFIG SET has changed them, and the roster has yet to hear.
     pub has_new_events: bool,
+    pub broadcast: Broadcast,
+    leavers: VecDeque<Leaver>,
 }
 
 impl Notifier {
@@ -47,33 +63,64 @@ impl Notifier {
         }
     }
 
-    /// Forgets all that a client listened for.
-    pub(super) fn forget(&mut self, session: &Session) {
-        for topic in &session.topics {
-            self.leave(session.id, topic);
+    /// Forgets what a closed client listened for. The charge lasts until that is done.
+    pub(super) fn forget(&mut self, id: ClientId, topics: BTreeSet<Topic>, charge: Charge) {
+        if topics.len() <= TOPICS_LEFT_AT_ONCE {
+            topics.iter().for_each(|topic| self.leave(id, topic));
+        } else {
+            self.leavers.push_back(Leaver {
+                id,
+                topics: topics.into_iter(),
+                _charge: charge,
+            });
         }
-        self.watches.broken.remove(&session.id);
-        self.trackers.set(session.id, None);
+        self.watches.broken.remove(&id);
+        self.trackers.set(id, None);
+    }
+
+    pub(super) fn has_leavers(&self) -> bool {
+        !self.leavers.is_empty()
+    }
+
+    /// Does one turn's share of leaving the topics of closed clients.
+    pub(super) fn see_off_leavers(&mut self) {
+        let mut allowance = TOPICS_LEFT_PER_TURN;
+        while let Some(mut leaver) = self.leavers.pop_front() {
+            for topic in leaver.topics.by_ref().take(allowance) {
+                self.leave(leaver.id, &topic);
+                allowance -= 1;
+            }
+            if leaver.topics.len() > 0 {
+                return self.leavers.push_front(leaver);
+            }
+            self.watches.broken.remove(&leaver.id);
+        }
     }
 
     /// Passes the table's events on, and tells it which are wanted from now on.
     pub(super) fn observe(&mut self, table: &mut Table, clients: &mut Clients) {
+        self.gather(table, clients);
+        self.broadcast.hand_over(clients);
+    }
+
+    /// As [`Self::observe`], but messages stay in the broadcast, for more to join them.
+    pub(super) fn gather(&mut self, table: &mut Table, clients: &mut Clients) {
         if table.has_events() {
             for event in table.take_events() {
                 self.pass_on(event, clients);
             }
         }
-        let unheard = self.subscriptions.is_empty();
+        let may_hear = |family| self.subscriptions.may_hear(family);
         table.set_interest(Interest {
             changes: !(self.watches.is_empty()
                 && self.trackers.is_empty()
                 && self.list_waiters.is_empty()),
-            keyspace: if unheard {
-                Class::empty()
-            } else {
+            keyspace: if may_hear(Family::Keyspace) || may_hear(Family::Keyevent) {
                 self.keyspace_events.classes()
+            } else {
+                Class::empty()
             },
-            leases: self.subscriptions.may_hear_leases(),
+            leases: may_hear(Family::Lease) || may_hear(Family::Holder),
         });
     }
 
@@ -84,6 +131,9 @@ impl Notifier {
         clients: &mut Clients,
     ) {
         for db in databases {
+            if keys.table.key_counts(db).0 == 0 {
+                continue;
+            }
             let mut keys = keys.table.view(db, keys.now, keys.origin);
             self.watches.flushing(db, |key| keys.get(key).is_some());
         }
@@ -92,25 +142,28 @@ impl Notifier {
     }
 
     pub(super) fn invalidate_all(&mut self, clients: &mut Clients) {
-        clients.push(&self.trackers.flushing(), Push::Invalidation(None));
+        self.broadcast.hand_over(clients);
+        clients.push(&self.trackers.flushing(), &[Push::Invalidation(None)]);
     }
 
     pub(super) fn track(&mut self, client: ClientId, key: &[u8], clients: &mut Clients) {
         self.trackers.add(client, key);
-        while let Some(surplus) = self.trackers.surplus() {
+        let most_bytes = limits::TRACKED_BYTES.min(clients.budget.quarter());
+        while let Some(surplus) = self.trackers.surplus(most_bytes) {
             self.invalidate(surplus, None, clients);
         }
     }
 
     /// Returns how many subscriptions it reached.
-    pub(super) fn publish(&self, channel: &[u8], message: &[u8], clients: &mut Clients) -> usize {
-        let mut reached = 0;
-        for (mut frame, audience) in self.subscriptions.audiences(channel) {
-            frame.extend([Reply::bulk(channel), Reply::bulk(message)]);
-            clients.push(&audience, Push::Frame(Reply::Push(frame)));
-            reached += audience.len();
-        }
-        reached
+    pub(super) fn publish(
+        &mut self,
+        channel: &[u8],
+        message: &[u8],
+        clients: &mut Clients,
+    ) -> usize {
+        let audiences = self.subscriptions.audiences(channel);
+        self.broadcast.add(&audiences, channel, message, clients);
+        audiences.iter().map(|it| it.listeners.len()).sum()
     }
 
     /// A group must store that a watch is broken, together with the change that broke it.
@@ -123,13 +176,13 @@ impl Notifier {
 
     fn invalidate(&mut self, key: Box<[u8]>, by: Option<ClientId>, clients: &mut Clients) {
         let told = self.trackers.changed(&key, by);
-        clients.push(&told, Push::Invalidation(Some(key)));
+        if !told.is_empty() {
+            self.broadcast.hand_over(clients);
+            clients.push(&told, &[Push::Invalidation(Some(key))]);
+        }
     }
 
     fn pass_on(&mut self, event: Event, clients: &mut Clients) {
-        let channel = |prefix: &str, db: Db, name: &[u8]| {
-            [format!("{prefix}{db}__:").as_bytes(), name].concat()
-        };
         match event {
             Event::Expiring(key) => self.invalidate(key, None, clients),
             Event::Changed(db, key) => {
@@ -140,20 +193,60 @@ impl Notifier {
             }
             Event::Keyspace(db, key, name) => {
                 if self.keyspace_events.by_key() {
-                    self.publish(&channel("__keyspace@", db, &key), name.as_bytes(), clients);
+                    self.publish(
+                        &channel(Family::Keyspace, db, &key),
+                        name.as_bytes(),
+                        clients,
+                    );
                 }
                 if self.keyspace_events.by_event() {
-                    self.publish(&channel("__keyevent@", db, name.as_bytes()), &key, clients);
+                    self.publish(
+                        &channel(Family::Keyevent, db, name.as_bytes()),
+                        &key,
+                        clients,
+                    );
                 }
             }
-            Event::Lease(db, name, notice, token) => {
-                let message = format!("{notice} {}", token.0);
-                self.publish(
-                    &channel(LEASE_CHANNELS, db, &name),
-                    message.as_bytes(),
-                    clients,
-                );
+            Event::Lease(db, name, notice, tokens) => {
+                self.notify(db, &name, notice, &tokens, clients)
             }
         }
     }
+
+    fn notify(
+        &mut self,
+        db: Db,
+        name: &[u8],
+        notice: &str,
+        tokens: &[Token],
+        clients: &mut Clients,
+    ) {
+        let message = |token: &Token| format!("{notice} {}", token.0).into_bytes();
+        let of_name = channel(Family::Lease, db, name);
+        let audiences = self.subscriptions.audiences(&of_name);
+        for token in tokens.iter().take_while(|_| !audiences.is_empty()) {
+            self.broadcast
+                .add(&audiences, &of_name, &message(token), clients);
+        }
+        if !self.subscriptions.may_hear(Family::Holder) {
+            return;
+        }
+        let mut of_holder = channel(Family::Holder, db, name);
+        of_holder.push(b':');
+        let stem = of_holder.len();
+        for token in tokens {
+            of_holder.truncate(stem);
+            of_holder.extend_from_slice(itoa::Buffer::new().format(token.0).as_bytes());
+            // No pattern hears these, or `*` would get every notice twice.
+            if let Some(audience) = self.subscriptions.audience(&of_holder) {
+                self.broadcast
+                    .add(&[audience], &of_holder, &message(token), clients);
+            }
+        }
+    }
+}
+
+fn channel(family: Family, db: Db, name: &[u8]) -> Vec<u8> {
+    let mut digits = itoa::Buffer::new();
+    [family.prefix(), digits.format(db).as_bytes(), b"__:", name].concat()
 }

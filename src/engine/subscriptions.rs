@@ -1,44 +1,101 @@
 //! Who listens on which channels and patterns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use ahash::HashMap;
+use smallvec::SmallVec;
 
+use super::patterns::Patterns;
 use crate::commands::{ClientId, CommandError};
 use crate::glob::Glob;
 use crate::limits;
-use crate::resp::Reply;
 
-pub(super) const LEASE_CHANNELS: &str = "__lease@";
+/// The channels on which the server itself publishes.
+#[derive(Clone, Copy)]
+pub(super) enum Family {
+    Lease,
+    Holder,
+    Keyspace,
+    Keyevent,
+}
 
-type Clients = BTreeSet<ClientId>;
+impl Family {
+    const ALL: [Self; 4] = [Self::Lease, Self::Holder, Self::Keyspace, Self::Keyevent];
+
+    pub(super) fn prefix(self) -> &'static [u8] {
+        match self {
+            Self::Lease => b"__lease@",
+            Self::Holder => b"__holder@",
+            Self::Keyspace => b"__keyspace@",
+            Self::Keyevent => b"__keyevent@",
+        }
+    }
+}
+
+/// A set of clients, in order. Most have one, which takes no allocation.
+#[derive(Clone, Default)]
+pub(super) struct Listeners(SmallVec<[ClientId; 2]>);
+
+impl Listeners {
+    /// Returns whether it is new.
+    pub(super) fn insert(&mut self, client: ClientId) -> bool {
+        let place = self.0.binary_search(&client).err();
+        place.map(|place| self.0.insert(place, client)).is_some()
+    }
+
+    pub(super) fn remove(&mut self, client: ClientId) {
+        if let Ok(place) = self.0.binary_search(&client) {
+            self.0.remove(place);
+        }
+        if self.0.len() < self.0.capacity() / 4 {
+            self.0.shrink_to_fit();
+        }
+    }
+}
+
+impl std::ops::Deref for Listeners {
+    type Target = [ClientId];
+
+    fn deref(&self) -> &[ClientId] {
+        &self.0
+    }
+}
+
+/// The subscribers of one channel or one pattern.
+pub(super) struct Audience {
+    pub id: u64,
+    pub pattern: Option<Rc<[u8]>>,
+    pub listeners: Listeners,
+}
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    channels: HashMap<Box<[u8]>, Clients>,
-    patterns: BTreeMap<Box<[u8]>, (Glob, Clients)>,
-    lease_channels: usize,
+    channels: HashMap<Box<[u8]>, Audience>,
+    patterns: Patterns<Audience>,
+    /// How many channels and patterns may hear each family.
+    hearing: [usize; Family::ALL.len()],
+    last_id: u64,
 }
 
 impl Subscriptions {
     pub(super) fn join_channel(&mut self, client: ClientId, channel: &[u8]) {
-        self.channels
-            .entry(channel.into())
-            .or_default()
-            .insert(client);
-        self.lease_channels += usize::from(channel.starts_with(LEASE_CHANNELS.as_bytes()));
+        if let Some(audience) = self.channels.get_mut(channel) {
+            audience.listeners.insert(client);
+        } else {
+            let audience = self.new_audience(client, None);
+            self.channels.insert(channel.into(), audience);
+            self.count_channel(channel, 1);
+        }
     }
 
     pub(super) fn leave_channel(&mut self, client: ClientId, channel: &[u8]) {
-        let clients = self
-            .channels
-            .get_mut(channel)
-            .expect("the client had joined");
-        clients.remove(&client);
-        if clients.is_empty() {
+        let audience = self.channels.get_mut(channel);
+        let listeners = &mut audience.expect("the client had joined").listeners;
+        listeners.remove(client);
+        if listeners.is_empty() {
             self.channels.remove(channel);
+            self.count_channel(channel, -1);
         }
-        self.lease_channels -= usize::from(channel.starts_with(LEASE_CHANNELS.as_bytes()));
     }
 
     pub(super) fn join_pattern(
@@ -46,11 +103,13 @@ impl Subscriptions {
         client: ClientId,
         pattern: &[u8],
     ) -> Result<(), CommandError> {
-        if let Some((_, clients)) = self.patterns.get_mut(pattern) {
-            clients.insert(client);
+        if let Some(audience) = self.patterns.get_mut(pattern) {
+            audience.listeners.insert(client);
         } else if self.patterns.len() < limits::SUBSCRIBED_PATTERNS {
-            self.patterns
-                .insert(pattern.into(), (Glob::new(pattern)?, [client].into()));
+            let (glob, text) = (Glob::new(pattern)?, Rc::<[u8]>::from(pattern));
+            let audience = self.new_audience(client, Some(text.clone()));
+            self.count_pattern(&glob, 1);
+            self.patterns.insert(text, glob, audience);
         } else {
             let most = limits::SUBSCRIBED_PATTERNS;
             return Err(CommandError(
@@ -61,50 +120,66 @@ impl Subscriptions {
     }
 
     pub(super) fn leave_pattern(&mut self, client: ClientId, pattern: &[u8]) {
-        let (_, clients) = self
-            .patterns
-            .get_mut(pattern)
-            .expect("the client had joined");
-        clients.remove(&client);
-        if clients.is_empty() {
-            self.patterns.remove(pattern);
+        let audience = self.patterns.get_mut(pattern);
+        let listeners = &mut audience.expect("the client had joined").listeners;
+        listeners.remove(client);
+        if listeners.is_empty()
+            && let Some(pattern) = self.patterns.remove(pattern)
+        {
+            self.count_pattern(&pattern.glob, -1);
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.channels.is_empty() && self.patterns.is_empty()
+    fn new_audience(&mut self, client: ClientId, pattern: Option<Rc<[u8]>>) -> Audience {
+        self.last_id += 1;
+        Audience {
+            id: self.last_id,
+            pattern,
+            listeners: Listeners([client][..].into()),
+        }
     }
 
-    pub(super) fn may_hear_leases(&self) -> bool {
-        self.lease_channels > 0 || !self.patterns.is_empty()
+    fn count_channel(&mut self, channel: &[u8], step: isize) {
+        self.count(step, |family| channel.starts_with(family.prefix()));
     }
 
-    pub(super) fn channels(&self) -> Vec<&[u8]> {
-        self.channels.keys().map(|name| &**name).collect()
+    fn count_pattern(&mut self, glob: &Glob, step: isize) {
+        self.count(step, |family| {
+            !matches!(family, Family::Holder) && glob.may_start_with(family.prefix())
+        });
+    }
+
+    fn count(&mut self, step: isize, may_hear: impl Fn(Family) -> bool) {
+        for family in Family::ALL.into_iter().filter(|family| may_hear(*family)) {
+            let count = &mut self.hearing[family as usize];
+            *count = count.strict_add_signed(step);
+        }
+    }
+
+    pub(super) fn may_hear(&self, family: Family) -> bool {
+        self.hearing[family as usize] > 0
+    }
+
+    pub(super) fn channels(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.channels.keys().map(|name| &**name)
     }
 
     pub(super) fn subscriber_count(&self, channel: &[u8]) -> usize {
-        self.channels.get(channel).map_or(0, Clients::len)
+        self.audience(channel).map_or(0, |it| it.listeners.len())
     }
 
     pub(super) fn pattern_count(&self) -> usize {
         self.patterns.len()
     }
 
-    /// Who gets a message on this channel, each group with the start of its frame.
-    pub(super) fn audiences(&self, channel: &[u8]) -> Vec<(Vec<Reply>, Vec<ClientId>)> {
-        let direct = self.channels.get(channel);
-        let direct = direct.map(|clients| (vec![Reply::bulk("message")], clients));
-        let matching = self
-            .patterns
-            .iter()
-            .filter(|(_, (glob, _))| glob.matches(channel));
-        let by_pattern = matching.map(|(pattern, (_, clients))| {
-            (vec![Reply::bulk("pmessage"), Reply::bulk(pattern)], clients)
-        });
-        let audiences = direct.into_iter().chain(by_pattern);
-        audiences
-            .map(|(start, clients)| (start, clients.iter().copied().collect()))
-            .collect()
+    /// Those that subscribed to this very channel.
+    pub(super) fn audience(&self, channel: &[u8]) -> Option<&Audience> {
+        self.channels.get(channel)
+    }
+
+    /// All who get a message on this channel.
+    pub(super) fn audiences(&self, channel: &[u8]) -> SmallVec<[&Audience; 4]> {
+        let direct = self.audience(channel).into_iter();
+        direct.chain(self.patterns.matching(channel)).collect()
     }
 }

@@ -1,56 +1,61 @@
 //! Who is to learn of a key's next change: clients that watch it, and clients that track it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ahash::{HashMap, HashSet};
 
+use super::subscriptions::Listeners;
 use crate::commands::{ClientId, Tracking};
 use crate::limits;
 use crate::table::{DATABASES, Db};
 
 #[derive(Default)]
 pub(super) struct Watches {
-    keys: [HashMap<Box<[u8]>, HashSet<ClientId>>; DATABASES],
-    count: usize,
+    /// A key leaves when it changes, so that its next change costs nothing.
+    keys: [HashMap<Box<[u8]>, Listeners>; DATABASES],
+    key_count: usize,
     pub broken: HashSet<ClientId>,
     pub newly_broken: Vec<ClientId>,
 }
 
 impl Watches {
     pub(super) fn is_empty(&self) -> bool {
-        self.count == 0
+        self.key_count == 0
     }
 
     pub(super) fn add(&mut self, client: ClientId, db: Db, key: &[u8]) {
-        self.keys[db as usize]
-            .entry(key.into())
-            .or_default()
-            .insert(client);
-        self.count += 1;
+        let watchers = self.keys[db as usize].entry(key.into()).or_default();
+        self.key_count += usize::from(watchers.is_empty());
+        watchers.insert(client);
     }
 
     pub(super) fn remove(&mut self, client: ClientId, db: Db, key: &[u8]) {
         let keys = &mut self.keys[db as usize];
-        let clients = keys.get_mut(key).expect("the client was watching");
-        clients.remove(&client);
-        if clients.is_empty() {
-            keys.remove(key);
+        if let Some(watchers) = keys.get_mut(key) {
+            watchers.remove(client);
+            if watchers.is_empty() {
+                keys.remove(key);
+                self.key_count -= 1;
+            }
         }
-        self.count -= 1;
     }
 
     pub(super) fn changed(&mut self, db: Db, key: &[u8]) {
-        let watchers = self.keys[db as usize].get(key).into_iter().flatten();
-        self.newly_broken
-            .extend(watchers.filter(|id| self.broken.insert(**id)));
+        if let Some(watchers) = self.keys[db as usize].remove(key) {
+            self.key_count -= 1;
+            self.newly_broken
+                .extend(watchers.iter().filter(|id| self.broken.insert(**id)));
+        }
     }
 
     /// A flush changes only the keys that exist.
     pub(super) fn flushing(&mut self, db: Db, mut exists: impl FnMut(&[u8]) -> bool) {
-        let changed = self.keys[db as usize].iter().filter(|(key, _)| exists(key));
-        let watchers = changed.flat_map(|(_, clients)| clients);
-        self.newly_broken
-            .extend(watchers.filter(|id| self.broken.insert(**id)));
+        for (key, watchers) in &self.keys[db as usize] {
+            if watchers.iter().any(|id| !self.broken.contains(id)) && exists(key) {
+                self.newly_broken
+                    .extend(watchers.iter().filter(|id| self.broken.insert(**id)));
+            }
+        }
     }
 }
 
@@ -58,8 +63,8 @@ impl Watches {
 #[derive(Default)]
 pub(super) struct Trackers {
     clients: BTreeMap<ClientId, Tracking>,
-    readers: BTreeMap<Box<[u8]>, BTreeSet<ClientId>>,
-    bytes: usize,
+    readers: BTreeMap<Box<[u8]>, Listeners>,
+    pub bytes: usize,
 }
 
 impl Trackers {
@@ -84,11 +89,11 @@ impl Trackers {
     }
 
     /// A key to invalidate early, while too many are tracked.
-    pub(super) fn surplus(&self) -> Option<Box<[u8]>> {
+    pub(super) fn surplus(&self, most_bytes: usize) -> Option<Box<[u8]>> {
         self.readers
             .keys()
             .next()
-            .filter(|_| self.bytes > limits::TRACKED_BYTES)
+            .filter(|_| self.bytes > most_bytes)
             .cloned()
     }
 
@@ -96,7 +101,7 @@ impl Trackers {
     pub(super) fn changed(&mut self, key: &[u8], by: Option<ClientId>) -> Vec<ClientId> {
         let readers = self.readers.remove(key).unwrap_or_default();
         self.bytes -= readers.len() * (limits::REGISTRATION_OVERHEAD + key.len());
-        let told = readers.into_iter().filter_map(|id| {
+        let told = readers.iter().filter_map(|&id| {
             let tracking = self.clients.get(&id)?;
             (!tracking.no_loop || by != Some(id)).then_some(tracking.redirect.unwrap_or(id))
         });

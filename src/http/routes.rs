@@ -154,7 +154,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_engine_that_is_still_loading_is_healthy_but_not_ready() {
-        let (engine, unread) = crate::engine::channel();
+        let (engine, unread) = crate::engine::channel(crate::budget::Budget::new(usize::MAX));
         let (source, _) = Source::new(engine, false);
         let site = TowerToHyperService::new(router(source, Histogram::new([1.0]), Guard::Open));
         let get = async |path| {

@@ -7,19 +7,22 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::io::poll_read_buf;
+use tokio_util::io::{poll_read_buf, poll_write_buf};
+use tokio_util::sync::PollSemaphore;
 
+use crate::budget::Charge;
 use crate::commands::{ClientId, Peer};
-use crate::engine::{Handle, Link, LinkState, Message};
+use crate::engine::{Handle, Link, LinkState, Message, Output};
 use crate::limits;
 use crate::resp::{Reader, Requests};
 
 const READ_BYTES: usize = 16 * 1024;
-/// Capacity that an idle output buffer may keep.
-const KEPT_BYTES: usize = 128 * 1024;
+/// How much of a backlog is written before other connections have their turn.
+const WRITE_BYTES: usize = 128 * 1024;
 /// How long a closing connection gets to take its last replies.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -42,8 +45,10 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         link: &link,
         reader: Reader::default(),
         requests: Some(Requests::default()),
-        output: BytesMut::new(),
-        written: 0,
+        submitted_bytes: 0,
+        input: link.account.charge(),
+        output: Output::default(),
+        backlog_turn: None,
         unflushed: false,
         authenticated: auth_deadline.is_none(),
         blocked: false,
@@ -51,6 +56,7 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     };
     let presence = Presence(engine, id);
     let outcome = connection.run(auth_deadline).await;
+    connection.backlog_turn = None;
     drop(presence);
     match outcome {
         Ok(LinkState::Closing) => drop(timeout(LINGER, connection.finish()).await),
@@ -68,6 +74,12 @@ impl Drop for Presence<'_> {
     }
 }
 
+/// A turn to write part of a backlog.
+enum BacklogTurn {
+    Awaited(PollSemaphore),
+    Taken { _permit: OwnedSemaphorePermit },
+}
+
 struct Connection<'a, S> {
     stream: S,
     id: ClientId,
@@ -76,9 +88,11 @@ struct Connection<'a, S> {
     reader: Reader,
     /// `None` while the engine has them.
     requests: Option<Requests>,
-    output: BytesMut,
-    /// How much of `output` is gone.
-    written: usize,
+    /// What those take that the engine has.
+    submitted_bytes: usize,
+    input: Charge,
+    output: Output,
+    backlog_turn: Option<BacklogTurn>,
     unflushed: bool,
     authenticated: bool,
     blocked: bool,
@@ -89,6 +103,8 @@ struct Connection<'a, S> {
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     async fn run(&mut self, auth_deadline: Option<Instant>) -> io::Result<LinkState> {
         let mut too_late = auth_deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+        // A task keeps its waker, so once is enough.
+        poll_fn(|cx| Poll::Ready(self.link.account.task.register(cx.waker()))).await;
         poll_fn(|cx| {
             let outcome = self.poll(cx);
             too_late.take_if(|_| self.authenticated);
@@ -111,7 +127,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             if status != LinkState::Open {
                 return Poll::Ready(Ok(status));
             }
-            if !self.submit() {
+            if !self.submit() || !self.fits_budget() {
                 return Poll::Ready(Ok(LinkState::Aborted));
             }
             // Output that was left in the mailbox can follow now.
@@ -148,31 +164,60 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             return true;
         };
         self.reader.take(requests, self.authenticated);
+        self.submitted_bytes = requests.weight();
         let requests = self.requests.take_if(|requests| !requests.is_empty());
         requests.is_none_or(|requests| self.engine.send(Message::Requests(self.id, requests)))
     }
 
+    fn fits_budget(&mut self) -> bool {
+        let (account, bytes) = (
+            &self.link.account,
+            self.reader.weight() + self.submitted_bytes,
+        );
+        if self.input.set_roughly(bytes) {
+            account.budget.enforce();
+        }
+        !account.is_closed()
+    }
+
     /// Ready when it has just finished writing the output.
     fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        while self.written < self.output.len() {
-            let unwritten = &self.output[self.written..];
-            let length = ready!(Pin::new(&mut self.stream).poll_write(cx, unwritten))?;
+        while !self.output.is_empty() {
+            let length = if self.output.has_chunks() {
+                ready!(self.poll_backlog_turn(cx));
+                let part = &mut Buf::take(&mut self.output, WRITE_BYTES);
+                ready!(poll_write_buf(Pin::new(&mut self.stream), cx, part))?
+            } else {
+                let length = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output.tail))?;
+                self.output.advance(length);
+                length
+            };
             if length == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            self.link.count_written(length);
-            (self.written, self.unflushed) = (self.written + length, true);
+            self.link.account.count_sent(length);
+            self.unflushed = true;
         }
         if !self.unflushed {
             return Poll::Pending;
         }
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-        (self.written, self.unflushed) = (0, false);
-        self.output.clear();
-        if self.output.capacity() > KEPT_BYTES {
-            self.output = BytesMut::new();
-        }
+        self.unflushed = false;
         Poll::Ready(Ok(()))
+    }
+
+    /// A permit is kept while every other ready task runs once. So few writers are ever among them.
+    fn poll_backlog_turn(&mut self, cx: &mut Context) -> Poll<()> {
+        let writers = &self.engine.backlog_writers;
+        let awaited = || BacklogTurn::Awaited(PollSemaphore::new(writers.clone()));
+        let BacklogTurn::Awaited(writers) = self.backlog_turn.get_or_insert_with(awaited) else {
+            self.backlog_turn = None;
+            return Poll::Ready(());
+        };
+        let _permit = ready!(writers.poll_acquire(cx)).expect("it is never closed");
+        self.backlog_turn = Some(BacklogTurn::Taken { _permit });
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
     fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
@@ -200,7 +245,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
 
     /// Sends the last replies. Closing with input unread would reset the connection and lose them.
     async fn finish(&mut self) -> io::Result<()> {
-        self.output.advance(self.written);
         let last = std::mem::take(&mut self.link.mailbox().bytes);
         self.stream
             .write_all_buf(&mut (&mut self.output).chain(last))

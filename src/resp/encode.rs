@@ -30,7 +30,7 @@ pub(crate) fn encode(reply: &Reply, protocol: Protocol, out: &mut BytesMut) {
         Reply::Status(text) => line(b'+', text, out),
         Reply::Error(text) => line(b'-', text, out),
         Reply::Integer(number) => frame(&BorrowedFrame::Integer(*number), out),
-        Reply::Bulk(bytes) => frame(&BorrowedFrame::BulkString(bytes), out),
+        Reply::Bulk(bytes) => encode_bulk(bytes, out),
         Reply::Null | Reply::NullArray if resp3 => out.put_slice(b"_\r\n"),
         Reply::Null => frame(&BorrowedFrame::Null, out),
         Reply::NullArray => out.put_slice(b"*-1\r\n"),
@@ -61,6 +61,10 @@ pub(crate) fn encode(reply: &Reply, protocol: Protocol, out: &mut BytesMut) {
             }
         }
     }
+}
+
+pub(crate) fn encode_bulk(bytes: &[u8], out: &mut BytesMut) {
+    frame(&BorrowedFrame::BulkString(bytes), out);
 }
 
 fn frame(frame: &BorrowedFrame, out: &mut BytesMut) {

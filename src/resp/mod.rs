@@ -8,7 +8,7 @@ mod reply;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use encode::{Protocol, encode};
+pub(crate) use encode::{Protocol, encode, encode_bulk};
 pub(crate) use number::{format_double, parse_double, parse_integer};
 pub(crate) use reader::{Fault, Reader, Requests, Words};
 pub(crate) use reply::{Reply, quotable};

@@ -13,7 +13,7 @@ use crate::limits;
 /// The longest header: a sign, a 64-bit number and a line end after the kind.
 const HEADER_BYTES: usize = 23;
 /// Capacity that an idle buffer may keep.
-const KEPT_BYTES: usize = 128 * 1024;
+const KEPT_BYTES: usize = 32 * 1024;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 /// Input after which the connection cannot go on.
@@ -75,9 +75,19 @@ impl Requests {
     }
 
     pub(crate) fn pop(&mut self) -> Option<Words<'_>> {
-        let words = &self.words[wide(self.spans.get(self.taken)?)];
+        self.spans.get(self.taken)?;
         self.taken += 1;
-        Some(words.iter().map(|word| &self.bytes[wide(word)]).collect())
+        Some(self.last_popped())
+    }
+
+    pub(crate) fn last_popped(&self) -> Words<'_> {
+        let words = &self.words[wide(&self.spans[self.taken - 1])];
+        words.iter().map(|word| &self.bytes[wide(word)]).collect()
+    }
+
+    /// What they take in memory, those that have been popped too.
+    pub(crate) fn weight(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.words[..]) + size_of_val(&self.spans[..])
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -144,6 +154,11 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// What it takes in memory.
+    pub(crate) fn weight(&self) -> usize {
+        self.buffer.len() + size_of_val(&self.words[..])
+    }
+
     /// Moves every complete request into `requests`.
     ///
     /// A fault is reported only once the requests before it have been taken and answered, so an

@@ -127,6 +127,10 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_MAX_MEMORY", value_name = "SIZE", default_value = "1gb", value_parser = size, help_heading = "Limits")]
     pub max_memory: usize,
 
+    /// Close the largest client when all clients' requests, replies and subscriptions take more
+    #[arg(long, env = "LEASEHOLD_MAX_CLIENT_MEMORY", value_name = "SIZE", default_value = "256mb", value_parser = size, help_heading = "Limits")]
+    pub max_client_memory: usize,
+
     /// Refuse connections past this number
     #[arg(long, env = "LEASEHOLD_MAX_CLIENTS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     pub max_clients: u32,

@@ -21,6 +21,7 @@ pub use embedded::Server;
 pub(crate) use flags::{Flags, LogFormat};
 pub(crate) use member::peer;
 
+use crate::budget::Budget;
 use crate::clock::{Clock, LeaseClock};
 use crate::commands::{Mode, Settings};
 use crate::commit::local::{Durable, Policy, Tuning, bypass_directory};
@@ -67,7 +68,8 @@ pub(crate) async fn serve(
         .map(Listener::unix)
         .transpose()?;
 
-    let (handle, inbox) = engine::channel();
+    let client_budget = Budget::new(flags.max_client_memory);
+    let (handle, inbox) = engine::channel(client_budget.clone());
     let sync_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
     let is_guarded = password.is_some() || flags.tls_client_ca.is_some();
     let (page, referrals) = http::Source::new(handle.clone(), is_guarded);
@@ -91,6 +93,7 @@ pub(crate) async fn serve(
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
         max_clients: net::usable_client_limit(flags.max_clients as usize)?,
+        client_budget,
         script_timeout: flags.script_timeout,
         script_memory: flags.script_memory,
         keyspace_events: flags.notify_keyspace_events,

@@ -18,7 +18,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(25);
 struct Onlooker(Rc<dyn Commit>);
 
 pub(super) fn start(member: Box<dyn Commit>, settings: &Settings, clock: Arc<dyn Clock>) -> Handle {
-    let (member, (handle, inbox)) = (Rc::<dyn Commit>::from(member), engine::channel());
+    let member = Rc::<dyn Commit>::from(member);
+    let (handle, inbox) = engine::channel(settings.client_budget.clone());
     let settings = Settings {
         mode: Mode::Sentinel,
         ..settings.clone()

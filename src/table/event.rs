@@ -1,6 +1,7 @@
 //! What the table tells the engine, so that it can wake and notify clients.
 
 use bitflags::bitflags;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Db, Token};
 
@@ -12,8 +13,8 @@ pub(crate) enum Event {
     Expiring(Box<[u8]>),
     /// A keyspace notification, such as `set` or `expired`.
     Keyspace(Db, Box<[u8]>, &'static str),
-    /// A lease notice, such as `released` or `wanted`.
-    Lease(Db, Box<[u8]>, &'static str, Token),
+    /// A lease notice, such as `released` or `wanted`, for each of these leases on one name.
+    Lease(Db, Box<[u8]>, &'static str, SmallVec<[Token; 2]>),
 }
 
 bitflags! {
@@ -75,9 +76,17 @@ impl Events {
     }
 
     pub(super) fn lease(&mut self, db: Db, key: &[u8], notice: &'static str, token: Token) {
-        if self.interest.leases {
-            self.pending
-                .push(Event::Lease(db, key.into(), notice, token));
+        if !self.interest.leases {
+            return;
+        }
+        match self.pending.last_mut() {
+            Some(Event::Lease(d, k, n, tokens)) if (*d, &**k, *n) == (db, key, notice) => {
+                tokens.push(token);
+            }
+            _ => {
+                let event = Event::Lease(db, key.into(), notice, smallvec![token]);
+                self.pending.push(event);
+            }
         }
     }
 }

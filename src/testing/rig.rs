@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Buf;
 use redis::Value;
 
+use crate::budget::Budget;
 use crate::clock::{LeaseClock, ManualClock};
 use crate::commands::{ClientId, Mode, Peer, Settings};
 use crate::commit::memory::Memory;
@@ -20,6 +22,7 @@ pub(crate) fn settings() -> Settings {
         strict_del: false,
         max_memory: 1 << 30,
         max_clients: 10_000,
+        client_budget: Budget::new(256 << 20),
         script_timeout: Duration::from_secs(1),
         script_memory: 64 << 20,
         keyspace_events: Default::default(),
@@ -38,6 +41,7 @@ struct Connection {
 pub(crate) struct Rig {
     pub engine: Engine,
     pub clock: ManualClock,
+    pub budget: Arc<Budget>,
     connections: BTreeMap<ClientId, Connection>,
     messages: Vec<Message>,
     last_client: ClientId,
@@ -46,6 +50,7 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn new(engine: Engine, clock: ManualClock) -> Self {
         Self {
+            budget: engine.budget().clone(),
             engine,
             clock,
             connections: BTreeMap::new(),
@@ -68,11 +73,13 @@ impl Rig {
 
     pub(crate) fn connect(&mut self) -> ClientId {
         self.last_client += 1;
-        let (id, link) = (self.last_client, Arc::<Link>::default());
+        let id = self.last_client;
         let peer = Peer {
             address: format!("client:{id}").into(),
             ..Peer::default()
         };
+        let account = self.budget.open(peer.address.clone());
+        let link = Arc::new(Link::new(account, None));
         self.messages.push(Message::Connect(id, peer, link.clone()));
         let (reader, requests, replies) = (
             Reader::default(),
@@ -125,9 +132,10 @@ impl Rig {
     /// The next reply or push that has left the engine.
     pub(crate) fn reply(&mut self, client: ClientId) -> Option<Value> {
         let connection = self.connections.get_mut(&client).unwrap();
-        let bytes = std::mem::take(&mut connection.link.mailbox().bytes);
+        let mut output = std::mem::take(&mut connection.link.mailbox().bytes);
+        let bytes = output.copy_to_bytes(output.len());
         if !bytes.is_empty() {
-            connection.link.count_written(bytes.len());
+            connection.link.account.count_sent(bytes.len());
             let (mut parser, mut unread) = (redis::Parser::new(), &bytes[..]);
             let values = std::iter::from_fn(|| parser.parse_value(&mut unread).ok());
             connection.replies.extend(values);

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod client;
+mod client_memory;
 mod collections;
 mod connections;
 mod locks;

@@ -4,13 +4,17 @@
 //! sends it again on every new link. The leader knows which have run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::engine::{Downstream, Link, LinkState, Mailbox, Message, Parcel, Peer, Upstream};
+use super::blocks::Blocks;
+use crate::budget::Budget;
+use crate::engine::{
+    Downstream, Link, LinkState, Mailbox, Message, Output, Parcel, Peer, Upstream,
+};
 use crate::limits;
 use crate::resp::{Protocol, Reply, Requests, encode};
 use crate::table::GatewayId;
@@ -29,6 +33,8 @@ pub(super) struct Connections {
     /// Those that have had records since they last said so.
     unacknowledged: BTreeSet<u64>,
     is_stopping: bool,
+    budget: Arc<Budget>,
+    blocks: Blocks,
 }
 
 struct Uplink {
@@ -53,7 +59,7 @@ struct Connection {
 }
 
 impl Connections {
-    pub(super) fn new(hold: Duration) -> Self {
+    pub(super) fn new(hold: Duration, budget: Arc<Budget>) -> Self {
         Self {
             all: BTreeMap::new(),
             hold,
@@ -63,6 +69,8 @@ impl Connections {
             in_touch_until: Duration::ZERO,
             unacknowledged: BTreeSet::new(),
             is_stopping: false,
+            budget,
+            blocks: Blocks::default(),
         }
     }
 
@@ -109,7 +117,10 @@ impl Connections {
             }
             Message::Requests(number, requests) => self.submit(number, requests, now),
             Message::Hangup(number) => self.hang_up(number),
-            Message::Disconnect(number) => self.close(number, LinkState::Aborted),
+            Message::Disconnect(number) => {
+                self.close(number, LinkState::Aborted);
+                self.budget.enforce();
+            }
             _ => unreachable!("only connections have a gateway's handle"),
         }
     }
@@ -213,7 +224,7 @@ impl Connections {
     }
 
     pub(super) fn unlink(&mut self, now: Duration) {
-        self.uplink = None;
+        (self.uplink, self.blocks) = Default::default();
         self.close_where(|connection| {
             if connection.pending.is_some() {
                 connection.held_since.get_or_insert(now);
@@ -235,7 +246,16 @@ impl Connections {
                 self.close_where(|connection| connection.is_known);
                 return false;
             }
-            Downstream::Parcel(number, parcel) => self.deliver(number, parcel),
+            Downstream::Block { id, uses, bytes } => {
+                self.blocks.insert(id, uses, bytes, &self.budget)
+            }
+            Downstream::Parcel(number, mut parcel) => {
+                let (bytes, splices) = (take(&mut parcel.bytes), take(&mut parcel.splices));
+                match self.blocks.assemble(bytes, splices, &self.budget) {
+                    Some(output) => self.deliver(number, parcel, output),
+                    None => return false,
+                }
+            }
             Downstream::Pong(sent) => {
                 self.in_touch_until = Duration::from_millis(sent) + self.hold;
                 self.uplink
@@ -248,7 +268,7 @@ impl Connections {
         true
     }
 
-    fn deliver(&mut self, number: u64, parcel: Parcel) {
+    fn deliver(&mut self, number: u64, parcel: Parcel, output: Output) {
         let Some(connection) = self.all.get_mut(&number) else {
             return;
         };
@@ -261,7 +281,7 @@ impl Connections {
         } else {
             limits::UNSENT_BYTES
         };
-        if connection.link.unsent() > limit {
+        if connection.link.account.unsent() > limit {
             tracing::warn!(
                 "closing the client at {}, which does not read what it is sent",
                 connection.peer.address
@@ -269,7 +289,7 @@ impl Connections {
             return self.close(number, LinkState::Aborted);
         }
         let state = parcel.state;
-        connection.deliver(parcel, self.is_stopping);
+        connection.deliver(parcel, output, self.is_stopping);
         if state != LinkState::Open || (self.is_stopping && connection.pending.is_none()) {
             self.close(number, state.max(LinkState::Closing));
         }
@@ -277,7 +297,7 @@ impl Connections {
 
     /// Call it several times in each election timeout.
     pub(super) fn tick(&mut self, now: Duration, knows_leader: bool) {
-        for number in std::mem::take(&mut self.unacknowledged) {
+        for number in take(&mut self.unacknowledged) {
             let received = self.all[&number].received;
             self.send(Upstream::Acknowledge { number, received });
         }
@@ -345,7 +365,7 @@ impl Connection {
         }
     }
 
-    fn deliver(&mut self, parcel: Parcel, is_last: bool) {
+    fn deliver(&mut self, parcel: Parcel, output: Output, is_last: bool) {
         if let Some(pending) = &mut self.pending {
             pending.skip(parcel.answered as usize);
         }
@@ -355,12 +375,12 @@ impl Connection {
         self.listening = parcel.listening;
         // Thousands of waiters are told again that they wait when the leader changes.
         let was_blocked = std::mem::replace(&mut self.blocked, parcel.blocked);
-        if was_blocked && parcel.blocked && parcel.bytes.is_empty() {
+        if was_blocked && parcel.blocked && output.is_empty() {
             return;
         }
         let answered = self.pending.take_if(|left| left.is_empty());
         self.link.send(Mailbox {
-            bytes: bytes::Bytes::from(parcel.bytes).into(),
+            bytes: output,
             requests: answered.filter(|_| !is_last),
             authenticated: parcel.authenticated,
             blocked: parcel.blocked,
@@ -370,8 +390,8 @@ impl Connection {
 
     /// Errors are the same in both protocols.
     fn say(&self, error: &Reply, times: usize) {
-        let mut bytes = BytesMut::new();
-        (0..times).for_each(|_| encode(error, Protocol::Resp2, &mut bytes));
+        let mut bytes = Output::default();
+        (0..times).for_each(|_| encode(error, Protocol::Resp2, &mut bytes.tail));
         self.link.send(Mailbox {
             bytes,
             ..Mailbox::default()

@@ -38,6 +38,7 @@ impl Laned for Upstream {
 }
 
 impl Laned for Downstream {
+    /// `Block` has none, because it must arrive before the parcels of many connections.
     fn lane(&self) -> Option<(u64, usize)> {
         match self {
             Self::Parcel(number, parcel) => Some((*number, parcel.bytes.len())),
@@ -67,7 +68,7 @@ pub(super) struct Splitter {
     large: BTreeMap<u64, VecDeque<Bytes>>,
     /// The lane that had the last piece.
     served: u64,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Splitter {
@@ -147,7 +148,7 @@ impl Splitter {
 #[derive(Default)]
 pub(in crate::cluster) struct Joiner {
     partial: BTreeMap<u64, Vec<u8>>,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Joiner {

@@ -11,6 +11,7 @@ use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use super::lanes::{Joiner, Laned, Splitter};
+use crate::budget::Budget;
 use crate::cluster::peer::messages::NodeInfo;
 use crate::cluster::peer::wire::{Frame, Wire};
 use crate::commit::raft::Timing;
@@ -49,6 +50,7 @@ pub(in crate::cluster) async fn serve_link(
         downstream,
         |messages| presence.pass_on(messages),
         timing,
+        &engine.budget,
     )
     .await
 }
@@ -77,7 +79,9 @@ pub(super) async fn carry<Out: Laned, In: Laned>(
     mut outgoing: UnboundedReceiver<Out>,
     hear: impl Fn(Vec<In>) -> bool,
     timing: Timing,
+    budget: &Arc<Budget>,
 ) -> Result<()> {
+    let unsent = RefCell::new(budget.charge(0));
     let (mut sink, mut frames) = wire.split::<Frame>();
     let (splitter, has_more) = (RefCell::new(Splitter::default()), Notify::new());
     let queueing = async {
@@ -86,6 +90,7 @@ pub(super) async fn carry<Out: Laned, In: Laned>(
             messages
                 .drain(..)
                 .try_for_each(|message| splitter.borrow_mut().push(&message))?;
+            unsent.borrow_mut().set_roughly(splitter.borrow().bytes);
             has_more.notify_one();
         }
         Ok(())
@@ -93,6 +98,7 @@ pub(super) async fn carry<Out: Laned, In: Laned>(
     let writing = async {
         loop {
             let frame = splitter.borrow_mut().next_frame();
+            unsent.borrow_mut().set_roughly(splitter.borrow().bytes);
             match frame {
                 Some(frame) => sink.send(Frame(frame)).await?,
                 None => has_more.notified().await,
@@ -103,13 +109,15 @@ pub(super) async fn carry<Out: Laned, In: Laned>(
         }
     };
     let reading = async {
-        let mut joiner = Joiner::default();
+        let (mut joiner, mut partial) = (Joiner::default(), budget.charge(0));
         loop {
             let frame = timeout(timing.network_timeout(), frames.next()).await;
             let frame = frame
                 .context("it is silent")?
                 .context("it closed the connection")??;
-            if !hear(joiner.read(&frame)?) {
+            let messages = joiner.read(&frame)?;
+            partial.set_roughly(joiner.bytes);
+            if !hear(messages) {
                 return Ok(());
             }
         }

@@ -1,6 +1,7 @@
 //! A member as the gateway of the connections that it accepts: it owns them, and whichever member
 //! leads only runs their requests. `engine/relay/` is the leader's side.
 
+mod blocks;
 mod connections;
 pub(super) mod lanes;
 mod link;
@@ -44,10 +45,13 @@ impl Gateway {
         engine: Handle,
         needs_password: bool,
     ) -> Rc<Self> {
-        let (handle, inbox) = engine::channel();
+        let (handle, inbox) = engine::channel(engine.budget.clone());
         let gateway = Rc::new(Self {
             handle,
-            connections: RefCell::new(Connections::new(peers.consensus.timing.hold())),
+            connections: RefCell::new(Connections::new(
+                peers.consensus.timing.hold(),
+                engine.budget.clone(),
+            )),
             peers,
             routes,
             engine,
@@ -136,9 +140,11 @@ impl Gateway {
         let consensus = &self.peers.consensus;
         let hear = |messages: Vec<Downstream>| {
             let (mut connections, now) = (self.connections.borrow_mut(), self.now());
-            messages
+            let is_of_use = messages
                 .into_iter()
-                .all(|message| connections.hear(message, now))
+                .all(|message| connections.hear(message, now));
+            self.engine.budget.enforce();
+            is_of_use
         };
         match route {
             Route::Down => Ok(()),
@@ -159,7 +165,14 @@ impl Gateway {
                     needs_password: self.needs_password,
                 };
                 let (wire, _) = self.peers.dial(&address, Some(leader), purpose).await?;
-                link::carry(wire, self.open_uplink(), hear, consensus.timing).await
+                link::carry(
+                    wire,
+                    self.open_uplink(),
+                    hear,
+                    consensus.timing,
+                    &self.engine.budget,
+                )
+                .await
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What the channel of a name carries.
 
-use super::story::story;
+use super::story::{Story, story};
+use crate::testing::rig::settings;
 
 #[test]
 fn release_del_and_compare_and_delete_are_all_released() {
@@ -63,6 +64,22 @@ fn every_counted_holder_is_in_the_way_the_soonest_to_end_first() {
          ear -> [message __lease@0__:k wanted #2]
          ear -> [message __lease@0__:k wanted #1]",
     );
+}
+
+#[test]
+fn a_holders_channel_carries_its_own_lease_alone_and_no_pattern_hears_it() {
+    let mut story = Story::new(settings());
+    let channel = format!("__holder@0__:k:{}", story.rig.table().last_token().0 + 2);
+    story.tell(&format!(
+        "a: LOCK.ACQUIRE k a 100 LIMIT 2 -> #1
+         a: LOCK.ACQUIRE k b 100 LIMIT 2 -> #2
+         ear: SUBSCRIBE {channel} -> [subscribe ...]
+         all: PSUBSCRIBE __h* -> [psubscribe ...]
+         c: LOCK.ACQUIRE k c 100 LIMIT 2 -> nil
+         ear -> [message {channel} wanted #2]
+         a: DEL k -> 1
+         ear -> [message {channel} released #2]"
+    ));
 }
 
 #[test]

@@ -49,7 +49,11 @@ impl StoreBuilder<Types, LogStore, StateMachine, FakeDisk> for OnFakeDisk {
                 syncing.report_synced();
             }
         });
-        let replica = Rc::new(Replica::new(snapshots, clock, engine::channel().0));
+        let replica = Rc::new(Replica::new(
+            snapshots,
+            clock,
+            engine::channel(crate::budget::Budget::new(usize::MAX)).0,
+        ));
         let machine = StateMachine::open(replica, meta, log.clone());
         Ok((disk, log, machine.await.unwrap()))
     }

@@ -49,7 +49,7 @@ impl Engine {
     }
 
     /// For a connection that has ended here, and may still be open at its gateway.
-    pub(in crate::engine) fn keep_counting(&mut self, id: ClientId) {
+    fn keep_counting(&mut self, id: ClientId) {
         for channel in &self.table.roster().connections[&id].topics {
             let joined = self.notifier.join(id, channel);
             joined.expect("channels have no limit in common");
@@ -74,8 +74,9 @@ impl Engine {
             self.notifier.trackers.set(id, session.tracking);
         }
         let relayed = Relayed::new(stored.number, stored.place);
+        let account = self.clients.budget.open(stored.address.as_str().into());
         self.clients
-            .insert(Client::new(session, Outlet::Relayed(relayed)));
+            .insert(Client::new(session, Outlet::Relayed(relayed), account));
         true
     }
 
@@ -155,10 +156,12 @@ impl Engine {
         let relayed = client.relayed().expect("a gateway's clients are relayed");
         if relayed.link.is_some() && !requests.is_empty() {
             // Waiters come back when all are here, so that they come back in order.
-            if relayed.place.is_none() {
-                self.runnable.push_back(id);
-            }
+            let is_waiter = relayed.place.is_some();
             client.requests = Some(requests);
+            client.update_charge();
+            if !is_waiter {
+                self.runnable.push(client);
+            }
         }
     }
 
@@ -200,11 +203,11 @@ impl Engine {
     /// For a connection that its gateway no longer has.
     pub(super) fn forget_connection(&mut self, gateway: GatewayId, number: u64, now: Now) {
         if let Some(id) = self.relay.gateway(gateway).clients.remove(&number) {
-            if self.remove_client(id, now).is_none() {
-                for channel in &self.table.roster().connections[&id].topics {
-                    self.notifier.leave(id, channel);
-                }
-            }
+            let channels = match self.remove_client(id, now) {
+                Some(client) => client.session.topics,
+                None => self.table.roster().connections[&id].topics.clone(),
+            };
+            self.notifier.forget(id, channels, self.budget().charge(0));
             self.table.change_roster(RosterChange::Close(id));
         }
     }

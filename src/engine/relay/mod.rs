@@ -14,7 +14,7 @@ mod record;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(crate) use protocol::{Downlink, Downstream, Parcel, Upstream};
+pub(crate) use protocol::{Downlink, Downstream, Parcel, Splice, Upstream};
 pub(super) use record::{Relayed, record};
 
 use super::Engine;

@@ -1,5 +1,6 @@
 //! What a gateway and the leader say to each other. Between members, postcard encodes it.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
@@ -51,7 +52,7 @@ pub(crate) enum Upstream {
     Leave,
 }
 
-/// From the leader. The first three wait for their turn's commit.
+/// From the leader. The first three, and `Block`, wait for their turn's commit.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Downstream {
     Registered(GatewayId),
@@ -63,6 +64,21 @@ pub(crate) enum Downstream {
     Pending,
     /// This link leads nowhere any more.
     Goodbye,
+    /// Output for many connections. The parcels that follow splice it in `uses` times.
+    Block {
+        id: u64,
+        uses: usize,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+}
+
+/// Part of a block, which belongs before the byte `at` of a parcel.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Splice {
+    pub at: usize,
+    pub block: u64,
+    pub range: Range<usize>,
 }
 
 /// One turn's output for one connection.
@@ -74,6 +90,7 @@ pub(crate) struct Parcel {
     pub answered: u32,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
+    pub splices: Vec<Splice>,
     pub authenticated: bool,
     pub blocked: bool,
     /// It has subscriptions or tracking, so silence means something to it.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Downlink, Downstream, Parcel};
+use super::{Downlink, Downstream, Parcel, Splice};
 use crate::engine::client::Client;
 use crate::engine::outbox::Outbox;
-use crate::engine::{Engine, LinkState};
+use crate::engine::{Engine, LinkState, Output};
 use crate::limits;
 use crate::table::{Connection, ConnectionChange, Place, ReplyRecord, RosterChange, Table, Topic};
 
@@ -105,10 +105,21 @@ pub(in crate::engine) fn record(
             .as_ref()
             .is_some_and(|left| !left.is_empty());
     let needs_record = is_unrepeatable || has_more || !changes.is_empty();
-    let bytes = client.take_output();
-    let has_output = answered > 0 || !bytes.is_empty();
+    if client.requests.take_if(|left| left.is_empty()).is_some() && state == LinkState::Open {
+        client.update_charge();
+    }
+    let output = client.take_output();
+    let (length, has_output) = (output.len(), answered > 0 || !output.is_empty());
+    let (bytes, splices) = split(output, link.as_ref(), outbox);
     if needs_record && has_output {
-        changes.push(keep(table, stored, answered, &bytes));
+        // A message to many would be logged once for each of them.
+        let is_multiplied = bytes.len() < length
+            || (answered == 0 && table.batch().effects().len() > limits::RECORDED_PUSH_BYTES);
+        let room = limits::ALL_RECORDED_BYTES.min(client.account.budget.quarter());
+        changes.push(match is_multiplied {
+            true => ConnectionChange::Lose(stored.last_serial + 1),
+            false => keep(table, stored, answered, &bytes, room),
+        });
     }
     changes
         .into_iter()
@@ -117,6 +128,7 @@ pub(in crate::engine) fn record(
         let parcel = Parcel {
             answered,
             bytes,
+            splices,
             state,
             ..Parcel::about(&table.roster().connections[&id])
         };
@@ -125,11 +137,43 @@ pub(in crate::engine) fn record(
     true
 }
 
+/// The client's own bytes, and where those that it shares belong among them.
+fn split(
+    output: Output,
+    link: Option<&Arc<Downlink>>,
+    outbox: &mut Outbox,
+) -> (Vec<u8>, Vec<Splice>) {
+    let (chunks, tail) = output.into_parts();
+    let (mut bytes, mut splices) = (Vec::new(), Vec::new());
+    if chunks.is_empty() {
+        return (tail.into(), splices);
+    }
+    for chunk in chunks {
+        if !chunk.block.is_shared {
+            bytes.extend_from_slice(chunk.bytes());
+        } else if let Some(link) = link {
+            splices.push(Splice {
+                at: bytes.len(),
+                block: outbox.share(link, &chunk.block),
+                range: chunk.range,
+            });
+        }
+    }
+    bytes.extend_from_slice(&tail);
+    (bytes, splices)
+}
+
 /// A record of the output if there is room for one, and otherwise a note that there is none.
-fn keep(table: &Table, stored: &Connection, answered: u32, bytes: &[u8]) -> ConnectionChange {
+fn keep(
+    table: &Table,
+    stored: &Connection,
+    answered: u32,
+    bytes: &[u8],
+    room: usize,
+) -> ConnectionChange {
     let serial = stored.last_serial + 1;
     if stored.record_bytes() + bytes.len() > limits::RECORDED_BYTES
-        || table.roster().record_bytes() + bytes.len() > limits::ALL_RECORDED_BYTES
+        || table.roster().record_bytes() + bytes.len() > room
     {
         return ConnectionChange::Lose(serial);
     }

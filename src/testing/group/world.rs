@@ -223,7 +223,7 @@ impl World {
             rate: 1.0 + self.drift.get() * (self.pick(0..3) as f64 - 1.0),
             wall_at_boot: Duration::from_secs(self.pick(1_000_000_000..2_000_000_000)),
         });
-        let (engine, inbox) = engine::channel();
+        let (engine, inbox) = engine::channel(crate::budget::Budget::new(usize::MAX));
         let founders = (0..self.hosts.len()).map(Self::member);
         let ((background, steps), disk_moved) = (Background::stepped(), Arc::new(Notify::new()));
         let options = Options {

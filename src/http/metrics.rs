@@ -77,6 +77,15 @@ impl Metrics {
         self.gauge("clients", "Open connections", vitals.clients);
         self.gauge("memory_bytes", "Size of the data", vitals.memory);
         self.gauge("max_memory_bytes", "--max-memory", vitals.max_memory);
+        let help = "What clients make the server hold";
+        self.gauge("client_memory_bytes", help, status.client_memory);
+        let help = "--max-client-memory";
+        self.gauge("max_client_memory_bytes", help, status.max_client_memory);
+        let help = "Clients closed at --max-client-memory";
+        self.counter("evicted_clients", help, status.evicted_clients);
+        let longest = ConstGauge::new(status.longest_turn.as_secs_f64());
+        let help = "The longest turn in the last one to two minutes";
+        self.0.register("longest_turn_seconds", help, longest);
         self.gauge(
             "uptime_seconds",
             "Time since the start",

@@ -23,7 +23,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::options::Options;
-use crate::scenarios::{Scenario, rates};
+use crate::scenarios::{Scenario, limits, rates};
 
 fn main() -> ExitCode {
     let options = Options::parse();
@@ -77,6 +77,10 @@ async fn run(options: &Options) -> Result<()> {
             let section = attempt(scenario.name(), scenario.measure(options), &mut failed).await;
             section.iter().for_each(report::Section::print);
         }
+    }
+
+    if options.selects(limits::NAME) {
+        attempt(limits::NAME, limits::measure(options), &mut failed).await;
     }
 
     if let Some(path) = &options.chart {

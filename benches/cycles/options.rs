@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use crate::scenarios;
+use crate::scenarios::{self, limits};
 
 /// Measures lock and unlock cycles on Leasehold and on each peer given.
 #[derive(Parser)]
@@ -43,6 +43,21 @@ pub(crate) struct Options {
     )]
     #[arg(value_parser = PossibleValuesParser::new(scenarios::names()))]
     only: Vec<String>,
+
+    /// Run only these rows of `limits`
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(limits::row_names()))]
+    pub(crate) rows: Vec<String>,
+
+    /// Where `limits` runs its rows
+    #[arg(
+        long,
+        value_name = "SETUP,...",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    #[arg(default_value = "alone,group")]
+    pub(crate) setups: Vec<limits::Setup>,
 
     /// Rounds on each server [default: 5, and 3 for the slow scenarios]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]

@@ -68,6 +68,11 @@ impl Process {
         Ok(Duration::from_secs(ticks) / u32::try_from(per_second)?)
     }
 
+    /// What it has sent to storage.
+    pub(crate) fn bytes_written(&self) -> Result<f64> {
+        Ok(proc_field(&format!("/proc/{}/io", self.child.id()), "write_bytes")?.parse()?)
+    }
+
     /// A size in bytes from `/proc/PID/status`, such as `VmRSS`.
     pub(crate) fn memory(&self, field: &str) -> Result<f64> {
         proc_bytes(&format!("/proc/{}/status", self.child.id()), field)

@@ -28,6 +28,7 @@ pub(crate) struct Contender {
     pub(crate) program: PathBuf,
     name: &'static str,
     flags: Vec<String>,
+    memory_cap: Option<u64>,
 }
 
 impl Contender {
@@ -67,11 +68,18 @@ impl Contender {
             product,
             program: program.to_owned(),
             flags: Vec::new(),
+            memory_cap: None,
         }
     }
 
     pub(crate) fn with(mut self, flags: &[&str]) -> Self {
         self.flags.extend(flags.iter().map(|flag| flag.to_string()));
+        self
+    }
+
+    /// Limits its address space to this many bytes.
+    pub(crate) fn with_memory_cap(mut self, bytes: u64) -> Self {
+        self.memory_cap = Some(bytes);
         self
     }
 
@@ -111,6 +119,10 @@ impl Contender {
 
     fn command(&self, dir: &Path, port: u16) -> Command {
         let mut command = process::command(&self.program);
+        if let Some(bytes) = self.memory_cap {
+            command = process::command(Path::new("prlimit"));
+            command.arg(format!("--as={bytes}")).arg(&self.program);
+        }
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
         command.arg("--dir").arg(dir);
         match self.product {

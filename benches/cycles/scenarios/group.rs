@@ -129,6 +129,14 @@ impl Group {
         }
     }
 
+    /// None for etcd.
+    pub(super) fn servers(&self) -> &[Server] {
+        match &self.members {
+            Members::Leasehold(servers) => servers,
+            Members::Etcd { .. } => &[],
+        }
+    }
+
     pub(super) fn process(&mut self, member: usize) -> &mut Process {
         match &mut self.members {
             Members::Leasehold(servers) => &mut servers[member].process,

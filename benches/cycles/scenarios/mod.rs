@@ -5,6 +5,7 @@ mod contention;
 mod group;
 mod growth;
 mod leader_change;
+pub(crate) mod limits;
 pub(crate) mod rates;
 mod storage;
 mod tail;
@@ -75,5 +76,6 @@ impl Scenario {
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let rows = rates::ROWS.iter().map(|row| row.name);
     let groups = [rates::TABLE, rates::DURABILITY].into_iter();
-    groups.chain(rows).chain(Scenario::ALL.map(Scenario::name))
+    let scenarios = Scenario::ALL.map(Scenario::name);
+    groups.chain(rows).chain(scenarios).chain([limits::NAME])
 }

@@ -14,6 +14,8 @@ x-container: &container
 x-member: &member
   <<: *container
   restart: unless-stopped
+  # A member hands over before it stops, and a failing disk makes that slow.
+  stop_grace_period: 75s
   secrets: [cluster-secret]
 
 x-settings: &settings

@@ -8,6 +8,8 @@ x-server: &server
   image: leasehold
   pull_policy: never
   restart: unless-stopped
+  # After a disk failure, the server keeps its directory for up to --max-recovery-wait.
+  stop_grace_period: 75s
   read_only: true
   cap_drop: [ALL]
   environment:

@@ -7,6 +7,8 @@ services:
     build: ..
     image: leasehold
     restart: unless-stopped
+    # After a disk failure, the server keeps its directory for up to --max-recovery-wait.
+    stop_grace_period: 75s
     read_only: true
     cap_drop: [ALL]
     environment:

@@ -2,13 +2,13 @@
 #   kubectl create secret generic leasehold --from-literal=password=... \
 #     --from-literal=cluster-secret="$(openssl rand -hex 32)"
 #   kubectl apply -f docker/kubernetes-cluster.yaml
-#   kubectl exec leasehold-0 -- leasehold cluster init    # once, when all three pods run
+# It forms by itself. A later `apply` restarts no pod: docs/containers.md says how to update.
 apiVersion: v1
 kind: Service
 metadata:
   name: leasehold
 spec:
-  # Any ready member will do: it forwards the connection to the leader.
+  # Any ready member will do: it has the leader run its clients' requests.
   selector:
     app.kubernetes.io/name: leasehold
   ports:
@@ -48,9 +48,10 @@ spec:
   serviceName: leasehold-pods
   # To change this, change LEASEHOLD_CLUSTER too, and use `leasehold cluster add` or `remove`.
   replicas: 3
+  # No pod is ready without a majority, so none may wait for another to start.
   podManagementPolicy: Parallel
-  # Lets a restarted member catch up before the next one stops.
-  minReadySeconds: 5
+  # A rolling update ignores the disruption budget, and would stop a pod while another is down.
+  updateStrategy: { type: OnDelete }
   selector:
     matchLabels:
       app.kubernetes.io/name: leasehold
@@ -62,6 +63,8 @@ spec:
       # A service named leasehold-http would otherwise set LEASEHOLD_HTTP_PORT to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      # A member hands over before it stops, and a failing disk makes that slow.
+      terminationGracePeriodSeconds: 75
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -92,8 +95,9 @@ spec:
                 secretKeyRef: { name: leasehold, key: password }
             # It answers with the names above. For clients in other namespaces, write them in full.
             - { name: LEASEHOLD_SENTINEL_PORT, value: "26379" }
-            # Your longest lease. It applies once, when the group is formed on empty volumes.
+            # Your longest lease. A group on empty volumes waits this out, as they may replace lost ones.
             - { name: LEASEHOLD_START_WAIT, value: 60s }
+            - { name: LEASEHOLD_AUTO_INIT, value: "true" }
             - { name: LEASEHOLD_MAX_MEMORY, value: 256mb }
             - { name: LEASEHOLD_LOG_FORMAT, value: json }
           ports:

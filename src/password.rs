@@ -12,6 +12,11 @@ impl Password {
         Self(digest(&SHA256, text.as_bytes()))
     }
 
+    /// For members to compare. It allows guessing, so only they may see it.
+    pub(crate) fn digest(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+
     pub(crate) fn matches(&self, attempt: &[u8]) -> bool {
         digest(&SHA256, attempt)
             .as_ref()

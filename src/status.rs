@@ -114,6 +114,40 @@ pub(crate) struct GroupStatus {
     /// The member that answers, whichever the client dialled.
     pub me: MemberStatus,
     pub members: Vec<MemberStatus>,
+    /// It follows a leader, and lacks part of what is committed.
+    pub is_catching_up: bool,
+    /// Only the leader hears from everybody.
+    pub health: Option<GroupHealth>,
+}
+
+pub(crate) struct GroupHealth {
+    /// How many more voters can fail before the group stops.
+    pub failure_tolerance: u64,
+    pub members: Vec<MemberHealth>,
+}
+
+#[derive(Default)]
+pub(crate) struct MemberHealth {
+    pub id: u64,
+    pub name: String,
+    pub is_in_touch: bool,
+    pub has_caught_up: bool,
+    /// In entries of the log.
+    pub behind: u64,
+    /// `None` if this leader has never heard from it.
+    pub silence: Option<Duration>,
+    /// The highest version of a group that it speaks.
+    pub speaks: Option<Version>,
+    pub release: Option<String>,
+    pub priority: Option<i32>,
+    pub differences: Vec<Difference>,
+}
+
+/// A setting in which a member differs from its leader.
+pub(crate) struct Difference {
+    pub setting: String,
+    /// The member's and the leader's, unless they are secret.
+    pub values: Option<[String; 2]>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -134,6 +168,7 @@ pub(crate) enum Role {
     Candidate,
     Follower,
     Learner,
+    Removed,
 }
 
 impl Role {
@@ -144,6 +179,7 @@ impl Role {
             Self::Candidate => "candidate",
             Self::Follower => "follower",
             Self::Learner => "learner",
+            Self::Removed => "removed",
         }
     }
 }
@@ -167,7 +203,10 @@ impl GroupStatus {
 
 impl Status {
     pub(crate) fn obstacle(&self) -> Option<String> {
-        self.serving.obstacle(self.now)
+        let group = self.commit.group.as_ref();
+        let is_behind = group.is_some_and(|group| group.is_catching_up);
+        let behind = || is_behind.then(|| "this member is catching up with the leader".into());
+        self.serving.obstacle(self.now).or_else(behind)
     }
 
     pub(crate) fn wait(&self) -> Option<(&'static str, u64)> {

@@ -23,8 +23,6 @@ use crate::net::{self, ConnectionHandler, Stream};
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 /// Lets the last committed replies through before a connection is cut.
 const GRACE: Duration = Duration::from_millis(100);
-/// A client that has been told `-CLUSTERDOWN` for this long is closed, so that it looks elsewhere.
-const DOWN_LIFETIME: Duration = Duration::from_secs(3);
 
 /// The terms on which this member's engine takes clients.
 pub(super) struct Clients {
@@ -108,7 +106,10 @@ impl Router {
             loop {
                 self.routes.until(|route| route != Route::Here).await;
                 let settled = self.routes.until(|route| route != Route::Down);
-                if timeout(DOWN_LIFETIME, settled).await.is_err()
+                // A client that has been told `-CLUSTERDOWN` for so long had better look elsewhere.
+                if timeout(self.peers.consensus.timing.hold(), settled)
+                    .await
+                    .is_err()
                     || self.routes.current() != Route::Here
                 {
                     return sleep(GRACE).await;

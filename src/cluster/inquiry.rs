@@ -13,6 +13,8 @@ use super::membership::Changes;
 use super::peer::Peers;
 use super::peer::messages::{Inquiry, Purpose};
 use super::peer::wire::{self, Wire};
+use super::routing::{Route, Routes};
+use super::survey::Survey;
 use crate::commit::raft::types::NodeId;
 
 /// Answers a question of another member's status page, and bounds that work.
@@ -38,7 +40,9 @@ pub(super) async fn inquire<T: DeserializeOwned>(
 
 pub(super) struct Answerer {
     pub peers: Rc<Peers>,
+    pub routes: Rc<Routes>,
     pub changes: Rc<Changes>,
+    pub survey: Rc<Survey>,
     pub page: PageAnswerer,
 }
 
@@ -55,6 +59,12 @@ impl Answerer {
             Inquiry::Succeed => {
                 self.changes.succession.expect();
                 wire::send(&mut wire, &()).await?;
+            }
+            Inquiry::Profile => wire::send(&mut wire, &self.survey.own).await?,
+            Inquiry::IsMember(id) => {
+                let leads = self.routes.current() == Route::Here;
+                let verdict = leads.then(|| self.peers.consensus.member(id).is_some());
+                wire::send(&mut wire, &verdict).await?;
             }
         }
         Ok(())

@@ -14,8 +14,10 @@ mod node;
 mod peer;
 mod report;
 mod routing;
+mod survey;
 
 pub(crate) use node::{Node, Options};
+pub(crate) use peer::messages::{Profile, Setting};
 pub(crate) use peer::transport::Tcp;
 #[cfg(test)]
 pub(crate) use peer::transport::{Channel, Transport};

@@ -12,12 +12,13 @@ use tokio::task::spawn_local;
 use super::forwarding::{Clients, Router};
 use super::inbound::Inbound;
 use super::inquiry::{Answerer, PageAnswerer, inquire};
-use super::membership::{Changes, upkeep};
-use super::peer::messages::Inquiry;
+use super::membership::{Changes, priority, removal, upkeep};
+use super::peer::messages::{Inquiry, Profile};
 use super::peer::transport::{Channel, Transport};
 use super::peer::{Network, Peers};
 use super::report::GroupView;
-use super::routing::{Route, Routes, why_down};
+use super::routing::{Route, Routes};
+use super::survey::Survey;
 use crate::commit::raft::types::Member;
 use crate::commit::raft::{self, Consensus, Replicated};
 use crate::engine::Commit;
@@ -34,6 +35,9 @@ pub(crate) struct Options {
     pub seats: Arc<Semaphore>,
     pub needs_password: bool,
     pub handshake_timeout: Duration,
+    /// Whether to form the group without being asked.
+    pub auto_init: bool,
+    pub profile: Profile,
     pub page: PageAnswerer,
     pub raft: raft::Options,
 }
@@ -58,11 +62,6 @@ impl Node {
             handshake_timeout: options.handshake_timeout,
         };
         let consensus = Rc::new(Consensus::open(&options.me.name, options.raft)?);
-        if consensus.group().is_none() {
-            tracing::warn!("{}", why_down(&consensus));
-        } else if !options.start_wait.is_zero() {
-            tracing::info!("--start-wait does not apply, because this member's group is formed");
-        }
         let peers = Rc::new(Peers::new(
             consensus.clone(),
             options.me,
@@ -76,13 +75,32 @@ impl Node {
             routes.clone(),
             options.founders,
         ));
+        match consensus.group() {
+            None if options.auto_init => drop(spawn_local(changes.clone().auto_init())),
+            None => tracing::warn!("{}", routes.why_down()),
+            Some(_) if options.start_wait.is_zero() => {}
+            Some(_) => {
+                tracing::info!("--start-wait does not apply, because this member's group is formed")
+            }
+        }
+        let survey = Rc::new(Survey::new(options.profile, peers.clone(), routes.clone()));
         let router = Router::new(peers.clone(), routes.clone(), clients);
 
         let (running, network) = (consensus.clone(), Network::new(peers.clone()));
         spawn_local(async move { running.run(network).await });
         spawn_local(routes.clone().follow());
         spawn_local(upkeep::run(peers.clone(), routes.clone(), changes.clone()));
+        spawn_local(survey.clone().run());
+        spawn_local(removal::watch(peers.clone(), routes.clone()));
+        spawn_local(priority::run(
+            peers.clone(),
+            routes.clone(),
+            survey.clone(),
+            changes.clone(),
+        ));
         let answerer = Answerer {
+            routes: routes.clone(),
+            survey: survey.clone(),
             peers: peers.clone(),
             changes: changes.clone(),
             page: options.page,
@@ -93,7 +111,7 @@ impl Node {
             routes: routes.clone(),
             inbound: Inbound::new(peers.clone(), router.clone(), answerer),
             router,
-            view: Rc::new(GroupView::new(peers, routes, changes)),
+            view: Rc::new(GroupView::new(peers, routes, changes, survey)),
         }))
     }
 

@@ -9,16 +9,21 @@ use openraft::ServerState;
 use super::membership::Changes;
 use super::peer::Peers;
 use super::routing::{Route, Routes};
+use super::survey::Survey;
 use crate::commit::raft::types::{Member, Metrics, NodeId};
-use crate::commit::raft::{Group, is_in_touch, matched};
+use crate::commit::raft::{Group, is_in_touch};
 use crate::engine::GroupRequest;
 use crate::resp::Reply;
-use crate::status::{CommitStatus, GroupStatus, MemberStatus, Role, ServingState};
+use crate::status::{
+    CommitStatus, Difference, GroupHealth, GroupStatus, MemberHealth, MemberStatus, Role,
+    ServingState,
+};
 
 pub(super) struct GroupView {
     peers: Rc<Peers>,
     routes: Rc<Routes>,
     changes: Rc<Changes>,
+    survey: Rc<Survey>,
 }
 
 fn names(metrics: &Metrics, ids: impl Iterator<Item = NodeId>) -> BTreeSet<String> {
@@ -58,6 +63,9 @@ impl Group for GroupView {
             version: consensus.replica.version.get(),
             voters: names(&metrics, membership.voter_ids()),
             learners: names(&metrics, membership.learner_ids()),
+            is_catching_up: leader.is_some_and(|id| id != consensus.id)
+                && !consensus.follower.has_caught_up(),
+            health: self.health(&metrics),
         };
         CommitStatus {
             durability: "replicated",
@@ -76,11 +84,17 @@ impl Group for GroupView {
 }
 
 impl GroupView {
-    pub(super) fn new(peers: Rc<Peers>, routes: Rc<Routes>, changes: Rc<Changes>) -> Self {
+    pub(super) fn new(
+        peers: Rc<Peers>,
+        routes: Rc<Routes>,
+        changes: Rc<Changes>,
+        survey: Rc<Survey>,
+    ) -> Self {
         Self {
             peers,
             routes,
             changes,
+            survey,
         }
     }
 
@@ -99,11 +113,16 @@ impl GroupView {
         }
     }
 
+    fn health(&self, metrics: &Metrics) -> Option<GroupHealth> {
+        (self.routes.current() == Route::Here).then(|| self.survey.health(metrics))
+    }
+
     /// A leader that has lost its majority leads nobody, so it counts as a candidate.
     fn own_role(&self, metrics: &Metrics) -> Role {
         let consensus = &self.peers.consensus;
         match metrics.state {
             _ if consensus.group().is_none() => Role::Unformed,
+            _ if self.routes.is_removed.get() => Role::Removed,
             _ if self.routes.current() == Route::Here => Role::Leader,
             ServerState::Leader | ServerState::Candidate => Role::Candidate,
             ServerState::Follower if consensus.has_stepped_down() => Role::Candidate,
@@ -116,7 +135,10 @@ impl GroupView {
     fn describe(&self) -> Reply {
         let (consensus, metrics, leader) = (&self.peers.consensus, self.metrics(), self.leader());
         let voters = BTreeSet::from_iter(metrics.membership_config.voter_ids());
+        let health = self.health(&metrics);
         let mut members = Vec::from_iter(metrics.membership_config.nodes());
+        // What a removed member remembers of the group is out of date.
+        members.retain(|_| !self.routes.is_removed.get());
         members.sort_by_key(|(_, member)| &member.name);
         let members = members.into_iter().map(|(&id, member)| {
             let role = match voters.contains(&id) {
@@ -124,31 +146,73 @@ impl GroupView {
                 true => Role::Follower,
                 false => Role::Learner,
             };
-            // Only the leader hears from everybody.
-            let known = |value| match leader == Some(consensus.id) {
-                true => value,
-                false => Reply::Null,
+            let mut examined = health.iter().flat_map(|health| &health.members);
+            let health = examined.find(|examined| examined.id == id);
+            let known = |read: fn(&MemberHealth) -> Option<Reply>| {
+                health.and_then(read).unwrap_or(Reply::Null)
             };
-            let length = metrics.last_log_index.map_or(0, |index| index + 1);
-            let behind = length.saturating_sub(matched(&metrics, id));
-            let in_touch = is_in_touch(&metrics, id, consensus.timing);
             Reply::fields([
                 ("name", Reply::bulk(&member.name)),
                 ("id", Reply::bulk(format!("{id:016x}"))),
                 ("role", Reply::bulk(role.name())),
                 ("address", Reply::bulk(&member.address)),
                 ("advertise", Reply::bulk(&member.advertise)),
-                ("in_touch", known(Reply::count(u8::from(in_touch)))),
-                ("behind", known(Reply::count(behind))),
+                ("in_touch", known(|it| Some(flag(it.is_in_touch)))),
+                ("behind", known(|it| Some(Reply::count(it.behind)))),
+                ("caught_up", known(|it| Some(flag(it.has_caught_up)))),
+                ("last_contact_ms", known(|it| it.silence.map(millis))),
+                ("release", known(|it| it.release.as_ref().map(Reply::bulk))),
+                ("speaks", known(|it| Some(Reply::count(it.speaks?.0)))),
+                (
+                    "priority",
+                    known(|it| Some(Reply::Integer(it.priority?.into()))),
+                ),
+                (
+                    "differences",
+                    known(|it| Some(differences(&it.differences))),
+                ),
             ])
         });
+        let tolerance = health.as_ref().map(|health| health.failure_tolerance);
         Reply::fields([
             ("node", Reply::bulk(&self.peers.me.name)),
             ("role", Reply::bulk(self.own_role(&metrics).name())),
             ("term", Reply::count(metrics.current_term)),
-            ("ready", Reply::count(u8::from(self.routes.is_ready()))),
+            ("ready", flag(self.routes.is_ready())),
             ("members", Reply::Array(members.collect())),
             ("version", Reply::count(consensus.replica.version.get().0)),
+            (
+                "failure_tolerance",
+                tolerance.map_or(Reply::Null, Reply::count),
+            ),
+            (
+                "election_timeout_ms",
+                millis(consensus.timing.election_timeout),
+            ),
         ])
     }
+}
+
+fn flag(value: bool) -> Reply {
+    Reply::count(u8::from(value))
+}
+
+fn millis(time: Duration) -> Reply {
+    Reply::count(time.as_millis() as u64)
+}
+
+fn differences(all: &[Difference]) -> Reply {
+    let describe = |Difference { setting, values }: &Difference| {
+        let value = |n: usize| {
+            values
+                .as_ref()
+                .map_or(Reply::Null, |both| Reply::bulk(&both[n]))
+        };
+        Reply::fields([
+            ("setting", Reply::bulk(setting)),
+            ("value", value(0)),
+            ("leader_value", value(1)),
+        ])
+    };
+    Reply::Array(all.iter().map(describe).collect())
 }

@@ -21,16 +21,8 @@ pub(super) struct Routes {
     consensus: Rc<Consensus>,
     route: Watched<Route>,
     changed_at: Cell<Instant>,
-}
-
-pub(super) fn why_down(consensus: &Consensus) -> &'static str {
-    match consensus.group() {
-        Some(_) => "this member is not in touch with a leader that has a majority",
-        None => {
-            "this member is in no group yet: form one with `leasehold cluster init`, \
-             or join one with `leasehold cluster add`"
-        }
-    }
+    /// A leader has said so, and none has been heard since.
+    pub is_removed: Cell<bool>,
 }
 
 impl Routes {
@@ -39,6 +31,7 @@ impl Routes {
             consensus,
             route: Watched::default(),
             changed_at: Cell::new(Instant::now()),
+            is_removed: Cell::new(false),
         }
     }
 
@@ -64,9 +57,23 @@ impl Routes {
         let reason = match self.refresh() {
             (Route::Leader(_), Offer::Service) => return ServingState::Following,
             (Route::Leader(_), _) => "the group waits for leases from before it was formed",
-            _ => why_down(&self.consensus),
+            _ => self.why_down(),
         };
         ServingState::Unavailable { reason }
+    }
+
+    pub(super) fn why_down(&self) -> &'static str {
+        match self.consensus.group() {
+            Some(_) if self.is_removed.get() => {
+                "this member was removed from its group: stop it, \
+                 or bring it back with `leasehold cluster add`"
+            }
+            Some(_) => "this member is not in touch with a leader that has a majority",
+            None => {
+                "this member is in no group yet: form one with `leasehold cluster init`, \
+                 or join one with `leasehold cluster add`"
+            }
+        }
     }
 
     /// Keeps the route up to date for those who wait on it.

@@ -1,17 +1,19 @@
-//! The figures in Prometheus's format. No label names a lock, so the number of series is fixed.
+//! The figures in Prometheus's format. No label names a lock, so the number of series is bounded.
 
 use std::fmt;
+use std::sync::atomic::AtomicU64;
 
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::vitals::{VERSION, Vitals};
-use crate::status::{GroupStatus, Role};
+use crate::status::{GroupHealth, GroupStatus, MemberHealth, Role};
 use crate::table;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -31,7 +33,9 @@ pub(super) fn render(vitals: Option<&Vitals>, sync_seconds: &Histogram) -> Strin
         metrics.add_leases(vitals);
         metrics.add_server(vitals);
         if let Some(group) = &vitals.status.commit.group {
-            metrics.add_group(group, is_ready);
+            let status = &vitals.status;
+            metrics.add_group(group, status.serving.obstacle(status.now).is_none());
+            group.health.iter().for_each(|it| metrics.add_health(it));
         }
     }
     let mut page = String::new();
@@ -123,6 +127,41 @@ impl Metrics {
         }
     }
 
+    fn add_health(&mut self, health: &GroupHealth) {
+        let help = "How many more voters can fail before the group stops";
+        self.gauge("cluster_failure_tolerance", help, health.failure_tolerance);
+        let mut each = |name: &str, help: &str, read: fn(&MemberHealth) -> Option<f64>| {
+            let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
+            for member in &health.members {
+                if let Some(value) = read(member) {
+                    family
+                        .get_or_create(&[("member", member.name.clone())])
+                        .set(value);
+                }
+            }
+            self.0
+                .register(format!("cluster_member_{name}"), help, family);
+        };
+        each("in_touch", "1 if the leader hears from it", |it| {
+            Some(it.is_in_touch.into())
+        });
+        each("caught_up", "1 if it keeps up", |it| {
+            Some(it.has_caught_up.into())
+        });
+        each("behind", "Entries that it lacks", |it| {
+            Some(it.behind as f64)
+        });
+        each("last_contact_seconds", "Time since it was heard", |it| {
+            Some(it.silence?.as_secs_f64())
+        });
+        each("speaks", "Its highest version of a group", |it| {
+            Some(it.speaks?.0.into())
+        });
+        each("differing_settings", "Settings unlike the leader's", |it| {
+            Some(it.differences.len() as f64)
+        });
+    }
+
     fn add_group(&mut self, group: &GroupStatus, is_ready: bool) {
         let member = Info::new([
             ("node", group.node.clone()),
@@ -150,6 +189,11 @@ impl Metrics {
                 "cluster_commit_index",
                 "The last entry known committed",
                 group.commit_index,
+            ),
+            (
+                "cluster_version",
+                "The group's version",
+                group.version.0.into(),
             ),
             (
                 "cluster_voters",

@@ -135,11 +135,11 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_MAX_CLIENTS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     pub max_clients: u32,
 
-    /// End a script that runs longer than this. In a group the default is 200ms, so that no script
-    /// causes an election
-    #[arg(default_value_if("node", ArgPredicate::IsPresent, "200ms"))]
+    /// End a script that runs longer than this. In a group the default is a third of
+    /// --election-timeout, so that no script causes an election
+    #[arg(default_value_if("node", ArgPredicate::IsPresent, None))]
     #[arg(long, env = "LEASEHOLD_SCRIPT_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = positive_duration, help_heading = "Limits")]
-    pub script_timeout: Duration,
+    script_timeout: Option<Duration>,
 
     /// End a script that takes more memory than this
     #[arg(long, env = "LEASEHOLD_SCRIPT_MEMORY", value_name = "SIZE", default_value = "64mb", value_parser = size, help_heading = "Limits")]
@@ -187,6 +187,13 @@ pub(crate) struct Flags {
 
     #[command(flatten)]
     pub member: MemberFlags,
+}
+
+impl Flags {
+    pub(super) fn script_timeout(&self) -> Duration {
+        let in_a_group = self.member.timing().script_timeout();
+        self.script_timeout.unwrap_or(in_a_group)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

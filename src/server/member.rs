@@ -5,15 +5,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::BoolishValueParser;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinSet, spawn_local};
 
 use super::flags::{Durability, Flags};
-use super::sentinel;
+use super::{profile, sentinel};
 use crate::clock::Clock;
 use crate::cluster::{Node, Options, Tcp};
 use crate::commands::Settings;
@@ -21,6 +23,7 @@ use crate::commands::{member_address, member_name};
 use crate::commit::raft::types::Member;
 use crate::commit::raft::{self, Timing, Tuning};
 use crate::commit::startup::Storage;
+use crate::duration;
 use crate::http::{Referral, Source};
 use crate::net::{Acceptor, Listener, StallGuard};
 use crate::secret;
@@ -59,6 +62,41 @@ pub(crate) struct MemberFlags {
         requires = "node"
     )]
     sentinel_port: Option<u16>,
+
+    /// How long a leader may be silent before it is replaced. Give every member the same, and at
+    /// least 12 round trips [default: 600ms]
+    #[arg(long, env = "LEASEHOLD_ELECTION_TIMEOUT", value_name = "TIME")]
+    #[arg(value_parser = election_timeout, requires = "node")]
+    election_timeout: Option<Duration>,
+
+    /// Members with a higher priority lead when they can [default: 0]
+    #[arg(long, env = "LEASEHOLD_PRIORITY", value_name = "N")]
+    #[arg(allow_negative_numbers = true, requires = "node")]
+    priority: Option<i32>,
+
+    /// Do what `leasehold cluster init` does, once all of --cluster run. It needs a --start-wait
+    #[arg(long, env = "LEASEHOLD_AUTO_INIT", value_parser = BoolishValueParser::new())]
+    #[arg(requires = "node")]
+    auto_init: bool,
+}
+
+impl MemberFlags {
+    pub(super) fn timing(&self) -> Timing {
+        let chosen = |election_timeout| Timing { election_timeout };
+        self.election_timeout.map_or(Timing::DEFAULT, chosen)
+    }
+}
+
+fn election_timeout(text: &str) -> Result<Duration, String> {
+    let (time, allowed) = (duration::server_flag(text)?, Timing::ELECTION_TIMEOUTS);
+    match allowed.contains(&time) {
+        true => Ok(time),
+        false => Err(format!(
+            "expected {:?} to {:?}",
+            allowed.start(),
+            allowed.end()
+        )),
+    }
 }
 
 pub(crate) fn peer(text: &str) -> Result<(String, String), &'static str> {
@@ -102,6 +140,11 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     ensure!(
         flags.durability != Durability::Memory,
         "a member of a group syncs every write, so it cannot run with --durability memory"
+    );
+    ensure!(
+        !group.auto_init || !flags.start_wait.is_zero(),
+        "with --auto-init, a group that lost every directory would form again and grant locks \
+         that are still held. Set --start-wait to your longest lease"
     );
     let secret_file = group
         .cluster_secret_file
@@ -152,7 +195,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let disk_moved = Arc::new(Notify::new());
     let notifier = disk_moved.clone();
     let wake = Arc::new(move || notifier.notify_one());
-    let timing = Timing::DEFAULT;
+    let timing = group.timing();
     let node = Node::start(Options {
         me,
         founders: founders.clone(),
@@ -162,6 +205,8 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         seats: acceptor.seats.clone(),
         needs_password: acceptor.needs_password,
         handshake_timeout: acceptor.handshake_timeout,
+        auto_init: group.auto_init,
+        profile: profile::of(flags, server.settings, group.priority.unwrap_or(0)),
         page: Box::new(move |request| Box::pin(server.page.clone().answer_follower(request))),
         raft: raft::Options {
             random: rand::random(),

@@ -3,6 +3,7 @@
 mod embedded;
 mod flags;
 mod member;
+mod profile;
 mod sentinel;
 
 use std::net::SocketAddr;
@@ -94,7 +95,7 @@ pub(crate) async fn serve(
         max_memory: flags.max_memory,
         max_clients: net::usable_client_limit(flags.max_clients as usize)?,
         client_budget,
-        script_timeout: flags.script_timeout,
+        script_timeout: flags.script_timeout(),
         script_memory: flags.script_memory,
         keyspace_events: flags.notify_keyspace_events,
         port: address.port(),

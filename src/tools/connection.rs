@@ -47,6 +47,15 @@ impl Connection {
         self.was_reached
     }
 
+    pub(crate) fn server_count(&self) -> usize {
+        self.servers.len()
+    }
+
+    /// Has the next call begin with the next server.
+    pub(crate) fn move_on(&mut self) {
+        (self.current, self.open) = ((self.current + 1) % self.servers.len(), None);
+    }
+
     /// Shortens the timeout, if need be, so that every server gets its try within `time`.
     pub(crate) fn fit_round_into(&mut self, time: Duration) {
         self.timeout = self.timeout.min(time / self.servers.len() as u32);

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::founding::{self, probe};
 use super::transfer::Succession;
 use crate::cluster::peer::Peers;
-use crate::cluster::routing::{Route, Routes, why_down};
+use crate::cluster::routing::{Route, Routes};
 use crate::commit::raft::types::{Metrics, NodeId};
 use crate::commit::raft::{Raft, Timing, is_in_touch, matched};
 use crate::engine::GroupChange;
@@ -55,6 +55,19 @@ impl Changes {
         }
     }
 
+    /// Tries to form the group until this member is in one.
+    pub(in crate::cluster) async fn auto_init(self: Rc<Self>) {
+        let (consensus, mut reported) = (&self.peers.consensus, String::new());
+        while consensus.group().is_none() {
+            if let Err(error) = founding::form_unattended(&self.peers, &self.founders).await
+                && std::mem::replace(&mut reported, format!("{error:#}")) != reported
+            {
+                tracing::warn!("cannot form the group yet: {reported}");
+            }
+            sleep(consensus.timing.election_timeout).await;
+        }
+    }
+
     pub(super) fn is_running(&self) -> bool {
         let job = self.job.borrow();
         job.as_ref().is_some_and(|job| job.outcome.is_none())
@@ -80,7 +93,7 @@ impl Changes {
         let may_start =
             self.routes.current() == Route::Here || (change == GroupChange::Init && !has_group);
         if !may_start {
-            return Reply::error(format!("CLUSTERDOWN {}", why_down(consensus)));
+            return Reply::error(format!("CLUSTERDOWN {}", self.routes.why_down()));
         }
         if let GroupChange::Transfer { heir } = &change
             && self

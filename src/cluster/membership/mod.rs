@@ -2,6 +2,8 @@
 
 mod changes;
 pub(super) mod founding;
+pub(super) mod priority;
+pub(super) mod removal;
 mod transfer;
 pub(super) mod upkeep;
 

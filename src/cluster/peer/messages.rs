@@ -4,6 +4,7 @@
 //! Never reorder or change a variant or a field. Add new variants at the end, and send them only
 //! once the group's version allows it.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::{Error, Result, ensure};
@@ -111,6 +112,26 @@ pub(crate) enum Inquiry {
     Page(Vec<u8>),
     /// The leader is about to hand over, for a transfer that named nobody. The answer is empty.
     Succeed,
+    /// The answer is a [`Profile`].
+    Profile,
+    /// Whether the group has a member with this id: an `Option<bool>`, which only a leader fills.
+    IsMember(NodeId),
+}
+
+/// How a member was started.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub release: String,
+    pub priority: i32,
+    /// By the names of their flags.
+    pub settings: BTreeMap<String, Setting>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Setting {
+    Shown(String),
+    /// Members compare it, and tell nobody more than that it differs.
+    Hidden(Vec<u8>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,9 @@ use openraft::raft::{
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
+use super::catch_up::CatchUp;
 use super::hard_state::{LastVote, MetaStore};
+use super::leader::length;
 use super::log_store::LogStore;
 use super::snapshots::SnapshotData;
 use super::state_machine::Raft;
@@ -24,6 +26,9 @@ pub(crate) struct Follower {
     log: LogStore,
     timing: Timing,
     heard: Cell<Option<Heard>>,
+    /// The most entries that any leader has said are committed.
+    committed: Cell<u64>,
+    catch_up: Cell<CatchUp>,
     /// The sender and the offer of the latest message.
     pub latest: Watched<Option<(Vote, Offer)>>,
 }
@@ -43,6 +48,8 @@ impl Follower {
             log,
             timing,
             heard: Cell::new(None),
+            committed: Cell::new(0),
+            catch_up: Cell::new(CatchUp::new(timing)),
             latest: Watched::default(),
         }
     }
@@ -71,6 +78,19 @@ impl Follower {
         voted.max(self.heard().map(|heard| heard.at))
     }
 
+    /// Whether this member has applied what its leader had committed a moment ago.
+    pub(crate) fn has_caught_up(&self) -> bool {
+        self.catch_up.get().is_done(Instant::now())
+    }
+
+    fn measure_lag(&self, raft: &Raft, committed: Option<LogId>) {
+        self.committed.update(|most| most.max(length(committed)));
+        let applied = length(raft.metrics().borrow_watched().last_applied);
+        let mut catch_up = self.catch_up.get();
+        catch_up.observe(self.committed.get(), applied, Instant::now());
+        self.catch_up.set(catch_up);
+    }
+
     fn hear(&self, vote: Vote, offer: Offer) {
         let before = self.heard.get();
         if before.is_none_or(|before| vote >= before.vote) {
@@ -92,6 +112,10 @@ impl Follower {
     ) -> Result<AppendEntriesResponse<Types>> {
         let (vote, previous) = (request.vote, request.prev_log_id);
         self.hear(vote, offer);
+        // Until a leader serves, it may not know how much is committed.
+        if offer != Offer::Nothing {
+            self.measure_lag(raft, request.leader_commit);
+        }
         // openraft answers after every sync that is under way, so a slow disk would look like a
         // dead member. An answer that only repeats what is synced need not wait.
         let is_repeat = |heard: Heard| heard.vote == vote && previous <= heard.acknowledged;

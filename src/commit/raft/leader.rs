@@ -189,20 +189,27 @@ pub(super) async fn enter_term(raft: &Raft, term: u64) -> Result<()> {
     Ok(())
 }
 
+/// For how long the leader has not heard from this member. `None` if it never has.
+pub(crate) fn silence(metrics: &Metrics, member: NodeId) -> Option<Duration> {
+    if member == metrics.id {
+        return Some(Duration::ZERO);
+    }
+    let heard = (*metrics.heartbeat.as_ref()?.get(&member)?)?;
+    Some(heard.elapsed())
+}
+
 /// Whether the leader has heard from this member lately.
 pub(crate) fn is_in_touch(metrics: &Metrics, member: NodeId, timing: Timing) -> bool {
-    let heard = metrics
-        .heartbeat
-        .as_ref()
-        .and_then(|all| *all.get(&member)?);
-    member == metrics.id || heard.is_some_and(|at| at.elapsed() < timing.election_timeout)
+    silence(metrics, member).is_some_and(|time| time < timing.election_timeout)
 }
 
 /// How many entries the leader knows this member to have.
 pub(crate) fn matched(metrics: &Metrics, member: NodeId) -> u64 {
-    let last = metrics
-        .replication
-        .as_ref()
-        .and_then(|all| *all.get(&member)?);
+    let all = metrics.replication.as_ref();
+    length(all.and_then(|all| *all.get(&member)?))
+}
+
+/// How many entries a log has that ends with `last`.
+pub(crate) fn length(last: Option<LogId>) -> u64 {
     last.map_or(0, |id| id.index + 1)
 }

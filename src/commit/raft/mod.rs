@@ -5,6 +5,7 @@
 //! How members reach each other is left to `cluster/`.
 
 mod bootstrap;
+mod catch_up;
 mod commit;
 mod consensus;
 mod election;
@@ -24,10 +25,11 @@ mod tuning;
 pub(crate) mod types;
 mod watched;
 
+pub(crate) use catch_up::CatchUp;
 pub(crate) use commit::{Group, Replicated};
 pub(crate) use consensus::{Consensus, Options};
 pub(super) use image::read_directory;
-pub(crate) use leader::{is_in_touch, matched};
+pub(crate) use leader::{is_in_touch, length, matched, silence};
 pub(crate) use snapshots::{Chunks, Snapshot, SnapshotData};
 pub(crate) use state_machine::Raft;
 pub(crate) use timing::Timing;

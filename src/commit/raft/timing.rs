@@ -1,6 +1,6 @@
 //! Every period that members keep, derived from the election timeout.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
@@ -14,6 +14,19 @@ impl Timing {
     pub(crate) const DEFAULT: Self = Self {
         election_timeout: Duration::from_millis(600),
     };
+
+    pub(crate) const ELECTION_TIMEOUTS: RangeInclusive<Duration> =
+        Duration::from_millis(200)..=Duration::from_secs(30);
+
+    /// A leader that runs a script for this long still sends its heartbeat in time.
+    pub(crate) fn script_timeout(self) -> Duration {
+        self.election_timeout / 3
+    }
+
+    /// For how long a member with a higher priority keeps up before it is first asked to lead.
+    pub(crate) fn probation(self) -> Duration {
+        self.election_timeout * 10
+    }
 
     pub(crate) fn heartbeat(self) -> Duration {
         self.election_timeout / 8

@@ -11,6 +11,7 @@ mod planted;
 mod runtime;
 mod storage;
 mod stories;
+mod timing;
 mod transfers;
 mod watch;
 mod wires;

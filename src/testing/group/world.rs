@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub(super) use super::client::{Client, Outcome};
 use super::wires::{OUTSIDE, Port, Wires};
 use crate::clock::{Clock, LeaseClock};
-use crate::cluster::{Channel, Node, Options};
+use crate::cluster::{Channel, Node, Options, Profile};
 use crate::commit::raft::types::{Member, Offer};
 use crate::commit::raft::{self, Timing, Tuning};
 use crate::commit::snapshotter::Pacing;
@@ -79,6 +79,7 @@ pub(super) struct Host {
     /// What each job of its disk threads takes, besides a few milliseconds.
     pub disk_delay: Cell<Duration>,
     pub start_wait: Cell<Duration>,
+    pub priority: Cell<i32>,
     /// Those that were made at a start, or by a disk thread.
     proper_syncs: Cell<u64>,
     process: RefCell<Option<Process>>,
@@ -93,6 +94,7 @@ pub(super) struct World {
     pub drift: Cell<f64>,
     /// What a member that starts now gains at each look at its clock, so that turns take time.
     pub reading_time: Cell<Duration>,
+    pub timing: Cell<Timing>,
     pub began: Instant,
     /// Wraps the commit of each member that starts, to plant a fault.
     pub plant: Cell<Plant>,
@@ -125,6 +127,7 @@ pub(super) fn simulate<T>(seed: u64, members: usize, story: impl AsyncFnOnce(Rc<
             disk: RefCell::new(FakeDisk::new(seed + number as u64)),
             disk_delay: Cell::default(),
             start_wait: Cell::default(),
+            priority: Cell::default(),
             proper_syncs: Cell::new(0),
             process: RefCell::default(),
         };
@@ -133,11 +136,12 @@ pub(super) fn simulate<T>(seed: u64, members: usize, story: impl AsyncFnOnce(Rc<
             wires: Wires::new(seed),
             drift: Cell::new(0.0),
             reading_time: Cell::default(),
+            timing: Cell::new(Timing::DEFAULT),
             began: Instant::now(),
             plant: Cell::new(|commit| commit),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
         });
-        let ending = timeout(Duration::from_secs(120), story(world.clone())).await;
+        let ending = timeout(Duration::from_secs(400), story(world.clone())).await;
         world.hosts.iter().for_each(Host::check_syncs);
         assert_eq!(PANICS.get(), 0, "a task panicked");
         ending.expect("the story came to a halt")
@@ -237,10 +241,15 @@ impl World {
             seats: Arc::new(Semaphore::new(1000)),
             needs_password: false,
             handshake_timeout: millis(10_000),
+            auto_init: false,
+            profile: Profile {
+                priority: self.hosts[host].priority.get(),
+                ..Profile::default()
+            },
             page: Box::new(|_| unreachable!("no member has a status page")),
             raft: raft::Options {
                 random: self.pick(1..u64::MAX),
-                timing: Timing::DEFAULT,
+                timing: self.timing.get(),
                 tuning: TINY,
                 clock: clock.clone(),
                 engine,

@@ -13,7 +13,7 @@ from operations.test_deployment_files import DOCKER, as_flags, compose
 SECRET = "a secret that is long enough"
 
 
-def form_group(servers, tmp_path, environments):
+def form_group(servers, tmp_path, environments, init=False):
     """Starts a member with each set of variables, with loopback ports in place of host names."""
     (tmp_path / "secret").write_text(SECRET)
     (listed,) = {variables["LEASEHOLD_CLUSTER"] for variables in environments}
@@ -23,7 +23,7 @@ def form_group(servers, tmp_path, environments):
         f"--cluster-secret-file={tmp_path / 'secret'}",
         "--sentinel-port=0",
         "--http-port=0",
-        "--start-wait=0",
+        "--start-wait=1s",
     ]
     members = [servers.leasehold(*as_flags(variables), *here) for variables in environments]
     pages = [member.log().split("the status page is at ")[1].split("/")[2] for member in members]
@@ -35,9 +35,10 @@ def form_group(servers, tmp_path, environments):
         except urllib.error.HTTPError:
             return False
 
-    assert not any(map(is_ready, pages))
-    init = ["cluster", "init", "--url", members[0].url, "--password=sesame", "--timeout=30s"]
-    run(os.environ["LEASEHOLD_BIN"], *init)
+    if init:
+        assert not any(map(is_ready, pages))
+        words = ["cluster", "init", "--url", members[0].url, "--password=sesame", "--timeout=30s"]
+        run(os.environ["LEASEHOLD_BIN"], *words)
     wait_until(lambda: all(map(is_ready, pages)), "every member to be ready")
     return dict(peer.split("=") for peer in listed.split(","))
 
@@ -53,11 +54,13 @@ def test_the_compose_file_forms_a_group(servers, tmp_path):
     for service in services.values():
         path = service["environment"]["LEASEHOLD_CLUSTER_SECRET_FILE"]
         assert path == f"/run/secrets/{service['secrets'][0]['source']}"
-    peers = form_group(servers, tmp_path, [each["environment"] for each in services.values()])
+        assert service["stop_grace_period"] == "1m15s"
+    environments = [each["environment"] for each in services.values()]
+    peers = form_group(servers, tmp_path, environments, init=True)
     assert peers == {name: f"{name}:7379" for name in services}
 
 
-def test_the_stateful_set_forms_a_group(servers, tmp_path):
+def test_the_stateful_set_forms_a_group_by_itself_and_keeps_its_majority(servers, tmp_path):
     documents = list(yaml.safe_load_all((DOCKER / "kubernetes-cluster.yaml").read_text()))
     for document in documents:
         kubernetes_validate.validate(document, kubernetes_validate.latest_version(), strict=True)
@@ -72,3 +75,11 @@ def test_the_stateful_set_forms_a_group(servers, tmp_path):
     (headless,) = [each for each in documents if each["metadata"]["name"] == spec["serviceName"]]
     assert headless["spec"]["publishNotReadyAddresses"]
     assert spec["podManagementPolicy"] == "Parallel"
+    # A rolling update would ignore the budget.
+    assert spec["updateStrategy"] == {"type": "OnDelete"}
+    (budget,) = [each["spec"] for each in documents if each["kind"] == "PodDisruptionBudget"]
+    assert budget == {"maxUnavailable": 1, "selector": spec["selector"]}
+    apart = spec["template"]["spec"]["affinity"]["podAntiAffinity"]
+    assert apart["requiredDuringSchedulingIgnoredDuringExecution"] == [
+        {"topologyKey": "kubernetes.io/hostname", "labelSelector": spec["selector"]}
+    ]

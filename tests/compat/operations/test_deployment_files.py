@@ -22,7 +22,8 @@ def compose(name, **variables):
 def as_flags(variables):
     """The server refuses a flag that it lacks, but would ignore a misspelt variable."""
     for name, value in variables.items():
-        yield f"--{name.removeprefix('LEASEHOLD_').lower().replace('_', '-')}={value}"
+        flag = f"--{name.removeprefix('LEASEHOLD_').lower().replace('_', '-')}"
+        yield flag if value == "true" else f"{flag}={value}"
 
 
 @pytest.mark.parametrize(("name", "count"), [("compose.yaml", 1), ("compose.redlock.yaml", 3)])
@@ -37,6 +38,7 @@ def test_compose_gives_each_server_its_own_volume_and_ports(servers, name, count
         len({port["published"] for service in services for port in service["ports"]}) == 2 * count
     )
     for service in services:
+        assert service["stop_grace_period"] == "1m15s"
         call = servers.leasehold(*as_flags(service["environment"])).connect()
         assert (call("AUTH", "sesame"), call("SET", "job", "me", "NX")) == ("OK", "OK")
 

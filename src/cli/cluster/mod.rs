@@ -1,23 +1,24 @@
 //! `leasehold cluster`: forming a group, looking at it and changing it.
 
-use std::collections::HashMap;
+mod status;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Subcommand;
-use redis::{Cmd, FromRedisValue, Value, cmd};
-use serde::Serialize;
+use redis::{Cmd, cmd};
 
 use crate::commands::member_name;
-use crate::escape::escape;
 use crate::server::peer;
 use crate::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
 use crate::tools::output;
 use crate::tools::target::Target;
+use status::Status;
 
-/// A change may bring an election, which closes connections. This outlasts one.
+/// A change may bring an election, during which no member answers. These outlast one.
 const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_IN_ELECTION_TIMEOUTS: u32 = 15;
 
 #[derive(Subcommand)]
 pub(crate) enum Cluster {
@@ -28,15 +29,18 @@ pub(crate) enum Cluster {
     )]
     Init(Target),
 
-    /// Show the members, and who leads
+    /// Show the members, who leads, and how many more failures the group can take
     #[command(
         after_help = "Example:\n  leasehold cluster status --url redis://10.0.0.1\n\n\
-                            Exits 1 if the member that answers cannot serve clients."
+                            Exits 1 if none of the members given can serve clients."
     )]
     Status {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Also exit 1 if a member is missing, or is still catching up
+        #[arg(long)]
+        strict: bool,
         #[command(flatten)]
         target: Target,
     },
@@ -74,106 +78,22 @@ pub(crate) enum Cluster {
     },
 }
 
-#[derive(Serialize)]
-struct Status {
-    node: String,
-    role: String,
-    term: u64,
-    ready: bool,
-    members: Vec<MemberStatus>,
-}
-
-#[derive(Serialize)]
-struct MemberStatus {
-    name: String,
-    id: String,
-    role: String,
-    address: String,
-    advertise: String,
-    in_touch: Option<bool>,
-    behind: Option<u64>,
-}
-
-type Fields = HashMap<String, Value>;
-
-fn field<T: FromRedisValue>(fields: &Fields, name: &str) -> Result<T> {
-    let value = fields
-        .get(name)
-        .with_context(|| format!("the reply has no {name}"))?;
-    Ok(redis::from_redis_value_ref(value)?)
-}
-
-impl Status {
-    async fn fetch(connection: &mut Connection) -> Result<Self> {
-        let group: Fields = connection.call(&cmd("GROUP.STATUS")).await?;
-        let members: Vec<Fields> = field(&group, "members")?;
-        let members = members.iter().map(|member| {
-            Ok(MemberStatus {
-                name: field(member, "name")?,
-                id: field(member, "id")?,
-                role: field(member, "role")?,
-                address: field(member, "address")?,
-                advertise: field(member, "advertise")?,
-                in_touch: field(member, "in_touch")?,
-                behind: field(member, "behind")?,
-            })
-        });
-        Ok(Self {
-            node: field(&group, "node")?,
-            role: field(&group, "role")?,
-            term: field(&group, "term")?,
-            ready: field(&group, "ready")?,
-            members: members.collect::<Result<_>>()?,
-        })
-    }
-
-    fn print(&self) -> Result<()> {
-        let rows = self.members.iter().map(|member| {
-            let state = match (member.in_touch, member.behind) {
-                (Some(true), Some(0)) => "up to date".into(),
-                (Some(true), Some(behind)) => format!("{behind} behind"),
-                (Some(false), _) => "not answering".into(),
-                _ => "unknown".into(),
-            };
-            let cells = [
-                &member.name,
-                &member.role,
-                &member.address,
-                &member.advertise,
-                &state,
-            ];
-            Vec::from(cells.map(|cell| escape(cell.as_bytes())))
-        });
-        if !self.members.is_empty() {
-            output::print(output::table(
-                ["NAME", "ROLE", "PEERS", "CLIENTS", "STATE"],
-                rows,
-            ))?;
-        }
-        let node = &self.node;
-        match self.role.as_str() {
-            _ if self.ready => {}
-            "unformed" => output::warn(format_args!("{node} is in no group yet")),
-            "leader" => output::warn("the group is waiting for earlier leases to end"),
-            _ => output::warn(format_args!(
-                "{node} knows of no leader that has a majority"
-            )),
-        }
-        Ok(())
-    }
-}
-
 impl Cluster {
     pub(super) async fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Init(target) => change(target.connection()?, &cmd("GROUP.INIT")).await,
-            Self::Status { json, target } => {
+            Self::Status {
+                json,
+                strict,
+                target,
+            } => {
                 let status = Status::fetch(&mut target.connection()?).await?;
                 match json {
                     true => output::print_json(&serde_json::to_value(&status)?)?,
                     false => status.print()?,
                 }
-                Ok(ExitCode::from(u8::from(!status.ready)))
+                let is_sound = status.ready && (!strict || status.is_whole());
+                Ok(ExitCode::from(u8::from(!is_sound)))
             }
             Self::Add { member, target } => {
                 change(target.connection()?, cmd("GROUP.ADD").arg(member)).await
@@ -181,7 +101,7 @@ impl Cluster {
             Self::Remove { name, target } => {
                 let mut connection = target.connection()?;
                 let status = Status::fetch(&mut connection).await?;
-                let is_member = status.members.iter().any(|member| member.name == name);
+                let is_member = status.has_member(&name);
                 ensure!(
                     is_member || !status.ready,
                     "the group has no member named {name}"
@@ -197,9 +117,7 @@ async fn transfer(mut connection: Connection, name: Option<String>) -> Result<Ex
     let mut command = cmd("GROUP.TRANSFER");
     command.arg(&name);
     let leader = async |connection: &mut Connection| {
-        let members = Status::fetch(connection).await.ok()?.members;
-        let leader = members.into_iter().find(|member| member.role == "leader");
-        Some(leader?.name)
+        Some(Status::fetch(connection).await.ok()?.leader()?.to_owned())
     };
     let before = leader(&mut connection).await;
     loop {
@@ -223,12 +141,16 @@ async fn change(mut connection: Connection, command: &Cmd) -> Result<ExitCode> {
 
 /// Repeats the command until it is done.
 async fn repeat(connection: &mut Connection, command: &Cmd) -> Result<()> {
+    let status = Status::ask(connection).await.ok();
+    let timeout = status.and_then(|status| status.election_timeout_ms);
+    let timeout = Duration::from_millis(timeout.unwrap_or(0));
+    let patience = PATIENCE.max(timeout * PATIENCE_IN_ELECTION_TIMEOUTS);
     let mut answered = Instant::now();
     loop {
         match connection.call::<String>(command).await {
             Ok(reply) if reply == "OK" => return Ok(()),
             Ok(_) => answered = Instant::now(),
-            Err(error) if error.is::<Unavailable>() && answered.elapsed() < PATIENCE => {}
+            Err(error) if error.is::<Unavailable>() && answered.elapsed() < patience => {}
             Err(error) => return Err(error),
         }
         tokio::time::sleep(RETRY_PAUSE).await;

@@ -1,0 +1,31 @@
+//! The settings that should be the same on every member, because clients get the leader's.
+
+use super::flags::Flags;
+use crate::cluster::{Profile, Setting};
+use crate::commands::Settings;
+
+pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
+    let shown = |value: &dyn ToString| Setting::Shown(value.to_string());
+    let time = |time| shown(&humantime::format_duration(time));
+    let password = settings.password.as_ref().map(|it| it.digest().to_vec());
+    let settings = [
+        (
+            "election-timeout",
+            time(flags.member.timing().election_timeout),
+        ),
+        ("max-client-memory", shown(&flags.max_client_memory)),
+        ("max-clients", shown(&settings.max_clients)),
+        ("max-memory", shown(&settings.max_memory)),
+        ("notify-keyspace-events", shown(&settings.keyspace_events)),
+        ("password", Setting::Hidden(password.unwrap_or_default())),
+        ("script-memory", shown(&settings.script_memory)),
+        ("script-timeout", time(settings.script_timeout)),
+        ("strict-del", shown(&settings.strict_del)),
+        ("tls-client-ca", shown(&flags.tls_client_ca.is_some())),
+    ];
+    Profile {
+        release: env!("CARGO_PKG_VERSION").into(),
+        priority,
+        settings: settings.map(|(name, value)| (name.into(), value)).into(),
+    }
+}

@@ -15,8 +15,6 @@ use crate::resp::{Protocol, Reply, Requests, encode};
 
 /// Fewer bytes than this are cheaper to copy than to share.
 const SHARED_BYTES: usize = 256;
-/// A client whose requests and session come to this much is expected to be slow to serve.
-const HEAVY_BYTES: usize = 128 * 1024;
 const INVALIDATION_CHANNEL: &str = "__redis__:invalidate";
 
 /// Something that a client did not ask for just now.
@@ -92,12 +90,8 @@ impl Client {
         });
     }
 
-    fn request_bytes(&self) -> usize {
+    pub(super) fn request_bytes(&self) -> usize {
         self.requests.as_ref().map_or(0, Requests::weight)
-    }
-
-    pub(super) fn is_heavy(&self) -> bool {
-        self.was_slow || self.session.weight() + self.request_bytes() >= HEAVY_BYTES
     }
 
     /// Drops this turn's output, and sends it nothing more.

@@ -51,7 +51,8 @@ use relay::Relay;
 use run_queue::RunQueue;
 use slow::TurnTimer;
 
-/// After this long a turn ends between two commands, so that one pipeline cannot hold up the rest.
+/// After this long a queue's share of a turn ends between two commands, so that one pipeline cannot
+/// hold up the rest.
 const TURN_MICROS: u64 = 5000;
 /// How many fast commands of one pipeline may share a reading of the clock.
 const FAST_COMMANDS_PER_INSTANT: usize = 16;
@@ -176,25 +177,19 @@ impl Engine {
         Ok(())
     }
 
-    /// Light clients go first, and heavy ones then have a turn's length to themselves.
-    fn run_clients(&mut self, began: Now) {
-        let is_over = |now: Now, began: Now| now.lease_micros - began.lease_micros >= TURN_MICROS;
-        let mut now = began;
-        while !is_over(now, began) {
-            now = if let Some(id) = self.relay.next_returning() {
-                self.run_client(id, began, 1)
-            } else if let Some(id) = self.runnable.light.pop_front() {
-                self.run_client(id, began, usize::MAX)
-            } else {
-                break;
-            };
-        }
-        let began = now;
-        while !is_over(now, began)
-            && !self.relay.has_returning()
-            && let Some(id) = self.runnable.heavy.pop_front()
-        {
-            now = self.run_client(id, began, usize::MAX);
+    /// Waiters that return from the last leader go before all others.
+    fn run_clients(&mut self, mut now: Now) {
+        for queue in 0..RunQueue::COUNT {
+            let began = now;
+            while now.lease_micros - began.lease_micros < TURN_MICROS {
+                now = if let Some(id) = self.relay.next_returning() {
+                    self.run_client(id, began, 1)
+                } else if let Some(id) = self.runnable.pop(queue) {
+                    self.run_client(id, began, usize::MAX)
+                } else {
+                    break;
+                };
+            }
         }
     }
 

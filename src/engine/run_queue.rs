@@ -5,22 +5,31 @@ use std::collections::VecDeque;
 use super::client::Client;
 use crate::commands::ClientId;
 
-/// Heavy clients queue apart, so that a renewal waits for one of them and not for all.
+/// The most that a client's requests and session come to in each queue but the last.
+const QUEUE_BYTES: [usize; RunQueue::COUNT - 1] = [4 * 1024, 128 * 1024];
+
+/// Clients queue by how long they are likely to take, and each queue has its share of a turn. So a
+/// renewal waits for one heavy client, and not for all.
 #[derive(Default)]
-pub(super) struct RunQueue {
-    pub light: VecDeque<ClientId>,
-    pub heavy: VecDeque<ClientId>,
-}
+pub(super) struct RunQueue([VecDeque<ClientId>; Self::COUNT]);
 
 impl RunQueue {
+    pub(super) const COUNT: usize = 3;
+
     pub(super) fn is_empty(&self) -> bool {
-        self.light.is_empty() && self.heavy.is_empty()
+        self.0.iter().all(VecDeque::is_empty)
     }
 
     pub(super) fn push(&mut self, client: &Client) {
-        match client.is_heavy() {
-            true => self.heavy.push_back(client.session.id),
-            false => self.light.push_back(client.session.id),
-        }
+        let bytes = client.session.weight() + client.request_bytes();
+        let exceeded = QUEUE_BYTES
+            .iter()
+            .filter(|most| client.was_slow || bytes > **most);
+        self.0[exceeded.count()].push_back(client.session.id);
+    }
+
+    /// The lightest clients are in queue 0.
+    pub(super) fn pop(&mut self, queue: usize) -> Option<ClientId> {
+        self.0[queue].pop_front()
     }
 }

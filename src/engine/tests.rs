@@ -166,10 +166,13 @@ fn a_key_that_many_watch_costs_them_only_its_first_change() {
 #[test]
 fn a_light_client_runs_before_the_heavy_ones_that_came_first() {
     let rig = &mut rig(256 * MIB);
-    let (heavy, light) = (rig.connect(), rig.connect());
-    rig.send(heavy, &["SET", "k", &"v".repeat(MIB), "NX"]);
-    assert_eq!(rig.call(light, "SET k light NX"), Some(Value::Okay));
-    assert_eq!(rig.reply(heavy), Some(Value::Nil));
+    let clients = [MIB, 10_000, 10].map(|bytes| {
+        let client = rig.connect();
+        rig.send(client, &["RPUSH", "order", &"v".repeat(bytes)]);
+        client
+    });
+    rig.turn().unwrap();
+    assert_eq!(clients.map(|id| drain(rig, id)), [["3"], ["2"], ["1"]]);
 }
 
 #[test]

@@ -84,15 +84,15 @@ async fn run(options: &Options, row: &Row, setup: Setup, size: usize) -> Result<
 async fn observe(row: &Row, size: usize, all: &[Server], leader: usize) -> Result<(String, bool)> {
     let holder = Holder::start(all[leader].port)?;
     let (first_term, began) = (highest(all, "cluster_term").await?, Instant::now());
-    let mut load = Load::new(&all[leader]);
-    let ended = timeout(ROW_TIME, (row.run)(&mut load, size)).await;
+    let load = Load::new(&all[leader]);
+    let ended = timeout(ROW_TIME, (row.run)(&load, size)).await;
     let seconds = began.elapsed().as_secs_f64();
     tokio::time::sleep(AFTERMATH).await;
     let (pause, is_kept) = holder.stop();
 
     let elections = highest(all, "cluster_term").await? - first_term;
     let closed = highest(all, "evicted_clients").await?;
-    let (outcome, is_orderly) = match (ended, load.refusal) {
+    let (outcome, is_orderly) = match (ended, load.refusal.get()) {
         (Err(_), _) => ("**not done in time**".into(), false),
         _ if closed > 0 => (format!("{closed} closed at the budget"), true),
         (Ok(Err(error)), _) => (format!("**{error:#}**"), false),

@@ -14,7 +14,7 @@ const LONG: &str = "600000";
 /// Keys or members in one request that fills the server.
 const FILL: usize = 1000;
 
-type Run = for<'a> fn(&'a mut Load<'_>, usize) -> LocalBoxFuture<'a, Result<()>>;
+type Run = for<'a> fn(&'a Load<'_>, usize) -> LocalBoxFuture<'a, Result<()>>;
 
 pub(super) struct Row {
     pub name: &'static str,
@@ -77,31 +77,31 @@ fn acquire(name: &str, owner: usize, ttl: &str, options: &[&str]) -> Vec<u8> {
     encode(&[&["LOCK.ACQUIRE", name, &owner.to_string(), ttl], options].concat())
 }
 
-async fn one_sadd(load: &mut Load<'_>, members: usize, key_bytes: usize) -> Result<()> {
+async fn one_sadd(load: &Load<'_>, members: usize, key_bytes: usize) -> Result<()> {
     let key = "k".repeat(key_bytes);
     load.send([request(&["SADD", &key], numbers(0..members))])
         .await
 }
 
-async fn one_mset(load: &mut Load<'_>, keys: usize) -> Result<()> {
+async fn one_mset(load: &Load<'_>, keys: usize) -> Result<()> {
     load.send([mset(0..keys)]).await
 }
 
-async fn holders_of_a_long_name(load: &mut Load<'_>, holders: usize) -> Result<()> {
+async fn holders_of_a_long_name(load: &Load<'_>, holders: usize) -> Result<()> {
     let (name, limit) = ("n".repeat(4 * KIB), holders.to_string());
     let requests = (0..holders).map(|owner| acquire(&name, owner, LONG, &["LIMIT", &limit]));
-    load.send(requests).await?;
+    load.fill(requests).await?;
     load.snapshot().await
 }
 
-async fn script_that_sets(load: &mut Load<'_>, times: usize) -> Result<()> {
+async fn script_that_sets(load: &Load<'_>, times: usize) -> Result<()> {
     let script = format!("for i = 1, {times} do redis.call('SET', 'k', ARGV[1]) end");
     load.call(&["EVAL", &script, "0", &"v".repeat(10_000)])
         .await
 }
 
 /// Every holder reads the notice of every other.
-async fn subscribed_holders(load: &mut Load<'_>, holders: usize, expire: bool) -> Result<()> {
+async fn subscribed_holders(load: &Load<'_>, holders: usize, expire: bool) -> Result<()> {
     let subscribe = |_| encode(&["SUBSCRIBE", "__lease@0__:name"]);
     let mut crowd = load.crowd(holders, subscribe).await?;
     load.read_each(&mut crowd, 1).await?;
@@ -118,7 +118,7 @@ async fn subscribed_holders(load: &mut Load<'_>, holders: usize, expire: bool) -
 }
 
 /// Lock cycles and a flush, a hundred keys for each pattern.
-async fn idle_patterns(load: &mut Load<'_>, patterns: usize) -> Result<()> {
+async fn idle_patterns(load: &Load<'_>, patterns: usize) -> Result<()> {
     let shapes = ["nothing:N:*", "*:nothing:N", "__lease@*__:nothing:N"];
     let texts = (0..patterns).map(|n| shapes[n % shapes.len()].replace('N', &n.to_string()));
     let mut subscriber = load.connect().await?;
@@ -132,12 +132,12 @@ async fn idle_patterns(load: &mut Load<'_>, patterns: usize) -> Result<()> {
     };
     load.send(numbers(0..100 * patterns).flat_map(cycle))
         .await?;
-    load.send(fills(100 * patterns).map(mset)).await?;
+    load.fill(fills(100 * patterns).map(mset)).await?;
     load.call(&["FLUSHDB"]).await
 }
 
 /// The writers, a tenth as many, leave from the back of their queue.
-async fn readers_behind_writers(load: &mut Load<'_>, readers: usize, also: bool) -> Result<()> {
+async fn readers_behind_writers(load: &Load<'_>, readers: usize, also: bool) -> Result<()> {
     load.send([acquire("name", 0, LONG, &[])]).await?;
     let count = readers.div_ceil(10);
     let writer = |n| acquire("name", 1 + n, LONG, &["WAIT", LONG]);
@@ -165,7 +165,7 @@ async fn readers_behind_writers(load: &mut Load<'_>, readers: usize, also: bool)
     load.read_each(&mut crowd, 1).await
 }
 
-async fn waiters_with_many_names(load: &mut Load<'_>, waiters: usize) -> Result<()> {
+async fn waiters_with_many_names(load: &Load<'_>, waiters: usize) -> Result<()> {
     load.send([acquire("gate", MILLION, LONG, &[])]).await?;
     let waiter = |n: usize| {
         let names = (1..64).flat_map(|name| ["ALSO".into(), format!("{n}:{name}")]);
@@ -189,7 +189,7 @@ async fn waiters_with_many_names(load: &mut Load<'_>, waiters: usize) -> Result<
 }
 
 /// They are sent 48 MiB each, which is past what one subscriber may leave unread.
-async fn deaf_subscribers(load: &mut Load<'_>, subscribers: usize) -> Result<()> {
+async fn deaf_subscribers(load: &Load<'_>, subscribers: usize) -> Result<()> {
     let mut crowd = load
         .crowd(subscribers, |_| encode(&["SUBSCRIBE", "c"]))
         .await?;
@@ -199,7 +199,7 @@ async fn deaf_subscribers(load: &mut Load<'_>, subscribers: usize) -> Result<()>
 }
 
 /// Fifty clients add watches of their own, all at once. Then some break, and all are dropped.
-async fn watchers(load: &mut Load<'_>, each: usize) -> Result<()> {
+async fn watchers(load: &Load<'_>, each: usize) -> Result<()> {
     const CLIENTS: usize = 50;
     let watch = async |client: usize| {
         let mut connection = load.connect().await?;
@@ -209,13 +209,13 @@ async fn watchers(load: &mut Load<'_>, each: usize) -> Result<()> {
         Ok(connection)
     };
     let watchers: Vec<Result<_>> = join_all((0..CLIENTS).map(watch)).await;
-    load.send(fills(each).map(mset)).await?;
+    load.fill(fills(each).map(mset)).await?;
     watchers
         .into_iter()
         .try_for_each(|watcher| watcher.map(drop))
 }
 
-async fn holders_that_expire(load: &mut Load<'_>, holders: usize) -> Result<()> {
+async fn holders_that_expire(load: &Load<'_>, holders: usize) -> Result<()> {
     /// Enough to grant one, in a group too.
     const ALLOWANCE: Duration = Duration::from_micros(8);
     let deadline = Instant::now() + Duration::from_millis(200) + ALLOWANCE * holders as u32;
@@ -228,18 +228,18 @@ async fn holders_that_expire(load: &mut Load<'_>, holders: usize) -> Result<()> 
             &["SHARED"],
         )
     });
-    load.send(requests).await?;
+    load.fill(requests).await?;
     load.until("expiries", holders).await
 }
 
-async fn all_keys(load: &mut Load<'_>, keys: usize, command: &[&str]) -> Result<()> {
-    load.send(fills(keys).map(mset)).await?;
+async fn all_keys(load: &Load<'_>, keys: usize, command: &[&str]) -> Result<()> {
+    load.fill(fills(keys).map(mset)).await?;
     load.call(command).await
 }
 
-async fn large_set(load: &mut Load<'_>, members: usize) -> Result<()> {
+async fn large_set(load: &Load<'_>, members: usize) -> Result<()> {
     let sadd = |members| request(&["SADD", "set"], numbers(members));
-    load.send(fills(members).map(sadd)).await?;
+    load.fill(fills(members).map(sadd)).await?;
     load.call(&["SMEMBERS", "set"]).await?;
     load.snapshot().await
 }

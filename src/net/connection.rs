@@ -104,7 +104,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     async fn run(&mut self, auth_deadline: Option<Instant>) -> io::Result<LinkState> {
         let mut too_late = auth_deadline.map(|deadline| Box::pin(sleep_until(deadline)));
         // A task keeps its waker, so once is enough.
-        poll_fn(|cx| Poll::Ready(self.link.account.task.register(cx.waker()))).await;
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        self.link.account.task.register(&waker);
         poll_fn(|cx| {
             let outcome = self.poll(cx);
             too_late.take_if(|_| self.authenticated);

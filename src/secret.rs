@@ -7,9 +7,38 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 const LONGEST: usize = 4096;
+/// The old one and the new one.
+pub(crate) const MOST_SECRETS: usize = 2;
+/// Of a group's secret. The first release's handshake lets a recording test guesses at leisure.
+const SHORTEST_SHARED: usize = 16;
 
-/// The one line in the file, without the spaces, line ends and byte order mark around it.
+/// The one line in the file.
 pub(crate) fn read(path: &Path) -> Result<String> {
+    let mut lines = read_lines(path)?;
+    ensure!(
+        lines.len() == 1,
+        "{} must hold one line of UTF-8 text, but it has several lines",
+        path.display()
+    );
+    Ok(lines.remove(0))
+}
+
+/// A group's secret, or its old and its new one.
+pub(crate) fn read_shared(path: &Path) -> Result<Vec<String>> {
+    let (name, secrets) = (path.display(), read_lines(path)?);
+    ensure!(
+        secrets.len() <= MOST_SECRETS,
+        "{name} has {} lines. It must hold one secret, or the old and the new one",
+        secrets.len()
+    );
+    ensure!(
+        secrets.iter().all(|line| line.len() >= SHORTEST_SHARED),
+        "a secret in {name} is shorter than {SHORTEST_SHARED} characters. Try `openssl rand -hex 32`"
+    );
+    Ok(secrets)
+}
+
+fn read_lines(path: &Path) -> Result<Vec<String>> {
     let name = path.display();
     let text = File::open(path).and_then(|file| read_to_string(file.take(LONGEST as u64 + 1)));
     let text = text.with_context(|| format!("cannot read {name} as UTF-8 text"))?;
@@ -17,11 +46,60 @@ pub(crate) fn read(path: &Path) -> Result<String> {
         text.len() <= LONGEST,
         "{name} is longer than {LONGEST} bytes"
     );
-    let secret = text.trim_start_matches('\u{feff}').trim();
-    ensure!(!secret.is_empty(), "{name} is empty");
+    let lines = Vec::from_iter(lines(&text).map(str::to_owned));
+    ensure!(!lines.is_empty(), "{name} is empty");
     ensure!(
-        !secret.contains(char::is_control),
-        "{name} must hold one line of UTF-8 text, but it has several lines or control characters"
+        !lines.iter().any(|line| line.contains(char::is_control)),
+        "{name} must hold UTF-8 text, but it has control characters"
     );
-    Ok(secret.to_owned())
+    Ok(lines)
+}
+
+/// Those that are not blank, without the spaces and byte order marks that editors put around them.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.split(['\r', '\n']);
+    let trimmed = lines.map(|line| line.trim_start_matches('\u{feff}').trim());
+    trimmed.filter(|line| !line.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OLD: &str = "the old secret of the group";
+    const NEW: &str = "the new secret of the group";
+
+    fn shared(text: &str) -> Result<Vec<String>> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        read_shared(file.path())
+    }
+
+    #[test]
+    fn two_secrets_are_read_however_the_file_was_saved() {
+        for text in [
+            format!("{OLD}\n{NEW}"),
+            format!("\u{feff}{OLD}\r\n{NEW}\r\n"),
+            format!("\n \n{OLD} \t\n\n  {NEW}\n\n"),
+            format!("{OLD}\r{NEW}\r"),
+            format!("\u{feff}{OLD}\r\n\u{feff}{NEW}\r\n"),
+        ] {
+            assert_eq!(shared(&text).unwrap(), [OLD, NEW], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_without_showing_a_secret() {
+        for (text, cause) in [
+            ("\u{feff}\r\n".into(), "is empty"),
+            (format!("{OLD}\n{NEW}\n{NEW}"), "has 3 lines"),
+            (format!("{OLD}\nshort"), "shorter than 16"),
+            (format!("{OLD}\0"), "control characters"),
+            (OLD.repeat(200), "longer than 4096"),
+        ] {
+            let message = shared(&text).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+            assert!(!message.contains(OLD), "{message}");
+        }
+    }
 }

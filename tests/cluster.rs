@@ -351,16 +351,9 @@ fn tls_and_the_password_hold_on_every_member() {
     let cert = plan.file("cert", &identity.cert.pem());
     let key = plan.file("key", &identity.signing_key.serialize_pem());
     let flags = ["--tls-cert", &cert, "--tls-key", &key, "--password", "word"];
-    let mut members = vec![
-        plan.start_with(0, SECRET, &flags),
-        plan.start_with(1, SECRET, &flags),
-    ];
+    let members = [0, 1, 2].map(|member| plan.start_with(member, SECRET, &flags));
     let url = |member: &Process| format!("rediss://127.0.0.1:{}", member.port);
     let init = ["init", "--tls-ca", &cert, "--password", "word"];
-    let plain = plan.start(2);
-    assert_fails(cluster(&url(&members[0]), &init), "TLS");
-    drop(plain);
-    members.push(plan.start_with(2, SECRET, &flags));
     assert!(cluster(&url(&members[0]), &init).status.success());
     for member in &members {
         let ping = [

@@ -170,8 +170,7 @@ impl Router {
             local_address: peer.local_address.to_string(),
             needs_password: self.clients.needs_password,
         };
-        let address = self.peers.consensus.member(leader)?.address;
-        let dialled = self.peers.dial(&address, Some(leader), purpose).await;
+        let dialled = self.peers.dial_member(leader, purpose).await;
         let dialled =
             dialled.inspect_err(|error| tracing::debug!("cannot forward a client: {error:#}"));
         Some(wire::into_stream(dialled.ok()?.0))

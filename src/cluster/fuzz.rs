@@ -1,13 +1,15 @@
-//! The fuzz target for peer messages, which is here because their types are this folder's own.
+//! The fuzz targets for peer messages, which are here because their types are this folder's own.
 
 use openraft::raft::AppendEntriesRequest;
 use serde::Serialize;
 
 use super::gateway::lanes::Joiner;
 use super::peer::messages::{Hello, Request, Response, Welcome, decode_extended};
+use super::peer::proof;
 use crate::commit::raft::format::encode;
 use crate::commit::raft::types::Applied;
 use crate::engine::{Downstream, Upstream};
+use crate::secret::MOST_SECRETS;
 
 /// The contents of one frame, read as each kind of message.
 pub fn peer_messages(input: &[u8]) {
@@ -29,6 +31,16 @@ pub fn peer_messages(input: &[u8]) {
         Ok(Request::Install(_, _, header)) => drop(Applied::try_from(header)),
         _ => {}
     }
+}
+
+/// The contents of one frame, read as a stranger's offers and as its answers.
+pub fn peer_proofs(input: &[u8]) {
+    let secrets = ["the old secret".into(), "the new secret".into()];
+    if let Ok((_, proofs)) = proof::answer(&secrets, b"session", input) {
+        assert!(proofs.len() <= MOST_SECRETS * secrets.len());
+    }
+    let offers = proof::offer(&secrets, b"session").unwrap();
+    assert_eq!(proof::check_answers(&offers, input), None);
 }
 
 fn recode<E>(decoded: Result<impl Serialize, E>) -> Option<Vec<u8>> {

@@ -10,6 +10,7 @@ use super::forwarding::Router;
 use super::inquiry::Answerer;
 use super::membership::founding;
 use super::peer::Peers;
+use super::peer::addresses::STRANGER;
 use super::peer::messages::{Hello, Purpose, Request, Response};
 use super::peer::transport::Channel;
 use super::peer::wire::{Frame, Wire};
@@ -38,7 +39,7 @@ impl Inbound {
     pub(super) async fn serve(&self, channel: Channel, place: impl Sized) -> Result<()> {
         let (mut wire, hello) = self.peers.accept(channel).await?;
         drop(place);
-        let verdict = self.admit(&hello).await;
+        let verdict = self.admit(&mut wire, &hello).await;
         self.peers.answer(&mut wire, &verdict).await?;
         verdict?;
         match hello.purpose {
@@ -61,17 +62,13 @@ impl Inbound {
         }
     }
 
-    async fn admit(&self, hello: &Hello) -> Result<()> {
+    async fn admit(&self, wire: &mut Wire, hello: &Hello) -> Result<()> {
         let (consensus, name) = (&self.peers.consensus, &hello.from.member.name);
         if let Purpose::Probe = hello.purpose {
             return Ok(());
         }
         // This is what keeps a member that has lost its votes and its log from counting as before.
-        ensure!(
-            hello.target == Some(consensus.id),
-            "it is not the member that the group knows, or its directory was emptied. \
-             Run `leasehold cluster add` for it"
-        );
+        ensure!(hello.target == Some(consensus.id), STRANGER);
         if let Purpose::Found(members) = &hello.purpose {
             return founding::found(&self.peers, members.clone()).await;
         }
@@ -84,6 +81,9 @@ impl Inbound {
             "it belongs to another group"
         );
         hello.from.check_speaks(consensus.required_version())?;
+        // Only then are the members and their addresses known.
+        consensus.raft.wait().await;
+        self.peers.check_caller(wire, &hello.from).await?;
         match hello.purpose {
             Purpose::Client { needs_password, .. } | Purpose::Gateway { needs_password } => {
                 self.router.check_forwarded(name, needs_password)
@@ -93,7 +93,6 @@ impl Inbound {
     }
 
     async fn answer_requests(&self, wire: Wire) -> Result<()> {
-        self.peers.consensus.raft.wait().await;
         let (sink, frames) = wire.split::<Frame>();
         let chunks = RefCell::default();
         let answers = frames.map(async |frame| {

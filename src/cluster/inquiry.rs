@@ -27,9 +27,7 @@ pub(super) async fn inquire<T: DeserializeOwned>(
     inquiry: &Inquiry,
     patience: Duration,
 ) -> Result<T> {
-    let known = peers.consensus.member(member).context("it was removed")?;
-    let dialling = peers.dial(&known.address, Some(member), Purpose::Inquiry);
-    let (mut wire, _) = dialling.await?;
+    let (mut wire, _) = peers.dial_member(member, Purpose::Inquiry).await?;
     let asking = async {
         wire::send(&mut wire, inquiry).await?;
         wire::receive(&mut wire).await

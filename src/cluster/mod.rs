@@ -20,4 +20,4 @@ pub(crate) use node::{Node, Options};
 pub(crate) use peer::messages::{Profile, Setting};
 pub(crate) use peer::transport::Tcp;
 #[cfg(test)]
-pub(crate) use peer::transport::{Channel, Transport};
+pub(crate) use peer::transport::{Channel, Protocol, Transport};

@@ -26,9 +26,10 @@ use crate::version::Version;
 
 pub(crate) struct Options {
     pub me: Member,
-    /// The names and addresses that `cluster init` forms a group of.
+    /// Where to look for members, by name. `cluster init` forms a group of these.
     pub founders: BTreeMap<String, String>,
-    pub secret: String,
+    /// A peer must have one of them.
+    pub secrets: Vec<String>,
     pub start_wait: Duration,
     pub transport: Rc<dyn Transport>,
     /// Forwarded clients take these, like any other.
@@ -65,7 +66,8 @@ impl Node {
         let peers = Rc::new(Peers::new(
             consensus.clone(),
             options.me,
-            options.secret,
+            options.founders.clone(),
+            options.secrets,
             options.start_wait,
             options.transport,
         ));

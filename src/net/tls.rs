@@ -1,4 +1,4 @@
-//! Certificates and keys from files.
+//! Certificates and keys, from files or made on the spot.
 
 use std::fs;
 use std::path::Path;
@@ -41,6 +41,15 @@ pub(crate) fn server_config(
     Ok(Arc::new(config.with_context(|| {
         format!("cannot use {key} as the key of {cert}")
     })?))
+}
+
+/// TLS 1.3 with a new key that only this process knows, for peers that prove more than a name.
+pub(crate) fn throwaway_server_config() -> Result<ServerConfig> {
+    let made = rcgen::generate_simple_self_signed(["leasehold".into()])?;
+    Ok(ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.into()], made.signing_key.into())?)
 }
 
 /// A PEM file's text, checked to hold at least one `T`, and every `T` in it.

@@ -28,9 +28,6 @@ use crate::http::{Referral, Source};
 use crate::net::{Acceptor, Listener, StallGuard};
 use crate::secret;
 
-/// Whoever records a handshake can try guesses at leisure.
-const SHORTEST_SECRET: usize = 16;
-
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Group")]
 pub(crate) struct MemberFlags {
@@ -44,7 +41,7 @@ pub(crate) struct MemberFlags {
     #[arg(value_parser = peers, requires = "node")]
     cluster: Option<BTreeMap<String, String>>,
 
-    /// A file that holds the secret that all members share, of 16 characters or more
+    /// A file that holds the secret that all members share, of 16 characters or more. While it is being changed, the old and the new one, each on a line
     #[arg(long, env = "LEASEHOLD_CLUSTER_SECRET_FILE", value_name = "PATH")]
     #[arg(requires = "node")]
     cluster_secret_file: Option<PathBuf>,
@@ -150,12 +147,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         .cluster_secret_file
         .as_deref()
         .expect("--node requires it");
-    let secret = secret::read(secret_file)?;
-    ensure!(
-        secret.len() >= SHORTEST_SECRET,
-        "the secret in {} is shorter than {SHORTEST_SECRET} characters. Try `openssl rand -hex 32`",
-        secret_file.display()
-    );
+    let secrets = secret::read_shared(secret_file)?;
     let founders = group.cluster.as_ref().expect("--node requires it");
     let address = founders
         .get(name)
@@ -188,9 +180,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         advertise: group.advertise.clone().unwrap_or_else(own_address),
         sentinel_port: sentinel_address.map(|address| address.port()),
     };
-    let tcp = Rc::new(Tcp::new(
-        flags.tls_cert.as_deref().zip(flags.tls_key.as_deref()),
-    )?);
+    let tcp = Rc::new(Tcp::new(flags.tls_cert.is_some())?);
     let clock = server.clock;
     let disk_moved = Arc::new(Notify::new());
     let notifier = disk_moved.clone();
@@ -199,7 +189,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let node = Node::start(Options {
         me,
         founders: founders.clone(),
-        secret,
+        secrets,
         start_wait: flags.start_wait,
         transport: tcp.clone(),
         seats: acceptor.seats.clone(),

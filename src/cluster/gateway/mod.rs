@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
@@ -160,11 +160,10 @@ impl Gateway {
                 Ok(())
             }
             Route::Leader(leader) => {
-                let address = consensus.member(leader).context("it was removed")?.address;
                 let purpose = Purpose::Gateway {
                     needs_password: self.needs_password,
                 };
-                let (wire, _) = self.peers.dial(&address, Some(leader), purpose).await?;
+                let (wire, _) = self.peers.dial_member(leader, purpose).await?;
                 link::carry(
                     wire,
                     self.open_uplink(),

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 
 use crate::cluster::peer::Peers;
-use crate::cluster::peer::messages::{NodeInfo, Purpose};
+use crate::cluster::peer::messages::{Extension, NodeInfo, Purpose};
+use crate::cluster::peer::transport::FirstRelease;
 use crate::commit::raft::types::Members;
 use crate::version::Version;
 
@@ -17,12 +18,18 @@ const FOUNDING_TIMEOUT: Duration = Duration::from_secs(120);
 /// Asks who listens at an address, and checks that it is the member expected.
 pub(super) async fn probe(peers: &Peers, name: &str, address: &str) -> Result<NodeInfo> {
     let probed = peers.dial(address, None, Purpose::Probe).await;
+    if matches!(&probed, Err(error) if error.is::<FirstRelease>()) {
+        let spoken = Extension::default().check_speaks(name, peers.consensus.required_version());
+        spoken
+            .with_context(|| format!("{address} is no peer address, or has the first release"))?;
+    }
     let (_, mut info) = probed.with_context(|| format!("cannot reach {name} at {address}"))?;
     let found = &info.member.name;
     ensure!(
         found == name,
         "the member at {address} is {found}, not {name}"
     );
+    peers.check_no_copy(&info, Some(address)).await?;
     info.member.address = address.into();
     Ok(info)
 }

@@ -34,7 +34,7 @@ pub(crate) async fn run(peers: Rc<Peers>, routes: Rc<Routes>, changes: Rc<Change
         {
             consensus.replica.raise_version(version);
         }
-        let outdated = outdated(present, &metrics);
+        let outdated = outdated(&peers, present, &metrics);
         if !outdated.is_empty() {
             // If it fails, the next round tries again.
             let _ = raft
@@ -50,13 +50,16 @@ fn members_in_touch(peers: &Peers, metrics: &Metrics) -> Vec<NodeInfo> {
     in_touch.filter_map(|id| peers.info_of(id)).collect()
 }
 
-/// The members that have a new `--advertise` or `--sentinel-port`.
-fn outdated(present: Vec<NodeInfo>, metrics: &Metrics) -> Members {
+/// The members that have a new address, `--advertise` or `--sentinel-port`.
+fn outdated(peers: &Peers, present: Vec<NodeInfo>, metrics: &Metrics) -> Members {
     let changed = |info: NodeInfo| {
         let known = metrics.membership_config.get_node(&info.id)?;
-        let told = Member {
-            address: known.address.clone(),
-            ..info.member
+        let told = match peers.is_reached_at_own_address(&info) {
+            true => info.member,
+            false => Member {
+                address: known.address.clone(),
+                ..info.member
+            },
         };
         (told != *known).then_some((info.id, told))
     };

@@ -1,95 +1,50 @@
-//! How two members prove the secret to each other, and check who they are talking to.
-//!
-//! Each sends its protocol version and a nonce. The keys that seal all later frames come from the
-//! secret, both nonces and, with TLS, that session's exported key. The dialler's first sealed
-//! frame is its proof, and the answer to it is the other's.
+//! How a connection between members begins: a proof of the secret, a hello, and its answer.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use ring::hmac;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::timeout;
 
+use super::addresses::AddressBook;
+use super::greeting::{Side, greet};
 use super::messages::{Extension, Hello, NodeInfo, Purpose, Welcome, decode_extended};
-use super::transport::{Channel, Transport};
-use super::wire::{self, Codec, Wire};
+use super::proof::{MISMATCH, Prover};
+use super::transport::{Channel, FirstRelease, Protocol, Transport};
+use super::wire::{self, Wire};
 use crate::commit::raft::Consensus;
 use crate::commit::raft::types::{Member, NodeId};
 use crate::commit::startup::millis;
 use crate::version::Version;
 
-const MAGIC: &[u8; 14] = b"leasehold-peer";
-/// That of the greeting and the seals alone. Both ends must have the same, so raising it would
-/// split a group. What members can say to each other goes by the group's version.
-const VERSION: u16 = 1;
-const NONCE_BYTES: usize = 32;
-
 /// This member's side of every handshake, and what the others have said in theirs.
 pub(crate) struct Peers {
     pub consensus: Rc<Consensus>,
     pub me: Member,
-    secret: String,
+    pub(super) book: AddressBook,
+    prover: Prover,
     start_wait: Duration,
     transport: Rc<dyn Transport>,
     /// From the latest link to each member.
     introductions: RefCell<BTreeMap<NodeId, NodeInfo>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    Dialler,
-    Acceptor,
-}
-
-pub(super) async fn greet(channel: Channel, secret: &str, side: Side) -> Result<Wire> {
-    let Channel {
-        mut stream,
-        binding,
-    } = channel;
-    let nonce: [u8; NONCE_BYTES] = rand::random();
-    let ours = [MAGIC.as_slice(), &VERSION.to_be_bytes(), &nonce].concat();
-    stream.write_all(&ours).await?;
-    stream.flush().await?;
-    let stranger =
-        "it does not answer as a peer. Check the address, and that both use TLS or neither";
-    let mut theirs = vec![0; ours.len()];
-    stream.read_exact(&mut theirs).await.context(stranger)?;
-    let rest = theirs.strip_prefix(MAGIC).context(stranger)?;
-    let version = u16::from_be_bytes([rest[0], rest[1]]);
-    ensure!(
-        version == VERSION,
-        "it speaks version {version} of the peer protocol, and this member speaks {VERSION}"
-    );
-    let secret = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    // The sender's side is part of the key, so a member's own frames cannot be played back to it.
-    let key = |from_dialler: bool, sender: &[u8], receiver: &[u8]| {
-        let transcript = [&[u8::from(from_dialler)], sender, receiver, &binding].concat();
-        hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&secret, &transcript).as_ref())
-    };
-    let is_dialler = side == Side::Dialler;
-    let codec = Codec::new(
-        key(is_dialler, &ours, &theirs),
-        key(!is_dialler, &theirs, &ours),
-    );
-    Ok(Wire::new(stream, codec))
-}
-
 impl Peers {
     pub(crate) fn new(
         consensus: Rc<Consensus>,
         me: Member,
-        secret: String,
+        given: BTreeMap<String, String>,
+        secrets: Vec<String>,
         start_wait: Duration,
         transport: Rc<dyn Transport>,
     ) -> Self {
         Self {
             consensus,
             me,
-            secret,
+            book: AddressBook::new(given),
+            prover: Prover::new(secrets),
             start_wait,
             transport,
             introductions: RefCell::default(),
@@ -105,6 +60,8 @@ impl Peers {
             extension: Extension {
                 versions: Version::FIRST..=Version::LATEST,
                 start_wait_millis: millis(self.start_wait),
+                incarnation: self.consensus.random,
+                dialled: String::new(),
             },
         }
     }
@@ -123,6 +80,7 @@ impl Peers {
         introductions.insert(info.id, info.clone());
     }
 
+    /// Dials one address. [`Self::dial_member`] finds a member of the group.
     pub(crate) async fn dial(
         &self,
         address: &str,
@@ -140,19 +98,22 @@ impl Peers {
         target: Option<NodeId>,
         purpose: Purpose,
     ) -> Result<(Wire, NodeInfo)> {
+        self.prover.wait_out_penalty(address).await;
         let dialling = async {
-            let channel = self.transport.dial(address).await?;
-            let mut wire = greet(channel, &self.secret, Side::Dialler).await?;
+            let mut wire = self.open(address).await?;
+            let mut from = self.own_info();
+            from.extension.dialled = address.into();
             let hello = Hello {
-                from: self.own_info(),
+                from,
                 target,
                 purpose,
             };
             wire::send(&mut wire, &(&hello, &hello.from.extension)).await?;
-            // A peer with another secret just closes: an answer would give a stranger a seal to study.
-            let frame = wire::receive_frame(&mut wire).await.context(
-                "the handshake failed. Check that both have the same --cluster-secret-file",
-            )?;
+            // The first release just closes on a peer that has another secret.
+            let frame = match wire::receive_frame(&mut wire).await {
+                Err(_) if wire.codec().is_sealed() => bail!(MISMATCH),
+                frame => frame?,
+            };
             let (welcome, extension): (Welcome, _) = decode_extended(&frame)?;
             let info = welcome.map_err(|refusal| anyhow!("it refuses: {refusal}"))?;
             Ok((wire, NodeInfo { extension, ..info }))
@@ -162,11 +123,44 @@ impl Peers {
             .unwrap_or_else(|_| Err(anyhow!("it does not answer")))
     }
 
+    async fn open(&self, address: &str) -> Result<Wire> {
+        let may_fall_back = || self.consensus.required_version() == Version::FIRST;
+        match self.transport.dial(address, Protocol::Encrypted).await {
+            Err(error) if error.is::<FirstRelease>() && may_fall_back() => {
+                let channel = self.transport.dial(address, Protocol::First).await?;
+                self.greet_first_release(channel, Side::Dialler).await
+            }
+            channel => self.prover.dial(channel?, address).await,
+        }
+    }
+
+    /// Such a connection carries nothing more once the group's version has risen.
+    async fn greet_first_release(&self, channel: Channel, side: Side) -> Result<Wire> {
+        let (consensus, reason) = (self.consensus.clone(), "the group now needs encryption");
+        let has_risen = move || consensus.required_version() > Version::FIRST;
+        ensure!(!has_risen(), reason);
+        let mut wire = greet(channel, self.prover.first_secret(), side).await?;
+        wire.codec_mut().close_when(reason, has_risen);
+        Ok(wire)
+    }
+
     /// Returns once the dialler has proved the secret. It then waits for [`Self::answer`].
     pub(crate) async fn accept(&self, channel: Channel) -> Result<(Wire, Hello)> {
         let proving = async {
-            let mut wire = greet(channel, &self.secret, Side::Acceptor).await?;
-            let frame = wire::receive_frame(&mut wire).await?;
+            let (wire, frame) = match channel.protocol {
+                Protocol::Encrypted => {
+                    let mut wire = self.prover.accept(channel).await?;
+                    let frame = wire::receive_frame(&mut wire).await?;
+                    (wire, frame)
+                }
+                Protocol::First => {
+                    let mut wire = self.greet_first_release(channel, Side::Acceptor).await?;
+                    let frame = wire::receive_frame(&mut wire).await;
+                    let (attempt, frame) = (self.prover.attempt().await?, frame?);
+                    attempt.succeed();
+                    (wire, frame)
+                }
+            };
             let (mut hello, extension): (Hello, _) = decode_extended(&frame)?;
             hello.from.extension = extension;
             Ok((wire, hello))

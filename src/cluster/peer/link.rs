@@ -63,9 +63,9 @@ async fn run(
     let mut trouble = None;
     while let Some(first) = calls.recv().await {
         member = peers.consensus.member(target).unwrap_or(member);
-        let Member { name, address, .. } = &member;
+        let name = &member.name;
         let dialling = async {
-            let (wire, info) = peers.dial(address, Some(target), Purpose::Raft).await?;
+            let (wire, info) = peers.dial_recorded(target, &member, Purpose::Raft).await?;
             peers.remember(&info);
             info.check_speaks(peers.consensus.required_version())?;
             anyhow::Ok((wire, info))
@@ -82,7 +82,7 @@ async fn run(
             Err(error) => {
                 let reason = format!("{error:#}");
                 if trouble.as_ref() != Some(&reason) && reports {
-                    tracing::warn!("cannot reach {name} at {address}: {reason}");
+                    tracing::warn!("{reason}");
                 }
                 trouble = Some(reason);
             }

@@ -36,6 +36,10 @@ pub(crate) struct NodeInfo {
 pub(crate) struct Extension {
     pub versions: RangeInclusive<Version>,
     pub start_wait_millis: u64,
+    /// Drawn at each start, so it tells a copy from one process that has two addresses.
+    pub incarnation: u64,
+    /// In a hello, the address that was dialled.
+    pub dialled: String,
 }
 
 impl Default for Extension {
@@ -43,6 +47,8 @@ impl Default for Extension {
         Self {
             versions: Version::FIRST..=Version::FIRST,
             start_wait_millis: 0,
+            incarnation: 0,
+            dialled: String::new(),
         }
     }
 }
@@ -53,7 +59,13 @@ impl NodeInfo {
     }
 
     pub(crate) fn check_speaks(&self, version: Version) -> Result<()> {
-        let (name, versions) = (&self.member.name, &self.extension.versions);
+        self.extension.check_speaks(&self.member.name, version)
+    }
+}
+
+impl Extension {
+    pub(crate) fn check_speaks(&self, name: &str, version: Version) -> Result<()> {
+        let versions = &self.versions;
         ensure!(
             versions.contains(&version),
             "the group has version {version}, and {name} speaks only versions {} to {}. \

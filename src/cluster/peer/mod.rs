@@ -1,9 +1,14 @@
-//! The peer protocol: sockets, sealed frames, the handshake, messages, and links that carry Raft.
+//! The peer protocol: sockets, frames, the handshake, addresses, and links that carry Raft.
 
+pub(super) mod addresses;
+mod greeting;
 mod handshake;
 mod link;
 pub(super) mod messages;
 mod network;
+pub(super) mod proof;
+#[cfg(test)]
+mod proof_tests;
 #[cfg(test)]
 mod tests;
 pub(super) mod transport;

@@ -7,9 +7,9 @@ use openraft::raft::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
-use super::handshake::{Side, greet};
+use super::greeting::{Side, greet};
 use super::messages::{Extension, Hello, Request, Response, Welcome, decode_extended};
-use super::transport::Channel;
+use super::transport::{Channel, Protocol};
 use super::wire::{self, Wire};
 use crate::commit::raft::format::encode;
 use crate::commit::raft::types::Applied;
@@ -99,12 +99,18 @@ fn a_handshake_is_the_first_releases_with_an_extension_after_it() {
     let ours = Extension {
         versions: Version::FIRST..=Version::LATEST,
         start_wait_millis: 5,
+        incarnation: 7,
+        dialled: "x".into(),
     };
     for (name, bytes) in fixtures("hello-") {
         let (hello, extension): (Hello, _) = decode_extended(&bytes).unwrap();
         assert_eq!(extension.versions, Version::FIRST..=Version::FIRST);
         let extended = encode(&(&hello, &ours));
-        assert_eq!(extended, [bytes, vec![1, 2, 5]].concat(), "{name}");
+        assert_eq!(
+            extended,
+            [bytes, vec![1, 2, 5, 7, 1, b'x']].concat(),
+            "{name}"
+        );
         let from_a_later_release = [extended, vec![9, 9]].concat();
         assert_eq!(
             decode_extended::<Hello>(&from_a_later_release).unwrap().1,
@@ -133,7 +139,7 @@ async fn connect(ends: [(&str, Side, &str); 2]) -> (Wire, Wire) {
         greet(
             Channel {
                 binding,
-                ..Channel::plain(stream)
+                ..Channel::plain(stream, Protocol::First)
             },
             secret,
             side,
@@ -197,9 +203,13 @@ async fn another_protocol_version_is_named() {
     far.write_all(&[b"leasehold-peer\0\x09".as_slice(), &[0; 32]].concat())
         .await
         .unwrap();
-    let error = greet(Channel::plain(near), "secret", Side::Dialler)
-        .await
-        .err()
-        .unwrap();
+    let error = greet(
+        Channel::plain(near, Protocol::First),
+        "secret",
+        Side::Dialler,
+    )
+    .await
+    .err()
+    .unwrap();
     assert!(error.to_string().contains("version 9"), "{error}");
 }

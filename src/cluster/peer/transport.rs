@@ -1,13 +1,13 @@
-//! Sockets between members, with TLS if the server has a certificate.
+//! Sockets between members. They use TLS, unless a member of the first release does not.
 
 use std::io;
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::LocalBoxFuture;
+use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -16,31 +16,77 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::net::{self, Stream, tls};
 
 /// Connections that have yet to prove the secret. More wait in the kernel's queue.
 const STRANGERS: usize = 128;
+/// Both ends name it in the TLS handshake. The first release names none.
+const ALPN: &[u8] = b"leasehold-peer/2";
+/// The first byte of a TLS handshake.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// How a connection begins. What members can say after that goes by the group's version.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Protocol {
+    /// The first release's greeting and seals, inside TLS only with `--tls-cert`.
+    First,
+    Encrypted,
+}
+
+/// What a dial for [`Protocol::Encrypted`] met. Anyone can answer so.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it does not encrypt as the group does. Check the address, and the release that runs there"
+)]
+pub(crate) struct FirstRelease;
 
 pub(crate) struct Channel {
     pub(super) stream: Box<dyn Stream>,
     /// Known only to the two ends of this TLS session. Empty without TLS.
     pub(super) binding: Vec<u8>,
+    pub(super) protocol: Protocol,
 }
 
 pub(crate) trait Transport {
-    fn dial<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, io::Result<Channel>>;
+    fn dial<'a>(
+        &'a self,
+        address: &'a str,
+        protocol: Protocol,
+    ) -> LocalBoxFuture<'a, Result<Channel>>;
 }
 
-pub(crate) struct Tcp(Option<(TlsConnector, TlsAcceptor)>);
+pub(crate) struct Tcp {
+    connector: TlsConnector,
+    /// For the first release, if it uses TLS.
+    first_connector: Option<TlsConnector>,
+    acceptor: TlsAcceptor,
+}
 
 impl Channel {
-    pub(crate) fn plain(stream: impl Stream + 'static) -> Self {
+    pub(crate) fn plain(stream: impl Stream + 'static, protocol: Protocol) -> Self {
         Self {
             stream: Box::new(stream),
             binding: Vec::new(),
+            protocol,
         }
+    }
+
+    fn encrypted(stream: TlsStream<TcpStream>) -> Result<Self> {
+        let protocol = match stream.get_ref().1.alpn_protocol() {
+            Some(ALPN) => Protocol::Encrypted,
+            _ => Protocol::First,
+        };
+        let binding = match &stream {
+            TlsStream::Client(stream) => binding(stream.get_ref().1)?,
+            TlsStream::Server(stream) => binding(stream.get_ref().1)?,
+        };
+        Ok(Self {
+            stream: Box::new(stream),
+            binding,
+            protocol,
+        })
     }
 }
 
@@ -50,20 +96,26 @@ fn binding<Side>(session: &ConnectionCommon<Side>) -> io::Result<Vec<u8>> {
 }
 
 impl Tcp {
-    /// Takes the paths of a certificate and its key.
-    pub(crate) fn new(identity: Option<(&Path, &Path)>) -> Result<Self> {
-        let Some((cert, key)) = identity else {
-            return Ok(Self(None));
-        };
+    /// `has_certificate` says whether a member of the first release would use TLS here.
+    pub(crate) fn new(has_certificate: bool) -> Result<Self> {
         let provider = tls::provider();
         let verifier = AnyCertificate(provider.signature_verification_algorithms);
-        let client = ClientConfig::builder_with_provider(provider)
+        let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
-        let server = tls::server_config(cert, key, None)?;
-        Ok(Self(Some((Arc::new(client).into(), server.into()))))
+        client.resumption = Resumption::disabled();
+        let first_connector = has_certificate.then(|| Arc::new(client.clone()).into());
+        client.alpn_protocols = vec![ALPN.into()];
+        let mut server = tls::throwaway_server_config()?;
+        server.alpn_protocols = vec![ALPN.into()];
+        server.send_tls13_tickets = 0;
+        Ok(Self {
+            connector: Arc::new(client).into(),
+            first_connector,
+            acceptor: Arc::new(server).into(),
+        })
     }
 
     /// `serve` is given each connection and its place among the strangers.
@@ -96,33 +148,50 @@ impl Tcp {
         }
     }
 
-    async fn accept(&self, stream: TcpStream) -> io::Result<Channel> {
+    async fn accept(&self, stream: TcpStream) -> Result<Channel> {
         net::tune(&stream)?;
-        let Some((_, acceptor)) = &self.0 else {
-            return Ok(Channel::plain(stream));
-        };
-        let stream = Box::new(acceptor.accept(stream).await?);
-        let binding = binding(stream.get_ref().1)?;
-        Ok(Channel { stream, binding })
+        let mut first = [0];
+        ensure!(stream.peek(&mut first).await? > 0, "it said nothing");
+        if first != [TLS_HANDSHAKE] && self.first_connector.is_none() {
+            return Ok(Channel::plain(stream, Protocol::First));
+        }
+        Channel::encrypted(self.acceptor.accept(stream).await?.into())
     }
 }
 
 impl Transport for Tcp {
-    fn dial<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, io::Result<Channel>> {
+    fn dial<'a>(
+        &'a self,
+        address: &'a str,
+        protocol: Protocol,
+    ) -> LocalBoxFuture<'a, Result<Channel>> {
         Box::pin(async move {
+            // This resolves a host name, so each dial sees its latest addresses.
             let stream = TcpStream::connect(address).await?;
             net::tune(&stream)?;
-            let Some((connector, _)) = &self.0 else {
-                return Ok(Channel::plain(stream));
+            let connector = match (protocol, &self.first_connector) {
+                (Protocol::Encrypted, _) => &self.connector,
+                (Protocol::First, Some(connector)) => connector,
+                (Protocol::First, None) => return Ok(Channel::plain(stream, protocol)),
             };
             let name = ServerName::from(stream.peer_addr()?.ip());
-            let failed =
-                |error| io::Error::other(format!("TLS failed ({error}). Does it use TLS?"));
-            let stream = Box::new(connector.connect(name, stream).await.map_err(failed)?);
-            let binding = binding(stream.get_ref().1)?;
-            Ok(Channel { stream, binding })
+            let stream = match connector.connect(name, stream).await {
+                Err(error) if is_not_tls(&error) && protocol == Protocol::First => {
+                    bail!("it does not use TLS. Check the address, and that both have --tls-cert")
+                }
+                Err(error) if is_not_tls(&error) => bail!(FirstRelease),
+                stream => stream.context("TLS failed")?,
+            };
+            let channel = Channel::encrypted(stream.into())?;
+            ensure!(channel.protocol == protocol, FirstRelease);
+            Ok(channel)
         })
     }
+}
+
+fn is_not_tls(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidMessage(_)))
 }
 
 /// A peer is known by the secret, which it proves for this very TLS session. So its certificate

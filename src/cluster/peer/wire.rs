@@ -1,7 +1,8 @@
-//! Frames between members: a length, the contents, and a seal.
+//! Frames between members: a length and the contents, inside TLS.
 //!
-//! The seal is an HMAC under a key that belongs to one direction of one connection. It covers the
-//! frame's number too, so no frame can be forged, repeated or moved to another connection.
+//! With the first release each frame also has a seal: an HMAC under a key that belongs to one
+//! direction of one connection. It covers the frame's number too, so no frame can be forged,
+//! repeated or moved to another connection.
 
 use std::io;
 
@@ -32,6 +33,14 @@ pub(crate) struct Frame(pub Vec<u8>);
 
 pub(crate) struct Codec {
     lengths: LengthDelimitedCodec,
+    seals: Option<Seals>,
+    endings: Vec<Ending>,
+}
+
+/// A reason to stop using the connection, and a test of whether it holds now.
+struct Ending(&'static str, Box<dyn Fn() -> bool>);
+
+struct Seals {
     outgoing: Seal,
     incoming: Seal,
 }
@@ -52,22 +61,58 @@ impl Seal {
 }
 
 impl Codec {
-    pub(super) fn new(outgoing: hmac::Key, incoming: hmac::Key) -> Self {
+    pub(super) fn unsealed() -> Self {
         let mut lengths = LengthDelimitedCodec::new();
         lengths.set_max_frame_length(STRANGER_BYTES);
-        let [outgoing, incoming] = [outgoing, incoming].map(|key| Seal { key, frames: 0 });
         Self {
             lengths,
-            outgoing,
-            incoming,
+            seals: None,
+            endings: Vec::new(),
+        }
+    }
+
+    pub(super) fn sealed(outgoing: hmac::Key, incoming: hmac::Key) -> Self {
+        let [outgoing, incoming] = [outgoing, incoming].map(|key| Seal { key, frames: 0 });
+        Self {
+            seals: Some(Seals { outgoing, incoming }),
+            ..Self::unsealed()
+        }
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        self.seals.is_some()
+    }
+
+    /// The other end has proved the secret, and may send large frames.
+    pub(super) fn trust(&mut self) {
+        self.lengths.set_max_frame_length(PEER_BYTES);
+    }
+
+    /// From when `has_ended` holds, sending or receiving a frame fails.
+    pub(super) fn close_when(
+        &mut self,
+        reason: &'static str,
+        has_ended: impl Fn() -> bool + 'static,
+    ) {
+        self.endings.push(Ending(reason, Box::new(has_ended)));
+    }
+
+    fn check_open(&self) -> io::Result<()> {
+        match self.endings.iter().find(|Ending(_, holds)| holds()) {
+            Some(Ending(reason, _)) => Err(io::Error::other(*reason)),
+            None => Ok(()),
         }
     }
 
     fn write(&mut self, contents: &[u8], out: &mut BytesMut) -> io::Result<()> {
-        let length = u32::try_from(contents.len() + SEAL_BYTES).map_err(io::Error::other)?;
-        out.put_u32(length);
+        self.check_open()?;
+        let tag = self.seals.as_mut().map(|it| it.outgoing.next(contents));
+        let seal = tag
+            .as_ref()
+            .map_or(&[][..], |it| &it.as_ref()[..SEAL_BYTES]);
+        out.put_u32(u32::try_from(contents.len() + seal.len()).map_err(io::Error::other)?);
         out.put_slice(contents);
-        out.put_slice(&self.outgoing.next(contents).as_ref()[..SEAL_BYTES]);
+        out.put_slice(seal);
         Ok(())
     }
 }
@@ -80,12 +125,15 @@ impl Decoder for Codec {
         let Some(mut contents) = self.lengths.decode(input)? else {
             return Ok(None);
         };
-        let seal = contents.split_off(contents.len().saturating_sub(SEAL_BYTES));
-        let expected = self.incoming.next(&contents);
-        if !bool::from(seal.ct_eq(&expected.as_ref()[..SEAL_BYTES])) {
-            return Err(io::Error::other("it does not have this group's secret"));
+        self.check_open()?;
+        if let Some(seals) = &mut self.seals {
+            let seal = contents.split_off(contents.len().saturating_sub(SEAL_BYTES));
+            let expected = seals.incoming.next(&contents);
+            if !bool::from(seal.ct_eq(&expected.as_ref()[..SEAL_BYTES])) {
+                return Err(io::Error::other("it does not have this group's secret"));
+            }
+            self.trust();
         }
-        self.lengths.set_max_frame_length(PEER_BYTES);
         Ok(Some(contents))
     }
 }

@@ -6,7 +6,7 @@ mod storage;
 mod tests;
 mod text;
 
-pub use crate::cluster::fuzz::peer_messages;
+pub use crate::cluster::fuzz::{peer_messages, peer_proofs};
 pub use scripts::{script_text, script_values};
 pub use storage::{backup, effects, log, member, snapshot};
-pub use text::{glob, inline, requests};
+pub use text::{glob, inline, requests, secret_file};

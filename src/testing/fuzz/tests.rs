@@ -24,6 +24,7 @@ fn what_clients_type() {
     replay("fuzz/seeds/requests", super::requests);
     replay("fuzz/seeds/inline", super::inline);
     replay("fuzz/seeds/glob", super::glob);
+    replay("fuzz/seeds/secret_file", super::secret_file);
 }
 
 #[test]
@@ -66,4 +67,5 @@ fn what_members_send() {
         "tests/fixtures/format-1-group/messages",
         super::peer_messages,
     );
+    replay("fuzz/seeds/peer_proofs", super::peer_proofs);
 }

@@ -115,3 +115,11 @@ fn accept(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     }
     (found != negated).then(|| class.get(1..).unwrap_or_default())
 }
+
+/// The text of a file of secrets.
+pub fn secret_file(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let lines = |text: &str| Vec::from_iter(crate::secret::lines(text).map(str::to_owned));
+    let saved_on_windows = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    assert_eq!(lines(&saved_on_windows), lines(&text));
+}

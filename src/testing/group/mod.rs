@@ -7,6 +7,7 @@ mod continuity;
 mod failovers;
 mod liveness;
 mod model;
+mod moves;
 mod planted;
 mod runtime;
 mod storage;

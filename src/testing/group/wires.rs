@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::cluster::{Channel, Transport};
+use crate::cluster::{Channel, Protocol, Transport};
 
 /// The host that clients dial from. Its links are never cut.
 pub(super) const OUTSIDE: usize = usize::MAX;
@@ -92,14 +92,18 @@ impl Wires {
 pub(super) struct Port(pub Rc<Wires>, pub usize);
 
 impl Transport for Port {
-    fn dial<'a>(&'a self, address: &'a str) -> LocalBoxFuture<'a, io::Result<Channel>> {
+    fn dial<'a>(
+        &'a self,
+        address: &'a str,
+        protocol: Protocol,
+    ) -> LocalBoxFuture<'a, anyhow::Result<Channel>> {
         let to = address
             .strip_prefix("host:")
             .unwrap()
             .parse::<usize>()
             .unwrap()
             - 1;
-        Box::pin(async move { Ok(Channel::plain(self.0.connect(self.1, to).await?)) })
+        Box::pin(async move { Ok(Channel::plain(self.0.connect(self.1, to).await?, protocol)) })
     }
 }
 

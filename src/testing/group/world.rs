@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub(super) use super::client::{Client, Outcome};
 use super::wires::{OUTSIDE, Port, Wires};
 use crate::clock::{Clock, LeaseClock};
-use crate::cluster::{Channel, Node, Options, Profile};
+use crate::cluster::{Channel, Node, Options, Profile, Protocol};
 use crate::commit::raft::types::{Member, Offer};
 use crate::commit::raft::{self, Timing, Tuning};
 use crate::commit::snapshotter::Pacing;
@@ -80,6 +80,8 @@ pub(super) struct Host {
     pub disk_delay: Cell<Duration>,
     pub start_wait: Cell<Duration>,
     pub priority: Cell<i32>,
+    /// Its `--node` and `--cluster`, if they are not the usual ones.
+    pub flags: RefCell<Option<(Member, Vec<Member>)>>,
     /// Those that were made at a start, or by a disk thread.
     proper_syncs: Cell<u64>,
     process: RefCell<Option<Process>>,
@@ -128,6 +130,7 @@ pub(super) fn simulate<T>(seed: u64, members: usize, story: impl AsyncFnOnce(Rc<
             disk_delay: Cell::default(),
             start_wait: Cell::default(),
             priority: Cell::default(),
+            flags: RefCell::default(),
             proper_syncs: Cell::new(0),
             process: RefCell::default(),
         };
@@ -228,14 +231,17 @@ impl World {
             wall_at_boot: Duration::from_secs(self.pick(1_000_000_000..2_000_000_000)),
         });
         let (engine, inbox) = engine::channel(crate::budget::Budget::new(usize::MAX));
-        let founders = (0..self.hosts.len()).map(Self::member);
+        let everyone = (0..self.hosts.len()).map(Self::member).collect();
+        let flags = self.hosts[host].flags.borrow().clone();
+        let (me, founders) = flags.unwrap_or((Self::member(host), everyone));
         let ((background, steps), disk_moved) = (Background::stepped(), Arc::new(Notify::new()));
         let options = Options {
-            me: Self::member(host),
+            me,
             founders: founders
+                .into_iter()
                 .map(|member| (member.name, member.address))
                 .collect(),
-            secret: "the secret of the group".into(),
+            secrets: vec!["the secret of the group".into()],
             start_wait: self.hosts[host].start_wait.get(),
             transport: Rc::new(Port(self.wires.clone(), host)),
             seats: Arc::new(Semaphore::new(1000)),
@@ -280,7 +286,10 @@ impl World {
                             };
                             router.admit(Box::new(socket), peer, None).await
                         }
-                        _ => drop(node.serve_peer(Channel::plain(socket), ()).await),
+                        _ => {
+                            let channel = Channel::plain(socket, Protocol::Encrypted);
+                            drop(node.serve_peer(channel, ()).await);
+                        }
                     }
                 });
             }
@@ -331,6 +340,13 @@ impl World {
         self.hosts[host]
             .disk
             .replace(FakeDisk::new(self.pick(0..u64::MAX)));
+    }
+
+    /// Both members must be down.
+    pub(super) fn swap_disks(&self, one: usize, other: usize) {
+        let (one, other) = (&self.hosts[one], &self.hosts[other]);
+        one.disk.swap(&other.disk);
+        one.proper_syncs.swap(&other.proper_syncs);
     }
 
     pub(super) fn terminate(&self, host: usize) {

@@ -111,6 +111,13 @@ impl Glob {
     }
 }
 
+impl Glob {
+    /// What a match costs, in passes over the text.
+    pub(crate) fn passes(&self) -> usize {
+        self.starred.len()
+    }
+}
+
 /// Reads what follows `[`, and returns the rest of the pattern.
 fn read_class<'a>(pattern: &'a [u8], bytes: &mut [bool; 256]) -> &'a [u8] {
     let negated = pattern.first() == Some(&b'^');

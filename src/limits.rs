@@ -46,6 +46,16 @@ pub(crate) const EFFECT_BYTES: usize = 64 * MIB;
 /// A server makes one backup at a time, and drops it if its reader is silent for this long.
 pub(crate) const BACKUP_IDLE_MILLIS: u64 = 10_000;
 
+/// Arguments of one command on keys, and keys or members that one command lists or removes.
+pub(crate) const ITEMS: usize = 250_000;
+/// Those that one script or transaction lists or removes, not counting commands with few.
+pub(crate) const NESTED_ITEMS: usize = 4 * ITEMS;
+pub(crate) const FEW_ITEMS: usize = 256;
+/// The memory of one list, or of one name's holders. Either is copied in one step.
+pub(crate) const WHOLE_KEY_BYTES: usize = 64 * MIB;
+/// Scripts from SCRIPT LOAD.
+pub(crate) const SCRIPTS: usize = 100_000;
+
 pub(crate) const WAITERS: usize = 100_000;
 /// Names in one LOCK command.
 pub(crate) const LOCK_NAMES: usize = 64;

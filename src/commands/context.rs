@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::error::{OUT_OF_MEMORY, WRONG_TYPE, fixed};
+use super::error::{OUT_OF_MEMORY, TOO_MANY_ITEMS, WRONG_TYPE, fixed};
 use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Session, Tracking};
 use crate::budget;
 use crate::clock::Clock;
@@ -14,6 +14,9 @@ use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
 use crate::status::{ServingState, Status};
 use crate::table::{Db, Entry, Kind, Table, Topic, Value, View};
+
+/// A write up to this size may be the one that fills the memory. A larger one has to fit.
+const SMALL_WRITE_BYTES: usize = 16 * 1024;
 
 /// What a port says that it is, which decides its commands.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,6 +124,8 @@ pub(crate) struct Context<'a> {
     /// An earlier write command of this script or transaction has succeeded.
     pub(super) wrote: bool,
     pub(super) script_budget: Budget,
+    /// What has counted against [`limits::NESTED_ITEMS`].
+    items: usize,
 }
 
 impl<'a> Context<'a> {
@@ -138,6 +143,7 @@ impl<'a> Context<'a> {
             nested: false,
             wrote: false,
             script_budget: Budget::default(),
+            items: 0,
         }
     }
 
@@ -169,27 +175,56 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Whether new data may be stored.
+    /// Whether about this many bytes of new data may be stored.
     ///
     /// Some libraries write a marker or a signal as they release. So a script or a transaction that
     /// has found a key and begun to write may go on into the headroom.
-    pub(super) fn has_room(&self) -> bool {
-        self.keys.table.used_memory() < self.shared.settings.max_memory
-            || (self.wrote && self.keys.found_a_key && self.has_headroom())
+    pub(super) fn has_room(&self, bytes: usize) -> bool {
+        self.fits(bytes, self.shared.settings.max_memory)
+            || (self.wrote && self.keys.found_a_key && self.has_headroom(bytes))
     }
 
-    pub(super) fn has_headroom(&self) -> bool {
+    pub(super) fn has_headroom(&self, bytes: usize) -> bool {
         let limit = self.shared.settings.max_memory;
-        self.keys.table.used_memory() < limit.saturating_add((limit / 8).max(1 << 20))
+        self.fits(bytes, limit.saturating_add((limit / 8).max(1 << 20)))
     }
 
-    /// Call it before any write that may take more memory.
-    pub(super) fn make_room(&self, grows: bool) -> Result<(), CommandError> {
-        if grows && !self.has_room() {
+    fn fits(&self, bytes: usize, limit: usize) -> bool {
+        let counted = if bytes > SMALL_WRITE_BYTES { bytes } else { 0 };
+        self.keys.table.used_memory() + counted < limit
+    }
+
+    /// Call it before any write, with the memory that the write will add.
+    pub(super) fn make_room(&self, bytes: usize) -> Result<(), CommandError> {
+        if bytes > 0 && !self.has_room(bytes) {
             Err(OUT_OF_MEMORY)
         } else {
             Ok(())
         }
+    }
+
+    /// As [`Self::make_room`], for members of a collection that has been looked up.
+    pub(super) fn make_room_in(&self, key: &[u8], bytes: usize) -> Result<(), CommandError> {
+        let is_new = bytes > 0 && self.keys.peek(key).is_none();
+        self.make_room(bytes + usize::from(is_new) * Entry::footprint_of(key, 0))
+    }
+
+    /// Call it before work on this many keys or members, where the request does not name each.
+    pub(super) fn admit_items(&mut self, count: usize) -> Result<(), CommandError> {
+        if count <= limits::FEW_ITEMS {
+            return Ok(());
+        }
+        if count > limits::ITEMS {
+            return Err(TOO_MANY_ITEMS);
+        }
+        if self.items + count > limits::NESTED_ITEMS {
+            return Err(fixed(
+                "ERR a script or a transaction may go through at most 1,000,000 keys or members",
+            ));
+        }
+        self.items += count;
+        self.shared.scripts.note_work(count);
+        Ok(())
     }
 
     /// Call it before changing this many members of one key.

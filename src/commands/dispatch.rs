@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::error::{err, fixed, wrong_arity};
 use super::list::{self, Command, Flags, Handler};
 use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, transactions};
+use crate::limits;
 use crate::resp::{Reply, quotable};
 use crate::status::ServingState;
 
@@ -109,6 +110,12 @@ fn unknown_command(words: Args) -> CommandError {
 /// Runs a command that has been admitted.
 fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outcome> {
     let args = &words[command.name_words..];
+    if args.len() > limits::FEW_ITEMS && command.flags.intersects(Flags::WRITE | Flags::READONLY) {
+        if args.len() > limits::ITEMS {
+            return Err(fixed("ERR this command takes at most 250,000 arguments"));
+        }
+        ctx.shared.scripts.note_work(args.len());
+    }
     if command.flags.contains(Flags::WRITE) {
         ctx.keys.table.begin_write();
         if ctx.wrote && ctx.keys.table.batch().is_full() {

@@ -25,6 +25,10 @@ pub(super) const NOT_FLOAT: CommandError = fixed("ERR value is not a valid float
 pub(super) const OVERFLOW: CommandError = fixed("ERR increment or decrement would overflow");
 pub(super) const WRONG_TYPE: CommandError =
     fixed("WRONGTYPE Operation against a key holding the wrong kind of value");
+pub(super) const TOO_MANY_ITEMS: CommandError = fixed(
+    "ERR a command may go through at most 250,000 keys or members: use SCAN, SSCAN, HSCAN or a \
+     smaller range",
+);
 pub(super) const OUT_OF_MEMORY: CommandError =
     fixed("OOM command not allowed when used memory > 'maxmemory'.");
 pub(super) const HUGE_REPLY: CommandError = fixed("ERR the reply would be larger than 64 MiB");
@@ -43,6 +47,12 @@ pub(super) fn wrong_arity(name: &str) -> CommandError {
     err(format_args!(
         "wrong number of arguments for '{name}' command"
     ))
+}
+
+/// Refuses a reply of parts with these lengths before they are copied.
+pub(super) fn admit_reply(lengths: impl Iterator<Item = usize>) -> Result<(), CommandError> {
+    let fits = lengths.sum::<usize>() <= crate::limits::UNSENT_BYTES;
+    fits.then_some(()).ok_or(HUGE_REPLY)
 }
 
 impl CommandError {

@@ -1,12 +1,12 @@
 //! Hashes, which re-entrant locks use to count their holds.
 
 use super::arguments::integer;
-use super::error::{HUGE_REPLY, OVERFLOW, fixed, wrong_arity};
+use super::error::{OVERFLOW, admit_reply, fixed, wrong_arity};
 use super::list::{Command, READ, WRITE, command};
+use super::scanning::{Filter, Scanned, cursor, scan_reply};
 use super::{Args, CommandError, CommandResult, Context};
-use crate::limits;
 use crate::resp::{Reply, parse_integer};
-use crate::table::{Change, Class, Kind, Members, Value};
+use crate::table::{Change, Class, Kind, Members, Value, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("hset", -4, WRITE, |ctx, args| set(ctx, args, "hset")).help(
@@ -28,14 +28,18 @@ pub(super) const COMMANDS: &[Command] = &[
     command("hexists", 3, READ, hexists).help("key field", "Says whether a field exists."),
     command("hlen", 2, READ, hlen).help("key", "Counts the fields."),
     command("hkeys", 2, READ, |ctx, args| {
-        Ok(Reply::bulks(all(ctx, args[0])?.map(|(f, _)| f)))
+        bulks(all(ctx, args[0])?.map(|(f, _)| f))
     })
     .help("key", "Lists the fields."),
     command("hvals", 2, READ, |ctx, args| {
-        Ok(Reply::bulks(all(ctx, args[0])?.map(|(_, v)| v)))
+        bulks(all(ctx, args[0])?.map(|(_, v)| v))
     })
     .help("key", "Lists the values."),
     command("hgetall", 2, READ, hgetall).help("key", "Returns every field with its value."),
+    command("hscan", -3, READ, hscan).help(
+        "key cursor [MATCH pattern] [COUNT count] [NOVALUES]",
+        "Returns fields with their values a few at a time.",
+    ),
 ];
 
 type Hash = Members<Box<[u8]>>;
@@ -61,8 +65,16 @@ fn all<'a>(
     ctx: &'a mut Context,
     key: &[u8],
 ) -> Result<impl Iterator<Item = (&'a [u8], &'a [u8])>, CommandError> {
+    let count = hash(ctx, key)?.map_or(0, Members::len);
+    ctx.admit_items(count)?;
     let fields = hash(ctx, key)?.into_iter().flat_map(Members::iter);
     Ok(fields.map(|(field, value)| (field, &**value)))
+}
+
+fn bulks<'a>(parts: impl Iterator<Item = &'a [u8]>) -> CommandResult {
+    let parts = Vec::from_iter(parts);
+    admit_reply(parts.iter().map(|part| part.len()))?;
+    Ok(Reply::bulks(parts))
 }
 
 fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
@@ -71,11 +83,12 @@ fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
     };
     let hash = hash(ctx, key)?;
     let before = hash.map_or(0, Members::len);
-    let grows = pairs.iter().any(|[field, value]| {
-        hash.and_then(|hash| hash.get(field))
-            .is_none_or(|old| value.len() > old.len())
-    });
-    ctx.make_room(grows)?;
+    let growth = |[field, value]: &[&[u8]; 2]| match hash.and_then(|hash| hash.get(field)) {
+        Some(old) => value.len().saturating_sub(old.len()),
+        None => member_footprint(field) + value.len(),
+    };
+    let bytes = pairs.iter().map(growth).sum();
+    ctx.make_room_in(key, bytes)?;
     ctx.admit_edits(key, pairs.len())?;
     ctx.keys
         .edit_each(key, Kind::Hash, pairs, |_, [field, value]| {
@@ -99,7 +112,7 @@ fn hincrby(ctx: &mut Context, args: Args) -> CommandResult {
     let number = |value| parse_integer(value).ok_or(fixed("ERR hash value is not an integer"));
     let old = field(ctx, key, name)?.map(number).transpose()?;
     let new = old.unwrap_or(0).checked_add(amount).ok_or(OVERFLOW)?;
-    ctx.make_room(old.is_none())?;
+    ctx.make_room_in(key, old.map_or(member_footprint(name), |_| 0))?;
     let mut digits = itoa::Buffer::new();
     let value = digits.format(new).as_bytes();
     ctx.keys
@@ -117,15 +130,7 @@ fn hmget(ctx: &mut Context, args: Args) -> CommandResult {
     let values = args[1..]
         .iter()
         .map(|name| hash.and_then(|hash| hash.get(name)));
-    if values
-        .clone()
-        .flatten()
-        .map(|value| value.len())
-        .sum::<usize>()
-        > limits::UNSENT_BYTES
-    {
-        return Err(HUGE_REPLY);
-    }
+    admit_reply(values.clone().flatten().map(|value| value.len()))?;
     Ok(Reply::Array(values.map(Reply::bulk_or_null).collect()))
 }
 
@@ -138,6 +143,28 @@ fn hlen(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn hgetall(ctx: &mut Context, args: Args) -> CommandResult {
-    let pairs = all(ctx, args[0])?.map(|(field, value)| (Reply::bulk(field), Reply::bulk(value)));
+    let pairs = Vec::from_iter(all(ctx, args[0])?);
+    admit_reply(pairs.iter().map(|(field, value)| field.len() + value.len()))?;
+    let pairs = pairs
+        .iter()
+        .map(|(field, value)| (Reply::bulk(field), Reply::bulk(value)));
     Ok(Reply::Map(pairs.collect()))
+}
+
+fn hscan(ctx: &mut Context, args: Args) -> CommandResult {
+    let from = cursor(args[1])?;
+    let Some(hash) = hash(ctx, args[0])? else {
+        return Ok(scan_reply(0, Vec::new()));
+    };
+    let mut filter = Filter::parse(&args[2..], 10, Scanned::Fields)?;
+    let mut page = Vec::new();
+    let next = hash.scan(from, |field, value| {
+        if filter.matches(field) {
+            page.push(Reply::bulk(field));
+            page.extend(filter.has_values.then(|| Reply::bulk(value)));
+        }
+        filter.fills_page(field, value.len())
+    });
+    ctx.admit_items(filter.seen)?;
+    Ok(scan_reply(next, page))
 }

@@ -1,15 +1,12 @@
 //! Commands on keys of any type, compare-and-delete among them.
 
-use super::arguments::{Keyword, Options};
-use super::error::{SYNTAX, fixed, wrong_arity};
+use super::arguments::Keyword;
+use super::error::{fixed, wrong_arity};
 use super::list::{Command, FAST_WRITE, READ, WRITE, command};
-use super::{Args, CommandError, CommandResult, Context};
-use crate::glob::Glob;
+use super::scanning::{keys, scan};
+use super::{Args, CommandResult, Context};
 use crate::resp::Reply;
-use crate::table::{Class, Entry};
-
-/// The most entries that one SCAN or LOCK.LIST looks at, whatever its COUNT.
-const SCAN_ENTRIES: usize = 10_000;
+use crate::table::Class;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("del", -2, FAST_WRITE, del).keys(1, -1, 1).help(
@@ -113,80 +110,10 @@ fn rename(ctx: &mut Context, args: Args) -> CommandResult {
     ctx.redis_key(from)?.ok_or(fixed("ERR no such key"))?;
     ctx.redis_key(to)?;
     if from != to {
-        ctx.make_room(to.len() > from.len())?;
+        ctx.make_room(to.len().saturating_sub(from.len()))?;
         ctx.keys.rename(from, to);
         ctx.keys.announce(from, Class::GENERIC, "rename_from");
         ctx.keys.announce(to, Class::GENERIC, "rename_to");
     }
     Ok(Reply::OK)
-}
-
-fn keys(ctx: &mut Context, args: Args) -> CommandResult {
-    let pattern = Glob::new(args[0])?;
-    let names = ctx.keys.scan(0).filter_map(|(_, entry)| Some(entry?.key()));
-    Ok(Reply::bulks(names.filter(|name| pattern.matches(name))))
-}
-
-fn scan(ctx: &mut Context, args: Args) -> CommandResult {
-    let (cursor, names) = scan_names(ctx, args)?;
-    Ok(Reply::Array(vec![
-        cursor,
-        Reply::Array(names.into_iter().map(Reply::Bulk).collect()),
-    ]))
-}
-
-/// The options of the commands that list things.
-pub(super) struct Filter {
-    pattern: Option<Glob>,
-    pub count: usize,
-    kind: Option<Keyword>,
-}
-
-impl Filter {
-    pub(super) fn parse(args: Args, count: usize, takes_type: bool) -> Result<Self, CommandError> {
-        let mut filter = Self {
-            pattern: None,
-            count,
-            kind: None,
-        };
-        let mut options = Options(args);
-        while let Some(keyword) = options.keyword() {
-            match &*keyword {
-                b"match" => filter.pattern = Some(Glob::new(options.value()?)?),
-                b"count" => {
-                    let count = usize::try_from(options.integer()?).ok();
-                    filter.count = count.filter(|count| *count > 0).ok_or(SYNTAX)?;
-                }
-                b"type" if takes_type => filter.kind = Some(Keyword::of(options.value()?)),
-                _ => return Err(SYNTAX),
-            }
-        }
-        Ok(filter)
-    }
-
-    pub(super) fn matches(&self, name: &[u8]) -> bool {
-        self.pattern
-            .as_ref()
-            .is_none_or(|pattern| pattern.matches(name))
-    }
-}
-
-/// One step of a scan: the next cursor, and the names that pass the options.
-pub(super) fn scan_names(ctx: &Context, args: Args) -> Result<(Reply, Vec<Vec<u8>>), CommandError> {
-    let cursor = str::from_utf8(args[0])
-        .ok()
-        .and_then(|text| text.parse().ok());
-    let mut cursor: usize = cursor.ok_or(fixed("ERR invalid cursor"))?;
-    let filter = Filter::parse(&args[1..], 10, true)?;
-    let wanted = |entry: &&Entry| {
-        let kind = entry.kind().name().as_bytes();
-        filter.kind.as_deref().is_none_or(|wanted| wanted == kind) && filter.matches(entry.key())
-    };
-    let (mut entries, mut names) = (ctx.keys.scan(cursor), Vec::new());
-    for (next, entry) in entries.by_ref().take(filter.count.min(SCAN_ENTRIES)) {
-        names.extend(entry.filter(wanted).map(|entry| entry.key().to_vec()));
-        cursor = next;
-    }
-    let cursor = entries.next().map_or(0, |_| cursor);
-    Ok((Reply::bulk(cursor.to_string()), names))
 }

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use super::arguments::{integer, pop_count, positions};
-use super::error::{err, fixed, wrong_arity};
+use super::error::{admit_reply, err, fixed, wrong_arity};
 use super::list::{Command, READ, WRITE, blocking_command, command};
 use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
 use crate::clock::Time;
+use crate::limits;
 use crate::resp::{Reply, parse_double};
-use crate::table::{Change, Class, End, Kind, Value, View};
+use crate::table::{Change, Class, End, Entry, Kind, Value, View, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("lpush", -3, WRITE, |ctx, args| {
@@ -59,6 +60,11 @@ fn length(ctx: &mut Context, key: &[u8]) -> Result<usize, CommandError> {
     Ok(ctx.collection(key, as_list)?.map_or(0, List::len))
 }
 
+/// Going over elements costs little, and one pass over any list is allowed.
+fn admit_pass(ctx: &mut Context, elements: usize) -> Result<(), CommandError> {
+    ctx.admit_items((elements / 16).min(limits::ITEMS))
+}
+
 fn pop_name(end: End) -> &'static str {
     match end {
         End::Front => "lpop",
@@ -69,7 +75,13 @@ fn pop_name(end: End) -> &'static str {
 fn push(ctx: &mut Context, args: Args, end: End, event: &'static str) -> CommandResult {
     let (key, items) = (args[0], &args[1..]);
     let before = length(ctx, key)?;
-    ctx.make_room(true)?;
+    let bytes = items.iter().map(|item| member_footprint(item)).sum();
+    ctx.make_room_in(key, bytes)?;
+    if ctx.keys.peek(key).map_or(0, Entry::footprint) + bytes > limits::WHOLE_KEY_BYTES {
+        return Err(fixed(
+            "ERR a list may take at most 64 MiB, counting 64 bytes more for each element",
+        ));
+    }
     ctx.admit_edits(key, items.len())?;
     ctx.keys.edit_each(key, Kind::List, items, |_, item| {
         Some(Change::Push(end, item))
@@ -98,7 +110,8 @@ fn pop(ctx: &mut Context, args: Args, end: End) -> CommandResult {
         return Err(wrong_arity(pop_name(end)));
     }
     let count = pop_count(args.get(1))?;
-    length(ctx, args[0])?;
+    let length = length(ctx, args[0])?;
+    ctx.admit_items(count.unwrap_or(1).min(length))?;
     let taken = take(&mut ctx.keys, args[0], end, count.unwrap_or(1));
     Ok(match count {
         Some(_) => taken.map_or(Reply::NullArray, Reply::Array),
@@ -160,6 +173,8 @@ fn lrem(ctx: &mut Context, args: Args) -> CommandResult {
     } else {
         limit.unsigned_abs() as usize
     };
+    let length = length(ctx, key)?;
+    admit_pass(ctx, length)?;
     let items = ctx.collection(key, as_list)?.into_iter().flatten();
     let equal = items.filter(|item| ***item == *value);
     let (from, count) = match limit {
@@ -180,6 +195,7 @@ fn ltrim(ctx: &mut Context, args: Args) -> CommandResult {
     let length = length(ctx, key)?;
     if length > 0 {
         let kept = positions(start, stop, length);
+        admit_pass(ctx, length - kept.len())?;
         ctx.keys
             .edit(key, Kind::List, Change::Trim(End::Back, length - kept.end));
         ctx.keys
@@ -202,8 +218,10 @@ fn lindex(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn lrange(ctx: &mut Context, args: Args) -> CommandResult {
     let (start, stop) = (integer(args[1])?, integer(args[2])?);
+    let picked = positions(start, stop, length(ctx, args[0])?);
+    ctx.admit_items(picked.len())?;
     let list = ctx.collection(args[0], as_list)?.into_iter();
-    Ok(Reply::bulks(list.flat_map(|items| {
-        items.range(positions(start, stop, items.len()))
-    })))
+    let items = list.flat_map(|items| items.range(picked.clone()));
+    admit_reply(items.clone().map(|item| item.len()))?;
+    Ok(Reply::bulks(items))
 }

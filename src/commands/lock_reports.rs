@@ -1,7 +1,7 @@
 //! The native commands that show who holds and who waits.
 
-use super::keys::{Filter, scan_names};
 use super::list::{Command, NONE, READ, command};
+use super::scanning::{Filter, Scanned, scan_names, scan_reply};
 use super::{Args, CommandResult, Context};
 use crate::resp::Reply;
 use crate::table::{Claim, Ending, HolderReport, Kind, Origin, PastLease, Summary, WaiterReport};
@@ -117,14 +117,11 @@ fn list(ctx: &mut Context, args: Args) -> CommandResult {
     let summaries = names
         .iter()
         .map(|name| Reply::fields(summary_fields(ctx.keys.summary(name))));
-    Ok(Reply::Array(vec![
-        cursor,
-        Reply::Array(summaries.collect()),
-    ]))
+    Ok(scan_reply(cursor, summaries.collect()))
 }
 
 fn history(ctx: &mut Context, args: Args) -> CommandResult {
-    let filter = Filter::parse(args, 100, false)?;
+    let filter = Filter::parse(args, 100, Scanned::Members)?;
     let describe = |lease: &PastLease| {
         let (by, reason) = match &lease.ending {
             Ending::Broken { by, reason } => (by.as_ref(), reason.as_deref()),

@@ -23,6 +23,7 @@ mod portable;
 mod pubsub;
 #[cfg(test)]
 mod reference;
+mod scanning;
 mod scripting;
 mod sentinel;
 mod server;

@@ -5,6 +5,7 @@ use super::error::{OUT_OF_MEMORY, fixed};
 use super::list::{Command, Flags, LOCAL_ADMIN, command};
 use super::server::is_flush_mode;
 use super::{Args, CommandError, CommandResult, Context, dispatch, introspection};
+use crate::limits;
 use crate::resp::Reply;
 use crate::script::{Script, Sha};
 
@@ -85,7 +86,13 @@ fn load(ctx: &mut Context, args: Args) -> CommandResult {
     let body = args[0];
     let sha = compile(ctx, body)?.sha().to_string();
     if ctx.keys.table.script(&sha).is_none() {
-        if !(ctx.has_room() || (body.len() <= SMALL_SCRIPT_BYTES && ctx.has_headroom())) {
+        if ctx.keys.table.script_count() >= limits::SCRIPTS {
+            return Err(fixed(
+                "ERR at most 100,000 scripts may be loaded: use SCRIPT FLUSH",
+            ));
+        }
+        let bytes = body.len();
+        if !(ctx.has_room(bytes) || (bytes <= SMALL_SCRIPT_BYTES && ctx.has_headroom(bytes))) {
             return Err(OUT_OF_MEMORY);
         }
         ctx.keys.table.load_script(&sha, body);

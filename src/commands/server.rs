@@ -65,6 +65,15 @@ fn flush(ctx: &mut Context, args: Args, databases: Range<Db>) -> CommandResult {
     if !is_flush_mode(args) {
         return Err(SYNTAX);
     }
+    // The last listener may have left since the table was told who listens.
+    ctx.host.observe(ctx.keys.table);
+    let notices = databases.clone().map(|db| ctx.keys.table.flush_notices(db));
+    ctx.admit_items(notices.sum()).map_err(|_| {
+        fixed(
+            "ERR while clients listen for lease notices, a flush may end at most 250,000 leases: \
+             use SCAN and UNLINK",
+        )
+    })?;
     ctx.host.flushing(&mut ctx.keys, databases.clone());
     databases.for_each(|db| ctx.keys.flush(db));
     Ok(Reply::OK)

@@ -1,10 +1,11 @@
 //! Sets, which read/write locks use for their readers.
 
-use super::error::WRONG_TYPE;
+use super::error::{WRONG_TYPE, admit_reply};
 use super::list::{Command, READ, WRITE, command};
+use super::scanning::{Filter, Scanned, cursor, scan_reply};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
-use crate::table::{Change, Class, Kind, Members, Value};
+use crate::table::{Change, Class, Kind, Members, Value, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("sadd", -3, WRITE, sadd).help("key member...", "Adds members."),
@@ -15,6 +16,10 @@ pub(super) const COMMANDS: &[Command] = &[
     .help("key member", "Says whether a member is in a set."),
     command("scard", 2, READ, scard).help("key", "Counts the members."),
     command("smembers", 2, READ, smembers).help("key", "Lists the members."),
+    command("sscan", -3, READ, sscan).help(
+        "key cursor [MATCH pattern] [COUNT count]",
+        "Lists the members a few at a time.",
+    ),
 ];
 
 fn set<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Members<()>>, CommandError> {
@@ -31,8 +36,13 @@ fn has(ctx: &mut Context, key: &[u8], member: &[u8]) -> Result<bool, CommandErro
 fn sadd(ctx: &mut Context, args: Args) -> CommandResult {
     let (key, members) = (args[0], &args[1..]);
     let set = set(ctx, key)?;
-    let grows = (members.iter()).any(|member| set.is_none_or(|set| set.get(member).is_none()));
-    ctx.make_room(grows)?;
+    let is_new = |member: &&&[u8]| set.is_none_or(|set| set.get(member).is_none());
+    let bytes = members
+        .iter()
+        .filter(is_new)
+        .map(|it| member_footprint(it))
+        .sum();
+    ctx.make_room_in(key, bytes)?;
     ctx.admit_edits(key, members.len())?;
     let added = ctx.keys.edit_each(key, Kind::Set, members, |set, member| {
         set.is_none_or(|set| !set.has(member))
@@ -76,8 +86,25 @@ fn scard(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn smembers(ctx: &mut Context, args: Args) -> CommandResult {
+    let count = set(ctx, args[0])?.map_or(0, Members::len);
+    ctx.admit_items(count)?;
     let members = set(ctx, args[0])?.into_iter().flat_map(Members::iter);
-    Ok(Reply::Set(
-        members.map(|(member, ())| Reply::bulk(member)).collect(),
-    ))
+    let members = Vec::from_iter(members.map(|(member, ())| member));
+    admit_reply(members.iter().map(|member| member.len()))?;
+    Ok(Reply::Set(members.iter().map(Reply::bulk).collect()))
+}
+
+fn sscan(ctx: &mut Context, args: Args) -> CommandResult {
+    let from = cursor(args[1])?;
+    let Some(set) = set(ctx, args[0])? else {
+        return Ok(scan_reply(0, Vec::new()));
+    };
+    let mut filter = Filter::parse(&args[2..], 10, Scanned::Members)?;
+    let mut page = Vec::new();
+    let next = set.scan(from, |member, ()| {
+        page.extend(filter.matches(member).then(|| Reply::bulk(member)));
+        filter.fills_page(member, 0)
+    });
+    ctx.admit_items(filter.seen)?;
+    Ok(scan_reply(next, page))
 }

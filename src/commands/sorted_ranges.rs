@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::arguments::{Options, integer, pop_count, positions};
-use super::error::{SYNTAX, fixed};
+use super::error::{SYNTAX, admit_reply, fixed};
 use super::list::{Command, READ, WRITE, command};
 use super::sorted_sets::sorted;
 use super::{Args, CommandError, CommandResult, Context};
@@ -177,7 +177,7 @@ fn range(
         picked.end = picked.start + limit.min(picked.len());
     }
     let ranks = mirror(picked);
-    let mut members: Vec<_> = set.iter_from(ranks.start).take(ranks.len()).collect();
+    let mut members = members_at(ctx, args[0], ranks)?;
     if reversed {
         members.reverse();
     }
@@ -186,6 +186,19 @@ fn range(
     } else {
         Reply::bulks(members.iter().map(|m| m.0))
     })
+}
+
+/// Members and their scores, lowest first, unless they are too many.
+fn members_at<'a>(
+    ctx: &'a mut Context,
+    key: &[u8],
+    ranks: Range<usize>,
+) -> Result<Vec<(&'a [u8], f64)>, CommandError> {
+    ctx.admit_items(ranks.len())?;
+    let set = sorted(ctx, key)?.into_iter();
+    let members = Vec::from_iter(set.flat_map(|set| set.iter_from(ranks.start).take(ranks.len())));
+    admit_reply(members.iter().map(|(member, _)| member.len()))?;
+    Ok(members)
 }
 
 fn scored(members: &[(impl AsRef<[u8]>, f64)]) -> Reply {
@@ -212,10 +225,8 @@ fn take(
         return Ok(Vec::new());
     };
     let ranks = ranks(set);
-    let members = set.iter_from(ranks.start).take(ranks.len());
-    let taken: Vec<_> = members
-        .map(|(member, score)| (member.to_vec(), score))
-        .collect();
+    let members = members_at(ctx, key, ranks)?.into_iter();
+    let taken = Vec::from_iter(members.map(|(member, score)| (member.to_vec(), score)));
     ctx.admit_edits(key, taken.len())?;
     ctx.keys
         .edit_each(key, Kind::Sorted, &taken, |_, (member, _)| {
@@ -230,6 +241,15 @@ fn take(
 
 fn remove_range(ctx: &mut Context, args: Args, by: By, event: &'static str) -> CommandResult {
     let bounds = Bounds::parse(by, args[1], args[2])?;
+    // All of a limiter's window may lapse at once, and that takes no step for each member.
+    if let Some(set) = sorted(ctx, args[0])?
+        && let count = set.len()
+        && bounds.ranks(set).len() == count
+    {
+        ctx.keys.announce(args[0], Class::SORTED, event);
+        ctx.keys.delete(args[0]);
+        return Ok(Reply::count(count));
+    }
     Ok(Reply::count(
         take(ctx, args[0], |set| bounds.ranks(set), event)?.len(),
     ))
@@ -240,7 +260,12 @@ fn zpopmin(ctx: &mut Context, args: Args) -> CommandResult {
         return Err(SYNTAX);
     }
     let count = pop_count(args.get(1))?;
-    let taken = take(ctx, args[0], |_| 0..count.unwrap_or(1), "zpopmin")?;
+    let taken = take(
+        ctx,
+        args[0],
+        |set| 0..count.unwrap_or(1).min(set.len()),
+        "zpopmin",
+    )?;
     Ok(match (count, &taken[..]) {
         (None, [(member, score)]) => Reply::Array(vec![Reply::bulk(member), Reply::Double(*score)]),
         _ => scored(&taken),

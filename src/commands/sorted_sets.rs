@@ -5,7 +5,7 @@ use super::error::{SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::list::{Command, READ, WRITE, command};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::{Reply, parse_double};
-use crate::table::{Change, Class, Entry, Kind, Sorted, Value};
+use crate::table::{Change, Class, Entry, Kind, Sorted, Value, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("zadd", -4, WRITE, zadd).help(
@@ -97,9 +97,10 @@ fn zadd(ctx: &mut Context, args: Args) -> CommandResult {
         .map(|[score, _]| double(score))
         .collect::<Result<Vec<_>, _>>()?;
     let set = sorted(ctx, key)?;
-    let is_new = |[_, member]: &[&[u8]; 2]| set.and_then(|set| set.score(member)).is_none();
-    let grows = !xx && pairs.iter().any(is_new);
-    ctx.make_room(grows)?;
+    let is_new = |member: &&[u8]| !xx && set.and_then(|set| set.score(member)).is_none();
+    let new_members = pairs.iter().map(|[_, member]| *member).filter(is_new);
+    let bytes = new_members.map(|member| 2 * member_footprint(member)).sum();
+    ctx.make_room_in(key, bytes)?;
     ctx.admit_edits(key, pairs.len())?;
 
     let (mut added, mut last_score) = (0, None);
@@ -210,14 +211,21 @@ fn zinterstore(ctx: &mut Context, args: Args) -> CommandResult {
             _ => return Err(SYNTAX),
         }
     }
-    let old_size = ctx
-        .redis_key(destination)?
-        .and_then(Entry::value)
-        .map_or(0, size);
+    let old_bytes = ctx.redis_key(destination)?.map_or(0, Entry::footprint);
+    let entries = sources.iter().map(|source| ctx.keys.peek(source));
+    let sizes =
+        entries.map(|it| it.map_or((0, 0), |it| (it.value().map_or(0, size), it.footprint())));
+    // Each member of the smallest set is looked up in every set.
+    let (fewest, bytes) = sizes.min().unwrap_or_default();
+    ctx.admit_items(fewest.max(bytes / 256) * count)?;
     let inputs = sources.iter().map(|source| ctx.keys.peek(source)?.value());
     let inputs: Option<Vec<&Value>> = inputs.collect();
     let members = inputs.map_or_else(Vec::new, |sets| intersect(&sets, &weights, aggregate));
-    ctx.make_room(members.len() > old_size)?;
+    let bytes: usize = members.iter().map(|it| 2 * member_footprint(&it.0)).sum();
+    if bytes > 0 {
+        let bytes = bytes + Entry::footprint_of(destination, 0);
+        ctx.make_room(bytes.saturating_sub(old_bytes))?;
+    }
     ctx.admit_edits(destination, members.len())?;
 
     if members.is_empty() {

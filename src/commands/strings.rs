@@ -162,13 +162,13 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
         }
         return Ok(reply);
     }
-    let grows = replacement_grows(entry, value)?;
+    let growth = growth(entry, key, value)?;
     let kept = entry
         .filter(|_| matches!(ttl, Some(Ttl::Bare)))
         .map(Entry::ends);
     match kept.or(deadline) {
         Some(deadline) => {
-            ctx.make_room(grows)?;
+            ctx.make_room(growth)?;
             store(
                 ctx,
                 key,
@@ -182,14 +182,15 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(reply)
 }
 
-/// Whether putting `value` in the entry's place takes more memory, or WRONGTYPE if it may not.
-fn replacement_grows(entry: Option<&Entry>, value: &[u8]) -> Result<bool, CommandError> {
+/// The memory that putting `value` in the entry's place adds, or WRONGTYPE if it may not.
+fn growth(entry: Option<&Entry>, key: &[u8], value: &[u8]) -> Result<usize, CommandError> {
     if entry.is_some_and(|entry| entry.kind() == Kind::Leases) {
         return Err(WRONG_TYPE);
     }
-    Ok(entry
-        .and_then(Entry::string)
-        .is_none_or(|old| value.len() > old.len()))
+    Ok(match entry.and_then(Entry::string) {
+        Some(old) => value.len().saturating_sub(old.len()),
+        None => Entry::footprint_of(key, value.len()),
+    })
 }
 
 fn store(ctx: &mut Context, key: &[u8], value: &[u8], deadline: Time, ttl_given: bool) {
@@ -208,8 +209,8 @@ fn setnx(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn set_expiring(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> CommandResult {
     let deadline = unit.positive_deadline(ctx, args[1], name)?;
-    let grows = replacement_grows(ctx.keys.get(args[0]), args[2])?;
-    ctx.make_room(grows)?;
+    let growth = growth(ctx.keys.get(args[0]), args[0], args[2])?;
+    ctx.make_room(growth)?;
     store(
         ctx,
         args[0],
@@ -224,11 +225,11 @@ fn mset(ctx: &mut Context, args: Args) -> CommandResult {
     let (pairs, []) = args.as_chunks() else {
         return Err(wrong_arity("mset"));
     };
-    let mut grows = false;
+    let mut bytes = 0;
     for [key, value] in pairs {
-        grows |= replacement_grows(ctx.keys.get(key), value)?;
+        bytes += growth(ctx.keys.get(key), key, value)?;
     }
-    ctx.make_room(grows)?;
+    ctx.make_room(bytes)?;
     for [key, value] in pairs {
         store(ctx, key, value, Time::NEVER, false);
     }
@@ -319,7 +320,7 @@ fn decrby(ctx: &mut Context, args: Args) -> CommandResult {
 fn add(ctx: &mut Context, key: &[u8], amount: i64) -> CommandResult {
     let old = ctx.string(key)?.map(integer).transpose()?;
     let new = old.unwrap_or(0).checked_add(amount).ok_or(OVERFLOW)?;
-    ctx.make_room(old.is_none())?;
+    ctx.make_room(old.map_or(Entry::footprint_of(key, 0), |_| 0))?;
     let deadline = ctx.keys.peek(key).map_or(Time::NEVER, Entry::ends);
     ctx.keys
         .put(key, itoa::Buffer::new().format(new).as_bytes(), deadline);

@@ -12,8 +12,9 @@ use crate::resp::Reply;
 
 const WORK_BEFORE_FIRST_LOOK: u64 = 100_000;
 const WORK_BETWEEN_LOOKS: u64 = 1_000;
-/// A command may be slow however small its arguments and reply, as KEYS is.
 const WORK_PER_COMMAND: u64 = WORK_BEFORE_FIRST_LOOK / 64;
+/// For each key or member of a command that goes through many.
+const WORK_PER_ITEM: u64 = 8;
 const BYTES_PER_WORK: usize = 1024;
 
 /// The time that the scripts of one command or one transaction share.
@@ -99,6 +100,10 @@ impl Meter {
 
     pub(super) fn note_command(&self) {
         self.work.update(|work| work + WORK_PER_COMMAND);
+    }
+
+    pub(super) fn note_items(&self, items: usize) {
+        self.work.update(|work| work + items as u64 * WORK_PER_ITEM);
     }
 
     pub(super) fn note_value(&self, bytes: usize) {

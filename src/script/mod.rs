@@ -71,6 +71,12 @@ impl Scripts {
         self.vm.take();
     }
 
+    /// Counts what a command did besides being called, in keys or members. A script with a slow
+    /// command is then held to its time limit from that command on.
+    pub(crate) fn note_work(&self, items: usize) {
+        self.meter.note_items(items);
+    }
+
     /// `call` must not run another script.
     pub(crate) fn run(
         &self,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Db, Origin, Token};
 use crate::clock::Time;
 
-const HISTORY_LEASES: usize = 1000;
+pub(super) const HISTORY_LEASES: usize = 1000;
 const CONTENDED_NAMES: usize = 1000;
 /// Longer names and owners are cut to this in the history and the contention counts.
 pub(crate) const KEPT_TEXT_BYTES: usize = 1024;
@@ -35,6 +35,10 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
+    pub(super) fn is_remembered(&self) -> bool {
+        matches!(self, Self::Expired | Self::Broken { .. })
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Released => "released",

@@ -1,7 +1,8 @@
 //! The one place where stored state changes.
 
+use super::disposal::{SMALL_BYTES, dispose, dispose_entry};
 use super::effect::{Change, Effect, End, NamedKeys};
-use super::entry::MEMBER_OVERHEAD;
+use super::entry::member_footprint;
 use super::keyspace::Id;
 use super::lease::{Holder, Leases};
 use super::origin::Origins;
@@ -128,10 +129,24 @@ impl Table {
     }
 
     pub(super) fn apply_flush(&mut self, db: Db) {
-        self.capture_database(db);
         let keyspace = std::mem::take(&mut self.keyspaces[db as usize]);
-        for (_, entry) in keyspace.entries_from(0) {
-            release_origins(entry, &mut self.origins);
+        if keyspace.counts().0 > 0 {
+            let unwanted = self.capture_flushed(db, keyspace);
+            if let Some(large) = unwanted.filter(|keyspace| keyspace.bytes > SMALL_BYTES) {
+                dispose(large);
+            }
+            self.origins.detach_all(db);
+        }
+    }
+
+    /// Sees to an entry that was deleted or replaced.
+    fn retire(&mut self, db: Db, id: Id, entry: Entry) {
+        self.origins.detach(entry.origin, db);
+        for holder in entry.leases().into_iter().flat_map(Leases::holders) {
+            self.origins.detach(holder.origin, db);
+        }
+        if let Some(unwanted) = self.capture_retired(db, id, entry) {
+            dispose_entry(unwanted);
         }
     }
 
@@ -145,44 +160,50 @@ impl Table {
         origin: OriginId,
     ) -> Result<Option<Id>, BadEffects> {
         if let Some(id) = id {
-            self.capture_before_change(db, id);
+            self.capture_before_change(db, id, change);
         }
         let keyspace = &mut self.keyspaces[db as usize];
         let origins = &mut self.origins;
         let added = match (change, id) {
             (Change::Put(value, grant), Some(id)) => {
-                let entry = Entry::with_string(key, value, grant, origins.retain(origin));
-                release_origins(&keyspace.replace(id, entry), origins);
+                let entry = Entry::with_string(key, value, grant, origins.attach(origin, db));
+                let replaced = keyspace.replace(id, entry);
+                self.retire(db, id, replaced);
                 return Ok(Some(id));
             }
             (Change::Put(value, grant), None) => {
-                Entry::with_string(key, value, grant, origins.retain(origin))
+                Entry::with_string(key, value, grant, origins.attach(origin, db))
             }
             (Change::Create(kind, grant), None) => {
-                Entry::empty(key, kind, grant, origins.retain(origin))
+                Entry::empty(key, kind, grant, origins.attach(origin, db))
             }
             (_, None) => return Err(BadEffects::Misfit),
             (Change::Delete, Some(id)) => {
-                release_origins(&keyspace.remove(id), origins);
+                let removed = keyspace.remove(id);
+                self.retire(db, id, removed);
                 return Ok(None);
             }
             (Change::Rename(name, token), Some(id)) if keyspace.find(name).is_none() => {
                 keyspace.remove(id).renamed(name, token)
             }
             (Change::Deadline { deadline, at }, Some(id)) => {
+                keyspace.census.shift(keyspace.get(id).due, deadline);
                 keyspace.set_due(id, deadline);
                 keyspace.get_mut(id).set_renewed(at);
                 return Ok(Some(id));
             }
             (_, Some(id)) => {
                 let entry = keyspace.get_mut(id);
-                let holders_before = entry.holder_count();
+                let (holders_before, ends_before) = (entry.holder_count(), entry.ends());
                 let grown = match entry.value_mut().ok_or(BadEffects::Misfit)? {
-                    Value::Leases(leases) => change_leases(leases, change, origin, origins),
+                    Value::Leases(leases) => change_leases(leases, change, db, origin, origins),
                     collection => change_collection(collection, change),
                 };
                 let (holders, due) = (entry.holder_count(), entry.leases().map(Leases::due));
                 let grown = grown.ok_or(BadEffects::Misfit)?;
+                entry.count_growth(grown);
+                let ends = entry.ends();
+                keyspace.census.shift(ends_before, ends);
                 keyspace.bytes = keyspace.bytes.strict_add_signed(grown);
                 keyspace.holders = keyspace.holders + holders - holders_before;
                 if let Some(due) = due {
@@ -191,9 +212,9 @@ impl Table {
                 return Ok(Some(id));
             }
         };
-        let id = keyspace.insert(added);
-        self.capture_skips(db, id);
-        Ok(Some(id))
+        let new_id = keyspace.insert(added);
+        self.capture_added(db, new_id, id);
+        Ok(Some(new_id))
     }
 }
 
@@ -218,18 +239,9 @@ fn is_possible(change: Change, leases: Option<&Leases>) -> bool {
     fits && change.token().is_none_or(|token| token < Token::LIMIT)
 }
 
-fn release_origins(entry: &Entry, origins: &mut Origins) {
-    origins.release(entry.origin);
-    if let Some(leases) = entry.leases() {
-        leases
-            .holders()
-            .for_each(|held| origins.release(held.origin));
-    }
-}
-
 /// Returns by how many bytes the value grew, or `None` if the change does not fit it.
 fn change_collection(value: &mut Value, change: Change) -> Option<isize> {
-    let member = |bytes: &[u8]| (MEMBER_OVERHEAD + bytes.len()) as isize;
+    let member = |bytes: &[u8]| member_footprint(bytes) as isize;
     Some(match (value, change) {
         (Value::Hash(fields), Change::SetField { field, value }) => {
             let replaced = fields.insert(field, value.into());
@@ -297,6 +309,7 @@ fn change_collection(value: &mut Value, change: Change) -> Option<isize> {
 fn change_leases(
     leases: &mut Leases,
     change: Change,
+    db: Db,
     origin: OriginId,
     origins: &mut Origins,
 ) -> Option<isize> {
@@ -307,13 +320,13 @@ fn change_leases(
                 owner: owner.into(),
                 claim,
                 grant,
-                origin: origins.retain(origin),
+                origin: origins.attach(origin, db),
             });
             if let Some(earlier) = earlier {
-                origins.release(earlier.origin);
+                origins.detach(earlier.origin, db);
             }
         }
-        Change::Unhold(token) => origins.release(leases.unhold(token)?.origin),
+        Change::Unhold(token) => origins.detach(leases.unhold(token)?.origin, db),
         Change::Stock(stock) => leases.stock = Some(stock),
         Change::Receipt(owner, token, until) => leases.receipts.add(owner, token, until),
         Change::DropReceipts(through) => leases.receipts.drop_through(through),

@@ -143,6 +143,12 @@ impl<'a> KeyWriter<'a> {
         }
     }
 
+    /// For changes that will be placed after one that names the key.
+    pub(super) fn already_named(mut self) -> Self {
+        self.is_named = true;
+        self
+    }
+
     pub(super) fn write(&mut self, change: Change, out: &mut Vec<u8>) {
         let Self { db, key, .. } = *self;
         if std::mem::replace(&mut self.is_named, true) && self.version.names_keys_once() {

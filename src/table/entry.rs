@@ -14,7 +14,7 @@ const INLINE_BYTES: usize = 61;
 /// What an entry takes in its slab and in the index.
 const ENTRY_OVERHEAD: usize = size_of::<Entry>() + 10;
 /// What a field, an item or a member takes besides its bytes.
-pub(super) const MEMBER_OVERHEAD: usize = 64;
+const MEMBER_OVERHEAD: usize = 64;
 
 pub(crate) struct Entry {
     stored: Stored,
@@ -23,8 +23,8 @@ pub(crate) struct Entry {
     pub(super) due: Time,
     /// The neighbours that are due in the same millisecond.
     pub(super) links: [u32; 2],
-    granted: PackedTime,
-    renewed: PackedTime,
+    granted: Packed,
+    renewed: Packed,
     pub(super) origin: OriginId,
 }
 
@@ -37,6 +37,8 @@ enum Stored {
     Long {
         key: Box<[u8]>,
         value: Value,
+        /// A running total of what the value's members take.
+        member_bytes: Packed,
     },
 }
 
@@ -86,27 +88,34 @@ impl Kind {
     }
 }
 
-/// A past time in 48 bits, which hold 8,900 years.
+/// A past time or a size in 48 bits, which hold 8,900 years.
 #[derive(Clone, Copy)]
-struct PackedTime([u16; 3]);
+struct Packed([u16; 3]);
 
-impl PackedTime {
-    fn new(time: Time) -> Self {
-        Self([0, 16, 32].map(|shift| (time.0 >> shift) as u16))
+impl Packed {
+    fn new(number: u64) -> Self {
+        Self([0, 16, 32].map(|shift| (number >> shift) as u16))
     }
 
-    fn get(self) -> Time {
+    fn get(self) -> u64 {
         let [low, middle, high] = self.0.map(u64::from);
-        Time(low | middle << 16 | high << 32)
+        low | middle << 16 | high << 32
     }
 }
 
 impl Stored {
+    fn long(key: &[u8], value: Value) -> Self {
+        Self::Long {
+            key: key.into(),
+            value,
+            member_bytes: Packed::new(0),
+        }
+    }
+
     fn string(key: &[u8], value: &[u8]) -> Self {
         let length = key.len() + value.len();
         if length > INLINE_BYTES {
-            let (key, value) = (key.into(), Value::String(value.into()));
-            return Self::Long { key, value };
+            return Self::long(key, Value::String(value.into()));
         }
         let mut bytes = [0; INLINE_BYTES];
         bytes[..key.len()].copy_from_slice(key);
@@ -133,8 +142,7 @@ impl Entry {
             Kind::Sorted => Value::Sorted(Sorted::default()),
             Kind::Leases => Value::Leases(Box::default()),
         };
-        let key = key.into();
-        Self::new(Stored::Long { key, value }, grant, origin)
+        Self::new(Stored::long(key, value), grant, origin)
     }
 
     fn new(stored: Stored, grant: Grant, origin: OriginId) -> Self {
@@ -143,8 +151,8 @@ impl Entry {
             token: grant.token,
             due: grant.deadline,
             links: [0; 2],
-            granted: PackedTime::new(grant.granted),
-            renewed: PackedTime::new(grant.renewed),
+            granted: Packed::new(grant.granted.0),
+            renewed: Packed::new(grant.renewed.0),
             origin,
         }
     }
@@ -160,7 +168,7 @@ impl Entry {
     }
 
     pub(super) fn set_renewed(&mut self, at: Time) {
-        self.renewed = PackedTime::new(at);
+        self.renewed = Packed::new(at.0);
     }
 
     pub(crate) fn key(&self) -> &[u8] {
@@ -227,8 +235,8 @@ impl Entry {
     pub(super) fn grant(&self) -> Grant {
         Grant {
             token: self.token,
-            granted: self.granted.get(),
-            renewed: self.renewed.get(),
+            granted: Time(self.granted.get()),
+            renewed: Time(self.renewed.get()),
             deadline: self.due,
         }
     }
@@ -253,22 +261,42 @@ impl Entry {
         }
     }
 
-    /// An estimate of the memory taken. It walks a collection, so changes keep a running total.
-    pub(super) fn footprint(&self) -> usize {
-        let Stored::Long { key, value } = &self.stored else {
+    /// An estimate of the memory taken.
+    pub(crate) fn footprint(&self) -> usize {
+        let Stored::Long {
+            key,
+            value,
+            member_bytes,
+        } = &self.stored
+        else {
             return ENTRY_OVERHEAD;
         };
-        let member = |bytes: &[u8]| MEMBER_OVERHEAD + bytes.len();
         let contents = match value {
             Value::String(value) => value.len(),
-            Value::Hash(fields) => fields.iter().map(|(f, v)| member(f) + v.len()).sum(),
-            Value::List(items) => items.iter().map(|item| member(item)).sum(),
-            Value::Set(members) => members.iter().map(|(name, ())| member(name)).sum(),
-            Value::Sorted(members) => members.iter_from(0).map(|(m, _)| 2 * member(m)).sum(),
             Value::Leases(leases) => leases.bytes(),
+            _ => member_bytes.get() as usize,
         };
         ENTRY_OVERHEAD + key.len() + contents
     }
+
+    /// The footprint of a new key with a value of this size.
+    pub(crate) fn footprint_of(key: &[u8], value_bytes: usize) -> usize {
+        match key.len() + value_bytes {
+            ..=INLINE_BYTES => ENTRY_OVERHEAD,
+            bytes => ENTRY_OVERHEAD + bytes,
+        }
+    }
+
+    pub(super) fn count_growth(&mut self, bytes: isize) {
+        if let Stored::Long { member_bytes, .. } = &mut self.stored {
+            *member_bytes = Packed::new(member_bytes.get().strict_add_signed(bytes as i64));
+        }
+    }
+}
+
+/// What a field, an item or a member takes. A sorted set has each of its members twice.
+pub(crate) fn member_footprint(member: &[u8]) -> usize {
+    MEMBER_OVERHEAD + member.len()
 }
 
 // The memory target rests on this size.

@@ -61,6 +61,8 @@ pub(crate) enum LeaseError {
     NoRoom,
     #[error("too many clients are waiting for locks")]
     TooManyWaiters,
+    #[error("that name has too many holders")]
+    TooManyHolders,
     #[error("there is no memory for another lease")]
     OutOfMemory,
 }

@@ -12,6 +12,7 @@ use hashbrown::HashTable;
 use slab::Slab;
 
 use super::Entry;
+use super::census::Census;
 use crate::clock::Time;
 
 pub(super) type Id = u32;
@@ -38,6 +39,7 @@ pub(super) struct Keyspace {
     last_found: Cell<Option<Id>>,
     keys: usize,
     keys_with_deadline: usize,
+    pub census: Census,
     pub bytes: usize,
     pub holders: usize,
 }
@@ -194,11 +196,13 @@ impl Keyspace {
     }
 
     fn count_in(&mut self, entry: &Entry) {
+        self.census.add(entry.ends(), 1);
         self.bytes += entry.footprint();
         self.holders += entry.holder_count();
     }
 
     fn count_out(&mut self, entry: &Entry) {
+        self.census.add(entry.ends(), -1);
         self.bytes -= entry.footprint();
         self.holders -= entry.holder_count();
     }
@@ -247,15 +251,6 @@ impl Keyspace {
     pub(super) fn first_due(&self, now: Time) -> Option<Id> {
         let (time, id) = self.due.first_key_value()?;
         (*time <= now).then_some(*id)
-    }
-
-    /// The entries that are due but that the timer has yet to reach.
-    pub(super) fn overdue(&self, now: Time) -> impl Iterator<Item = &Entry> {
-        self.due.range(..=now).flat_map(|(_, head)| {
-            std::iter::successors(Some(self.get(*head)), |entry| {
-                (entry.links[NEXT] != NO_LINK).then(|| self.get(entry.links[NEXT]))
-            })
-        })
     }
 
     /// Slots that take memory, whether or not they are in use.

@@ -1,7 +1,7 @@
 //! The value of a key of type `lease`: shared, range and counted holders, and a stock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ahash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use super::receipts::Receipts;
 use super::spans::Conflicts;
 use super::{OriginId, Token};
 use crate::clock::Time;
+use crate::limits;
 
 /// What the maps of a key take when they hold one item.
 const BASE_BYTES: usize = 1536;
@@ -78,7 +79,7 @@ impl Claim {
 
 #[derive(Clone)]
 pub(super) struct Holder {
-    pub owner: Rc<[u8]>,
+    pub owner: Arc<[u8]>,
     pub claim: Claim,
     pub grant: Grant,
     pub origin: OriginId,
@@ -87,8 +88,9 @@ pub(super) struct Holder {
 #[derive(Default)]
 pub(crate) struct Leases {
     holders: BTreeMap<Token, Holder>,
-    tokens: HashMap<Rc<[u8]>, Token>,
+    tokens: HashMap<Arc<[u8]>, Token>,
     deadlines: BTreeSet<(Time, Token)>,
+    /// Counted holders are left out: each of them conflicts with every span.
     pub(super) conflicts: Conflicts,
     units: u64,
     pub(super) stock: Option<u64>,
@@ -105,6 +107,10 @@ impl Leases {
         BASE_BYTES + self.member_bytes + self.receipts.bytes()
     }
 
+    pub(super) fn is_crowded(&self) -> bool {
+        self.member_bytes >= limits::WHOLE_KEY_BYTES
+    }
+
     /// Units held by counted leases. Zero when the holders are of another kind.
     pub(super) fn units(&self) -> u64 {
         self.units
@@ -118,6 +124,11 @@ impl Leases {
     /// Holders, the one that ends soonest first.
     pub(super) fn by_deadline(&self) -> impl Iterator<Item = &Holder> {
         self.deadlines.iter().map(|(_, token)| &self.holders[token])
+    }
+
+    /// The holder that ends last.
+    pub(super) fn last_to_end(&self) -> Option<Token> {
+        self.deadlines.last().map(|(_, token)| *token)
     }
 
     pub(super) fn by_token(&self, token: Token) -> Option<&Holder> {
@@ -153,8 +164,10 @@ impl Leases {
         let token = holder.grant.token;
         self.tokens.insert(holder.owner.clone(), token);
         self.deadlines.insert((holder.grant.deadline, token));
-        self.conflicts.insert(holder.claim, token.0);
-        self.units += holder.claim.units().unwrap_or(0);
+        match holder.claim.units() {
+            Some(units) => self.units += units,
+            None => self.conflicts.insert(holder.claim, token.0),
+        }
         self.member_bytes += HOLDER_BYTES + holder.owner.len();
         self.holders.insert(token, holder);
         earlier
@@ -165,15 +178,17 @@ impl Leases {
         self.tokens.remove(&holder.owner);
         shrink_if_sparse(&mut self.tokens);
         self.deadlines.remove(&(holder.grant.deadline, token));
-        self.conflicts.remove(holder.claim, token.0);
-        self.units -= holder.claim.units().unwrap_or(0);
+        match holder.claim.units() {
+            Some(units) => self.units -= units,
+            None => self.conflicts.remove(holder.claim, token.0),
+        }
         self.member_bytes -= HOLDER_BYTES + holder.owner.len();
         Some(holder)
     }
 }
 
 /// A stock outlives its crowd, and must not keep the room that the crowd took.
-fn shrink_if_sparse<V>(map: &mut HashMap<Rc<[u8]>, V>) {
+fn shrink_if_sparse<V>(map: &mut HashMap<Arc<[u8]>, V>) {
     if map.capacity() > 64 && map.len() < map.capacity() / 8 {
         map.shrink_to(map.len() * 2);
     }

@@ -8,8 +8,10 @@ mod apply;
 mod backup;
 mod batch;
 mod capture;
+mod census;
 mod compaction;
 mod departed;
+mod disposal;
 mod effect;
 mod entry;
 mod event;
@@ -41,7 +43,7 @@ pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES, PastLeas
 pub(crate) use backup::Page;
 pub(crate) use batch::Batch;
 pub(crate) use effect::{Change, End, raised_version};
-pub(crate) use entry::{Entry, Kind, Value};
+pub(crate) use entry::{Entry, Kind, Value, member_footprint};
 pub(crate) use event::{Class, Event, Interest};
 pub(crate) use grant::{Holding, LeaseError, Request};
 pub(crate) use lease::Claim;
@@ -226,15 +228,15 @@ impl Table {
         ends.into_iter().flatten().min()
     }
 
-    /// Frees up to `most` keys whose deadline has come. Lookups do not depend on it.
+    /// Frees up to `most` leases whose deadline has come. Lookups do not depend on it.
     pub(crate) fn expire(&mut self, now: Now, most: usize) {
         let mut left = most;
         for db in 0..DATABASES {
             while left > 0
                 && let Some(id) = self.keyspaces[db].first_due(now.time())
             {
-                self.view(db as Db, now, OriginId::UNKNOWN).expire(id);
-                left -= 1;
+                let ended = self.view(db as Db, now, OriginId::UNKNOWN).expire(id, left);
+                left = left.saturating_sub(ended.max(1));
             }
         }
     }
@@ -299,6 +301,11 @@ impl Table {
 
     pub(crate) fn set_interest(&mut self, interest: Interest) {
         self.events.interest = interest;
+    }
+
+    /// How many notices a flush of this database would have to make.
+    pub(crate) fn flush_notices(&self, db: Db) -> usize {
+        usize::from(self.events.interest.leases) * self.keyspaces[db as usize].holders
     }
 
     pub(crate) fn has_events(&self) -> bool {

@@ -6,6 +6,7 @@ use hashbrown::HashTable;
 use slab::Slab;
 
 use super::provenance::StoredOrigin;
+use super::{DATABASES, Db};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Origin {
@@ -23,17 +24,20 @@ impl OriginId {
 }
 
 /// What an origin takes besides its text.
-const ORIGIN_OVERHEAD: usize = 96;
+const ORIGIN_OVERHEAD: usize = 160;
 
+#[derive(Clone)]
 struct Counted {
     origin: Origin,
     users: usize,
+    /// How many of them are leases in each database, so that a flush need not visit those.
+    leases: [u32; DATABASES],
     /// Zero while its client still uses it.
     charged_bytes: usize,
     interned_hash: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Origins {
     slab: Slab<Counted>,
     /// Those that came from effects, so that a client's leases share one.
@@ -48,6 +52,7 @@ impl Origins {
         OriginId(self.slab.insert(Counted {
             origin,
             users: 1,
+            leases: [0; DATABASES],
             charged_bytes: 0,
             interned_hash: None,
         }) as u32)
@@ -90,10 +95,40 @@ impl Origins {
         id
     }
 
+    /// As [`Self::retain`], for a lease.
+    pub(super) fn attach(&mut self, id: OriginId, db: Db) -> OriginId {
+        if let Some(counted) = self.slab.get_mut(id.0 as usize) {
+            counted.users += 1;
+            counted.leases[db as usize] += 1;
+        }
+        id
+    }
+
+    pub(super) fn detach(&mut self, id: OriginId, db: Db) {
+        if let Some(counted) = self.slab.get_mut(id.0 as usize) {
+            counted.leases[db as usize] -= 1;
+            self.release(id);
+        }
+    }
+
+    pub(super) fn detach_all(&mut self, db: Db) {
+        let counts = self.slab.iter_mut().filter_map(|(id, counted)| {
+            let leases = std::mem::take(&mut counted.leases[db as usize]);
+            (leases > 0).then_some((OriginId(id as u32), leases as usize))
+        });
+        for (id, leases) in counts.collect::<Vec<_>>() {
+            self.release_times(id, leases);
+        }
+    }
+
     pub(super) fn release(&mut self, id: OriginId) {
+        self.release_times(id, 1);
+    }
+
+    fn release_times(&mut self, id: OriginId, times: usize) {
         if id != OriginId::UNKNOWN {
             let users = &mut self.slab[id.0 as usize].users;
-            *users -= 1;
+            *users -= times;
             if *users == 0 {
                 let unused = self.slab.remove(id.0 as usize);
                 self.bytes -= unused.charged_bytes;

@@ -20,6 +20,8 @@ use crate::limits;
 const NEIGHBOURS: usize = 8;
 /// What a waiter takes for each of its names, besides the name and the owner.
 const WAITER_BYTES: usize = 512;
+/// What a line takes besides its waiters.
+const LINE_BYTES: usize = 512;
 
 /// A place in every queue at once. One order for all names is why ALSO cannot deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,7 +101,7 @@ impl Line {
 
 #[derive(Default)]
 pub(super) struct Queues {
-    lines: [HashMap<Rc<[u8]>, Line>; DATABASES],
+    lines: [HashMap<Rc<[u8]>, Box<Line>>; DATABASES],
     pub waiters: HashMap<WaiterId, Waiter>,
     pub issued_ids: u64,
     /// Where the request that is running waited before its leader or its link changed.
@@ -147,11 +149,11 @@ impl Queues {
     }
 
     pub(super) fn line(&self, db: Db, name: &[u8]) -> Option<&Line> {
-        self.lines[db as usize].get(name)
+        self.lines[db as usize].get(name).map(Box::as_ref)
     }
 
-    /// The nearest waiter before `place` that conflicts with `claim`. The search is slowest in the
-    /// middle of many ranges that all overlap, which is when a neighbour is sure to do.
+    /// A waiter before `place` that conflicts with `claim`. A neighbour is best, because a queue of
+    /// writers then wakes one at a time.
     pub(super) fn conflict_before(
         &self,
         line: &Line,
@@ -161,7 +163,7 @@ impl Queues {
         let mut neighbours = line.order.range(..place).rev().take(NEIGHBOURS);
         let near = neighbours.find(|id| conflict(self.waiters[id].request.claim, claim));
         near.copied()
-            .or_else(|| line.conflicts.latest_before(claim, place.0).map(WaiterId))
+            .or_else(|| line.conflicts.any_before(claim, place.0).map(WaiterId))
     }
 
     /// The place behind everyone.
@@ -185,6 +187,9 @@ impl Queues {
             let line = self.lines[waiter.db as usize]
                 .entry(name.clone())
                 .or_default();
+            if line.order.is_empty() {
+                self.bytes += LINE_BYTES;
+            }
             line.order.insert(id);
             line.by_owner.insert(request.owner.clone(), id);
             line.conflicts.insert(request.claim, id.0);
@@ -226,6 +231,7 @@ impl Queues {
             if line.order.is_empty() {
                 self.set_alarm(waiter.db, name, Time::NEVER);
                 self.lines[waiter.db as usize].remove(name);
+                self.bytes -= LINE_BYTES;
             }
         }
         self.woken.remove(&id);

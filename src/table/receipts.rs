@@ -1,7 +1,7 @@
 //! The recent sales of a stock, so that a repeated LOCK.COMMIT gets the same answer.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{Holding, Token};
 use crate::clock::Time;
@@ -11,7 +11,7 @@ const RECEIPT_BYTES: usize = 320;
 
 #[derive(Debug)]
 pub(super) struct Receipt {
-    pub owner: Rc<[u8]>,
+    pub owner: Arc<[u8]>,
     pub token: Token,
     pub until: Time,
 }
@@ -20,7 +20,7 @@ pub(super) struct Receipt {
 pub(super) struct Receipts {
     by_token: BTreeMap<Token, Receipt>,
     /// The receipt of each owner that has not reserved again since.
-    current: BTreeMap<Rc<[u8]>, Token>,
+    current: BTreeMap<Arc<[u8]>, Token>,
     ends: BTreeSet<(Time, Token)>,
     bytes: usize,
 }
@@ -53,7 +53,7 @@ impl Receipts {
 
     pub(super) fn add(&mut self, owner: &[u8], token: Token, until: Time) {
         self.remove(token);
-        let owner: Rc<[u8]> = owner.into();
+        let owner: Arc<[u8]> = owner.into();
         self.bytes += RECEIPT_BYTES + owner.len();
         self.current.insert(owner.clone(), token);
         self.ends.insert((until, token));

@@ -63,6 +63,10 @@ impl Sorted {
         self.scores.len()
     }
 
+    pub(super) fn scores(&self) -> &Members<f64> {
+        &self.scores
+    }
+
     pub(crate) fn score(&self, member: &[u8]) -> Option<f64> {
         self.scores.get(member).copied()
     }

@@ -1,7 +1,11 @@
 //! Which claims on a name conflict with another, found without looking at them all.
 
+use std::cmp::Ordering;
+
+use rand::RngExt;
+
 use super::Claim;
-use super::tree::{Summed, Tree};
+use super::tree::{PRIORITIES, Summed, Tree};
 use super::work::count_step;
 
 /// Claims by id: a token for holders, a place in the queue for waiters.
@@ -25,7 +29,7 @@ struct Hull {
     first: i64,
     last: i64,
     lowest_id: u64,
-    highest_id: u64,
+    count: u32,
 }
 
 impl Summed for Span {
@@ -36,7 +40,7 @@ impl Summed for Span {
             first: self.first,
             last: self.last,
             lowest_id: self.id,
-            highest_id: self.id,
+            count: 1,
         }
     }
 
@@ -45,7 +49,7 @@ impl Summed for Span {
             first: a.first.min(b.first),
             last: a.last.max(b.last),
             lowest_id: a.lowest_id.min(b.lowest_id),
-            highest_id: a.highest_id.max(b.highest_id),
+            count: a.count + b.count,
         }
     }
 }
@@ -110,33 +114,25 @@ impl Conflicts {
         })
     }
 
-    /// The highest id below `id` whose claim conflicts with `claim`.
-    pub(super) fn latest_before(&self, claim: Claim, id: u64) -> Option<u64> {
-        let mut latest = None;
-        for tree in self.opposing(claim) {
-            search_latest(tree, Span::of(claim, id), &mut latest);
-        }
-        latest
+    /// An id below `id` whose claim conflicts with `claim`. It is picked at random, so that a crowd
+    /// spreads over the claims in its way, and each that goes wakes only its share.
+    pub(super) fn any_before(&self, claim: Claim, id: u64) -> Option<u64> {
+        let wanted = Span::of(claim, id);
+        self.opposing(claim)
+            .find_map(|tree| search_any(tree, wanted))
     }
 }
 
-fn search_latest(tree: &Tree<Span>, wanted: Span, latest: &mut Option<u64>) {
+fn search_any(tree: &Tree<Span>, wanted: Span) -> Option<u64> {
     count_step();
-    // The highest id that a subtree could offer.
-    let promise = |hull: Hull| {
-        let possible = wanted.meets(hull) && hull.lowest_id < wanted.id;
-        possible.then(|| hull.highest_id.min(wanted.id - 1))
-    };
-    let subtree_promise = |tree: &Tree<Span>| promise(tree.root()?.sum);
-    let Some(node) = tree.root().filter(|node| promise(node.sum) > *latest) else {
-        return;
-    };
-    *latest = promise(node.item.sum()).max(*latest);
-    let mut children = [&node.right, &node.left];
-    if subtree_promise(&node.left) > subtree_promise(&node.right) {
-        children.reverse();
-    }
-    for child in children {
-        search_latest(child, wanted, latest);
+    let may_conflict = |hull: Hull| wanted.meets(hull) && hull.lowest_id < wanted.id;
+    let node = tree.root().filter(|node| may_conflict(node.sum))?;
+    let own = || may_conflict(node.item.sum()).then_some(node.item.id);
+    let [left, right] = [&node.left, &node.right].map(|tree| move || search_any(tree, wanted));
+    let rank = PRIORITIES.with_borrow_mut(|random| random.random_range(0..node.sum.count));
+    match rank.cmp(&node.left.root().map_or(0, |left| left.sum.count)) {
+        Ordering::Less => left().or_else(own).or_else(right),
+        Ordering::Equal => own().or_else(left).or_else(right),
+        Ordering::Greater => right().or_else(own).or_else(left),
     }
 }

@@ -2,12 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::activity::kept_text;
+use super::activity::{HISTORY_LEASES, kept_text};
 use super::batch::Extent;
 use super::effect::{Change, Effect, Grant};
 use super::keyspace::{Id, Keyspace};
 use super::lease::Holder;
-use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table, Value};
+use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table, Token, Value};
 use crate::clock::{Now, Time};
 
 pub(crate) struct View<'a> {
@@ -28,7 +28,7 @@ impl View<'_> {
     pub(super) fn find(&mut self, key: &[u8]) -> Option<Id> {
         let id = self.keyspace().find(key)?;
         if self.keyspace().get(id).due <= self.now.time() {
-            self.expire(id);
+            self.expire(id, usize::MAX);
             self.keyspace().find(key)?;
         }
         self.found_a_key = true;
@@ -59,12 +59,8 @@ impl View<'_> {
     }
 
     pub(crate) fn key_count(&self) -> usize {
-        let now = self.now.time();
-        let ended = self
-            .keyspace()
-            .overdue(now)
-            .filter(|entry| entry.ends() <= now);
-        self.keyspace().counts().0 - ended.count()
+        let keyspace = self.keyspace();
+        keyspace.counts().0 - keyspace.census.ended_by(self.now.time())
     }
 
     /// Makes the key this string. Setting the same value again keeps the token.
@@ -239,15 +235,18 @@ impl View<'_> {
         }
     }
 
-    /// Ends whatever is due on the entry.
-    pub(super) fn expire(&mut self, id: Id) {
+    /// Ends the entry if all of it is due, and otherwise up to `most` of its holders that are.
+    /// Returns how many leases ended.
+    pub(super) fn expire(&mut self, id: Id, most: usize) -> usize {
         let now = self.now.time();
         let key = SmallVec::<[u8; 64]>::from_slice(self.keyspace().get(id).key());
         self.table.events.expiring(&key);
         let entry = self.keyspace().get(id);
         if entry.ends() <= now {
+            let holders = entry.holder_count();
             self.end_key(&key, id, &Ending::Expired);
-            return self.announce(&key, Class::EXPIRED, "expired");
+            self.announce(&key, Class::EXPIRED, "expired");
+            return holders;
         }
         let leases = entry
             .leases()
@@ -256,44 +255,59 @@ impl View<'_> {
         let due = leases
             .by_deadline()
             .take_while(|held| held.grant.deadline <= now);
-        for holder in due.cloned().collect::<Vec<_>>() {
-            self.end_holder(&key, id, &holder, &Ending::Expired);
+        let due = Vec::from_iter(due.take(most).map(|holder| holder.grant.token));
+        self.note_ends(&key, id, &due, &Ending::Expired);
+        for token in &due {
+            self.write(&key, Some(id), Change::Unhold(*token));
         }
         if has_old_receipts {
             self.write(&key, Some(id), Change::DropReceipts(now));
         }
+        due.len()
     }
 
     pub(super) fn end_key(&mut self, key: &[u8], id: Id, ending: &Ending) {
         let entry = self.keyspace().get(id);
         if let Some(leases) = entry.leases() {
-            for holder in leases.holders().cloned().collect::<Vec<_>>() {
-                self.note_end(
-                    key,
-                    Some(&holder.owner),
-                    holder.grant,
-                    holder.origin,
-                    ending,
-                );
-            }
+            let tokens = SmallVec::<[_; 4]>::from_iter(leases.holders().map(|it| it.grant.token));
+            self.note_ends(key, id, &tokens, ending);
         } else {
-            let remembered = matches!(ending, Ending::Expired | Ending::Broken { .. });
-            let owner = entry.string().filter(|_| remembered).map(kept_text);
-            self.note_end(key, owner.as_deref(), entry.grant(), entry.origin, ending);
+            let owner = entry.string().filter(|_| ending.is_remembered());
+            let (owner, grant, origin) = (owner.map(kept_text), entry.grant(), entry.origin);
+            self.note_end(key, owner.as_deref(), grant, origin, ending);
         }
         self.write(key, Some(id), Change::Delete);
     }
 
     /// Ends one lease on a key of type `lease`. The key stays, even if that was its last.
     pub(super) fn end_holder(&mut self, key: &[u8], id: Id, holder: &Holder, ending: &Ending) {
-        self.note_end(
-            key,
-            Some(&holder.owner),
-            holder.grant,
-            holder.origin,
-            ending,
-        );
+        self.note_ends(key, id, &[holder.grant.token], ending);
         self.write(key, Some(id), Change::Unhold(holder.grant.token));
+    }
+
+    /// Of a crowd, the history gets only as many as it keeps.
+    fn note_ends(&mut self, key: &[u8], id: Id, tokens: &[Token], ending: &Ending) {
+        for (index, token) in tokens.iter().enumerate() {
+            let leases = self.keyspace().get(id).leases();
+            let holder = leases.and_then(|leases| leases.by_token(*token));
+            let holder = holder.expect("it has yet to be removed");
+            let (grant, origin) = (holder.grant, holder.origin);
+            if tokens.len() - index > HISTORY_LEASES {
+                self.count_end(key, grant, ending);
+            } else {
+                let owner = holder.owner.clone();
+                self.note_end(key, Some(&owner), grant, origin, ending);
+            }
+        }
+    }
+
+    /// Returns when the lease ended.
+    fn count_end(&mut self, key: &[u8], grant: Grant, ending: &Ending) -> Time {
+        let ended = self.now.time().min(grant.deadline);
+        let table = &mut *self.table;
+        table.events.lease(self.db, key, ending.name(), grant.token);
+        table.activity.count_end(ending, ended.since(grant.granted));
+        ended
     }
 
     fn note_end(
@@ -304,11 +318,9 @@ impl View<'_> {
         origin: OriginId,
         ending: &Ending,
     ) {
-        let ended = self.now.time().min(grant.deadline);
+        let ended = self.count_end(key, grant, ending);
         let table = &mut *self.table;
-        table.events.lease(self.db, key, ending.name(), grant.token);
-        table.activity.count_end(ending, ended.since(grant.granted));
-        if let Ending::Expired | Ending::Broken { .. } = ending {
+        if ending.is_remembered() {
             let past = PastLease {
                 db: self.db,
                 name: kept_text(key),

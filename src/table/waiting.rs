@@ -3,6 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::grant::lease_of;
+use super::lease::Leases;
 use super::queue::{Blocker, Waiter};
 use super::work::count_step;
 use super::{Claim, Holding, LeaseError, OriginId, Place, Request, Table, Token, View, WaiterId};
@@ -76,6 +77,7 @@ impl View<'_> {
         let (index, blocker) = match self.judge(&request, id)? {
             Verdict::Held => unreachable!("that was ruled out above"),
             Verdict::Free if !has_room => return Err(LeaseError::OutOfMemory),
+            Verdict::Free if self.is_crowded(&request) => return Err(LeaseError::TooManyHolders),
             Verdict::Free => {
                 self.table.queues.departed.take(db, &request, now);
                 return Ok(Acquired::Granted(self.grant(&request)));
@@ -96,6 +98,9 @@ impl View<'_> {
         }
         if !has_room {
             return Err(LeaseError::OutOfMemory);
+        }
+        if self.is_crowded(&request) {
+            return Err(LeaseError::TooManyHolders);
         }
         self.tell_holders(&request);
         self.table
@@ -118,6 +123,13 @@ impl View<'_> {
             self.table.queues.set_alarm(db, name, due);
         }
         Ok(Acquired::Queued(id))
+    }
+
+    /// A waiter that was let in is granted its lease even so.
+    fn is_crowded(&mut self, request: &Request) -> bool {
+        let mut names = request.names.iter();
+        request.claim != Claim::EXCLUSIVE
+            && names.any(|name| self.leases(name).is_some_and(Leases::is_crowded))
     }
 
     /// The place that this owner has in the queue, if the request repeats the one that took it.
@@ -216,11 +228,11 @@ impl View<'_> {
                 let capacity = limit.or(leases.stock).unwrap_or(0);
                 (leases.units() + units > capacity).then_some(Blocker::Key)
             }
-            _ => leases
-                .conflicts
-                .all(claim)
-                .next()
-                .map(|token| Blocker::Holder(Token(token))),
+            _ if leases.units() > 0 => leases.last_to_end().map(Blocker::Holder),
+            _ => {
+                let token = leases.conflicts.any_before(claim, u64::MAX)?;
+                Some(Blocker::Holder(Token(token)))
+            }
         }
     }
 

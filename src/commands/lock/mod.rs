@@ -16,6 +16,9 @@ use requests::{
     Acquire, Acquisition, Break, Check, Commit, LockError, Release, Renew, Stock, StockChange,
 };
 
+/// About the most that a lease or a waiter takes on one name, besides the name and the owner.
+const NAME_BYTES: usize = 2048;
+
 pub(super) const COMMANDS: &[Command] = &[
     blocking_command("lock.acquire", -4, WRITE, acquire).help(
         "name owner ttl [WAIT milliseconds] [SHARED] [RANGE start end] [LIMIT limit] \
@@ -110,7 +113,9 @@ fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
             _ => return Err(SYNTAX),
         }
     }
-    let (client, has_room) = ((!ctx.nested).then_some(ctx.session.id), ctx.has_room());
+    let on_name = |name: &&[u8]| NAME_BYTES + name.len() + args[1].len();
+    let has_room = ctx.has_room(request.names.iter().map(on_name).sum());
+    let client = (!ctx.nested).then_some(ctx.session.id);
     Ok(match request.run(&mut ctx.keys, client, has_room)? {
         Acquisition::Granted(token) => Outcome::Reply(Reply::count(token.0)),
         Acquisition::Refused => Outcome::Reply(Reply::Null),
@@ -180,7 +185,7 @@ fn stock(ctx: &mut Context, args: Args) -> CommandResult {
         }
         _ => return Err(SYNTAX),
     };
-    let (name, has_room) = (args[0], ctx.has_room());
+    let (name, has_room) = (args[0], ctx.has_room(NAME_BYTES));
     let level = Stock { name, change }.run(&mut ctx.keys, has_room)?;
     Ok(level.map_or(Reply::Null, |level| {
         Reply::Array(vec![

@@ -3,6 +3,7 @@
 mod backups;
 mod histories;
 mod kinds;
+mod large;
 mod leaderless;
 mod leases;
 mod limits;

@@ -116,6 +116,20 @@ fn slow_steps_bring_the_clock_forward() {
 }
 
 #[test]
+fn one_slow_command_brings_the_clock_forward() {
+    let (scripts, mut calls) = (hurried(), 0);
+    let script = scripts
+        .compile(b"while true do redis.call('ok') end")
+        .unwrap();
+    scripts.run(&script, &[], &[], &mut Budget::default(), &mut |_| {
+        scripts.note_work(20_000);
+        calls += 1;
+        Reply::OK
+    });
+    assert_eq!(calls, 1);
+}
+
+#[test]
 fn a_long_script_ends_at_the_limit_and_not_before() {
     let clock = ManualClock::new();
     let scripts = Scripts::new(TIMEOUT, MEMORY, Arc::new(clock.clone()));

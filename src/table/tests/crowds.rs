@@ -178,3 +178,61 @@ fn waiters_that_leave_the_middle_of_overlapping_ranges() {
         })
     });
 }
+
+/// A tenth of the crowd are writers. The cost of their all leaving is spread over the crowd.
+fn assert_flat_as_writers_leave(queue: impl Fn(&mut Scene, u64), are_holders: bool) {
+    for latest_first in [false, true] {
+        assert_flat(|scene, crowd| {
+            let writers = OTHERS..OTHERS + crowd / 10;
+            let mut leaving: Vec<_> = if are_holders {
+                scene.hold(writers.clone(), slot);
+                writers.map(|owner| (owner, None)).collect()
+            } else {
+                scene.hold(2 * OTHERS..2 * OTHERS + 1, exclusive);
+                let ids = scene.queue(writers.clone(), exclusive);
+                writers.zip(ids.into_iter().map(Some)).collect()
+            };
+            queue(scene, crowd);
+            if latest_first {
+                leaving.reverse();
+            }
+            leaving.truncate(leaving.len() * 9 / 10);
+            let cost = steps(|| {
+                for (owner, waiter) in leaving {
+                    if let Some(id) = waiter {
+                        (scene.0).stop_waiting(id, owner, Departure::TimedOut, millis(0));
+                        assert_eq!(scene.hand_over(), 0);
+                    } else {
+                        assert_eq!(scene.release(owner), 0);
+                    }
+                }
+            });
+            cost / crowd
+        });
+    }
+}
+
+#[test]
+fn readers_of_different_ranges_wake_a_share_at_a_time() {
+    for are_holders in [false, true] {
+        let wide = |owner: u64| range(true, -(owner as i64), i64::MAX);
+        assert_flat_as_writers_leave(
+            |scene, crowd| drop(scene.queue(0..crowd, wide)),
+            are_holders,
+        );
+    }
+}
+
+#[test]
+fn readers_of_several_names_wake_a_share_at_a_time() {
+    let queue = |scene: &mut Scene, crowd| {
+        for owner in 0..crowd {
+            let mut request = request(NAME, &u64::to_be_bytes(owner), SHARED, 1000);
+            request.names.push(request.owner.clone());
+            let queued = scene.0.at(millis(0)).acquire(request, Some(owner), true);
+            assert!(matches!(queued, Ok(Acquired::Queued(_))));
+        }
+    };
+    assert_flat_as_writers_leave(queue, false);
+    assert_flat_as_writers_leave(queue, true);
+}

@@ -9,6 +9,7 @@ use super::{SHARED, millis, range, request};
 use crate::clock::Time;
 use crate::table::{
     Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, Table, Token, Value, View,
+    member_footprint,
 };
 use crate::version::Version;
 
@@ -76,9 +77,24 @@ fn stored(table: &Table) -> impl PartialEq + std::fmt::Debug + use<> {
     (BTreeMap::from_iter(keys), table.scripts.clone(), counts)
 }
 
+/// What an entry takes, from its members and not from its running total.
+fn measure(entry: &Entry) -> usize {
+    let members: usize = match entry.value() {
+        Some(Value::Hash(fields)) => fields
+            .iter()
+            .map(|(f, v)| member_footprint(f) + v.len())
+            .sum(),
+        Some(Value::List(items)) => items.iter().map(|item| member_footprint(item)).sum(),
+        Some(Value::Set(members)) => members.iter().map(|(m, ())| member_footprint(m)).sum(),
+        Some(Value::Sorted(set)) => set.iter_from(0).map(|(m, _)| 2 * member_footprint(m)).sum(),
+        _ => return entry.footprint(),
+    };
+    Entry::footprint_of(b"", 0) + entry.key().len() + members
+}
+
 fn assert_counts(table: &Table, clients: &[OriginId]) {
     let all = || entries(table).map(|(_, entry)| entry);
-    let bytes: usize = all().map(Entry::footprint).sum();
+    let bytes: usize = all().map(measure).sum();
     assert_eq!(table.used_memory(), bytes + table.script_bytes);
     assert_eq!(
         table.holder_count(),
@@ -312,6 +328,11 @@ fn run_history(seed: u64) {
         table.finish_batch();
         assert_eq!(live(&table, now), model);
         assert_counts(&table, &clients);
+        let unended = entries(&table).filter(|(key, e)| key.0 == db && e.ends() > Time(now));
+        assert_eq!(
+            unended.count(),
+            table.view(db, millis(now), origin).key_count()
+        );
         follower.replay(table.batch().effects()).unwrap();
         table.clear_batch();
         assert_eq!(stored(&follower), stored(&table), "after a replay");

@@ -7,6 +7,7 @@ mod histories;
 mod proportion;
 mod reach;
 mod receipts;
+mod slices;
 mod structures;
 
 use super::{Acquired, Claim, OriginId, Request, Table, Token, View};

@@ -122,7 +122,10 @@ fn the_conflict_search_finds_what_a_full_scan_does() {
         let mut found: Vec<u64> = conflicts.all(wanted).collect();
         found.sort_unstable();
         assert_eq!(found, expected, "{wanted:?} among {plain:?}");
-        let latest = expected.into_iter().rfind(|id| *id < place);
-        assert_eq!(conflicts.latest_before(wanted, place), latest);
+        let earlier = Vec::from_iter(expected.into_iter().filter(|id| *id < place));
+        match conflicts.any_before(wanted, place) {
+            Some(id) => assert!(earlier.contains(&id)),
+            None => assert!(earlier.is_empty()),
+        }
     }
 }

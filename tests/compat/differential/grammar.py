@@ -48,6 +48,7 @@ HSETNX hash member value
 HGET hash member
 HMGET hash {member}
 HGETALL hash
+HSCAN hash 0 COUNT 1000 [MATCH pattern]
 HKEYS hash
 HVALS hash
 HLEN hash
@@ -71,6 +72,7 @@ SREM set {member}
 SCARD set
 SISMEMBER set member
 SMEMBERS set
+SSCAN set 0 COUNT 1000 [MATCH pattern]
 ZADD zset {score member} {score member}
 ZADD zset [NX|XX] [GT|LT] [CH] [INCR] {score member}
 ZINCRBY zset score member
@@ -206,7 +208,7 @@ def random_command(random, may_block):
     while True:
         words = expand(random.choice(TEMPLATES), random)
         # Only a scan that ends in one call has a defined reply.
-        if random.random() < 0.2 and words[0] != "SCAN":
+        if random.random() < 0.2 and not words[0].endswith("SCAN"):
             words = damage(words, random)
         if not depends_on_timing(words, may_block):
             return [w.lower() if isinstance(w, str) and random.random() < 0.1 else w for w in words]

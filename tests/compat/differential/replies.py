@@ -34,8 +34,9 @@ def settle(name, frame):
     if name == "HGETALL":
         pairs = sorted(zip(frame.body[::2], frame.body[1::2], strict=True))
         return Frame(frame.kind, sum(pairs, ()))
-    if name == "SCAN":
-        return Frame(frame.kind, (frame.body[0], settle("KEYS", frame.body[1])))
+    if name in ("SCAN", "SSCAN", "HSCAN"):
+        whole = "HGETALL" if name == "HSCAN" else "KEYS"
+        return Frame(frame.kind, (frame.body[0], settle(whole, frame.body[1])))
     return frame
 
 

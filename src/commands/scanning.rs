@@ -1,0 +1,137 @@
+//! Listing keys, and the cursor and options that every scan shares.
+
+use super::arguments::{Keyword, Options};
+use super::error::{SYNTAX, TOO_MANY_ITEMS, fixed};
+use super::{Args, CommandError, CommandResult, Context};
+use crate::glob::Glob;
+use crate::limits;
+use crate::resp::Reply;
+use crate::table::Entry;
+
+/// The most that one step of a scan looks at, whatever its COUNT.
+const PAGE_ITEMS: usize = 10_000;
+/// The same in bytes, each as often as the pattern goes over it.
+const PAGE_BYTES: usize = 4 << 20;
+/// What KEYS may match its pattern against, counted in the same way.
+const KEYS_BYTES: usize = 32 << 20;
+
+pub(super) fn keys(ctx: &mut Context, args: Args) -> CommandResult {
+    let pattern = Glob::new(args[0])?;
+    // Looking at a key costs half of what listing it does.
+    ctx.admit_items(ctx.keys.table.key_counts(ctx.keys.db).0.div_ceil(2))?;
+    let (mut names, mut bytes) = (Vec::new(), 0);
+    for name in ctx.keys.scan(0).filter_map(|(_, entry)| Some(entry?.key())) {
+        bytes += name.len() * pattern.passes();
+        if bytes > KEYS_BYTES {
+            return Err(fixed("ERR the keys are too long for KEYS: use SCAN"));
+        }
+        names.extend(pattern.matches(name).then_some(name));
+        if names.len() > limits::ITEMS {
+            return Err(TOO_MANY_ITEMS);
+        }
+    }
+    let reply = Reply::bulks(names);
+    ctx.admit_items(bytes / 256)?;
+    Ok(reply)
+}
+
+pub(super) fn scan(ctx: &mut Context, args: Args) -> CommandResult {
+    let (next, names) = scan_names(ctx, args)?;
+    Ok(scan_reply(
+        next,
+        names.into_iter().map(Reply::Bulk).collect(),
+    ))
+}
+
+pub(super) fn cursor(word: &[u8]) -> Result<u64, CommandError> {
+    let cursor = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
+    cursor.ok_or(fixed("ERR invalid cursor"))
+}
+
+pub(super) fn scan_reply(next: u64, page: Vec<Reply>) -> Reply {
+    Reply::Array(vec![Reply::bulk(next.to_string()), Reply::Array(page)])
+}
+
+/// What is being listed, which decides the options.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scanned {
+    Keys,
+    Fields,
+    Members,
+}
+
+/// The options of the commands that list things, and how much of a page is used.
+pub(super) struct Filter {
+    pattern: Option<Glob>,
+    pub count: usize,
+    kind: Option<Keyword>,
+    pub has_values: bool,
+    pub seen: usize,
+    bytes: usize,
+}
+
+impl Filter {
+    pub(super) fn parse(args: Args, count: usize, scanned: Scanned) -> Result<Self, CommandError> {
+        let mut filter = Self {
+            pattern: None,
+            count,
+            kind: None,
+            has_values: true,
+            seen: 0,
+            bytes: 0,
+        };
+        let mut options = Options(args);
+        while let Some(keyword) = options.keyword() {
+            match (&*keyword, scanned) {
+                (b"match", _) => filter.pattern = Some(Glob::new(options.value()?)?),
+                (b"count", _) => {
+                    let count = usize::try_from(options.integer()?).ok();
+                    filter.count = count.filter(|count| *count > 0).ok_or(SYNTAX)?;
+                }
+                (b"type", Scanned::Keys) => filter.kind = Some(Keyword::of(options.value()?)),
+                (b"novalues", Scanned::Fields) => filter.has_values = false,
+                _ => return Err(SYNTAX),
+            }
+        }
+        Ok(filter)
+    }
+
+    pub(super) fn matches(&self, name: &[u8]) -> bool {
+        self.pattern
+            .as_ref()
+            .is_none_or(|pattern| pattern.matches(name))
+    }
+
+    /// Counts something that was looked at, and returns whether the page should end with it.
+    pub(super) fn fills_page(&mut self, name: &[u8], value_bytes: usize) -> bool {
+        self.seen += 1;
+        self.bytes += name.len() * self.pattern.as_ref().map_or(1, Glob::passes) + value_bytes;
+        self.seen >= self.count.min(PAGE_ITEMS) || self.bytes >= PAGE_BYTES
+    }
+}
+
+/// One step of a scan of keys: the next cursor, and the names that pass the options.
+pub(super) fn scan_names(
+    ctx: &mut Context,
+    args: Args,
+) -> Result<(u64, Vec<Vec<u8>>), CommandError> {
+    let mut cursor = cursor(args[0])? as usize;
+    let mut filter = Filter::parse(&args[1..], 10, Scanned::Keys)?;
+    let (mut entries, mut names) = (ctx.keys.scan(cursor), Vec::new());
+    for (next, entry) in entries.by_ref() {
+        let wanted = entry.filter(|entry| {
+            let kind = entry.kind().name().as_bytes();
+            filter.kind.as_deref().is_none_or(|wanted| wanted == kind)
+                && filter.matches(entry.key())
+        });
+        names.extend(wanted.map(|entry| entry.key().to_vec()));
+        cursor = next;
+        if filter.fills_page(entry.map_or(&[], Entry::key), 0) {
+            break;
+        }
+    }
+    let next = entries.next().map_or(0, |_| cursor as u64);
+    drop(entries);
+    ctx.admit_items(filter.seen)?;
+    Ok((next, names))
+}

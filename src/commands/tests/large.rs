@@ -1,0 +1,159 @@
+//! Large requests and large data: what is refused, and what can still be done.
+
+use std::collections::BTreeSet;
+
+use redis::Value;
+
+use super::story::{Story, story};
+use crate::clock::Now;
+use crate::commands::Settings;
+use crate::limits;
+use crate::table::{Change, Kind, OriginId, View};
+use crate::testing::rig::settings;
+
+fn words(count: usize) -> String {
+    (0..count).map(|number| format!(" {number}")).collect()
+}
+
+fn keys(story: &mut Story) -> View<'_> {
+    let now = Now {
+        lease_micros: 0,
+        wall_offset_micros: 0,
+    };
+    story.rig.table().view(0, now, OriginId::UNKNOWN)
+}
+
+fn fill(story: &mut Story, key: &[u8], kind: Kind, count: usize) {
+    let names = Vec::from_iter((0..count).map(|number| number.to_string()));
+    keys(story).edit_each(key, kind, &names, |_, name| {
+        let name = name.as_bytes();
+        Some(match kind {
+            Kind::Set => Change::AddMember(name),
+            Kind::Hash => Change::SetField {
+                field: name,
+                value: b"v",
+            },
+            _ => Change::SetScore(name, 1.0),
+        })
+    });
+}
+
+#[test]
+fn a_write_that_would_not_fit_is_refused_before_it_starts() {
+    let max_memory = 100_000;
+    let mut story = Story::new(Settings {
+        max_memory,
+        ..settings()
+    });
+    let (many, large) = (words(4000), "x".repeat(max_memory));
+    let also: String = (0..60).map(|n| format!(" ALSO {n}")).collect();
+    story.tell(&format!(
+        "a: ZADD z {} -> 400
+         a: LOCK.ACQUIRE job me 100 -> #2",
+        words(800)
+    ));
+    let before = story.rig.table().used_memory();
+    story.tell(&format!(
+        "a: MSET {many} -> -OOM ...
+         a: MSETNX {many} -> -OOM ...
+         a: SADD k {many} -> -OOM ...
+         a: HSET k {many} -> -OOM ...
+         a: RPUSH k {many} -> -OOM ...
+         a: ZADD k {many} -> -OOM ...
+         a: ZINTERSTORE k 1 z -> -OOM ...
+         a: SET k {large} -> -OOM ...
+         a: SADD {large} m -> -OOM ...
+         a: RENAME z {large} -> -OOM ...
+         a: SCRIPT LOAD --{large} -> -OOM ...
+         a: LOCK.ACQUIRE k me 100 SHARED {also} -> -OOM ...
+         a: LOCK.RENEW job me 200 -> #2"
+    ));
+    assert_eq!(story.rig.table().used_memory(), before);
+    story.tell("a: SET small v -> OK \n a: LOCK.RELEASE job me -> 1");
+}
+
+#[test]
+fn a_set_too_large_to_list_is_read_in_pages_and_deleted() {
+    let mut story = Story::new(settings());
+    fill(&mut story, b"s", Kind::Set, limits::ITEMS + 1);
+    story.tell(
+        "a: SMEMBERS s -> -ERR a command may go through at most 250,000 ...
+         a: ZINTERSTORE d 1 s -> -ERR a command may go through at most 250,000 ...
+         a: EVAL `return #redis.call('SSCAN', 's', 0, 'COUNT', 1e6)[2]` 0 -> 10000
+         a: SADD s more -> 1
+         a: DEL s -> 1",
+    );
+    assert_eq!(story.rig.table().used_memory(), 0);
+}
+
+#[test]
+fn a_scan_gives_once_each_member_that_stays() {
+    for (kind, scan, remove) in [(Kind::Set, "SSCAN", "SREM"), (Kind::Hash, "HSCAN", "HDEL")] {
+        let mut story = Story::new(settings());
+        fill(&mut story, b"k", kind, 1000);
+        let client = story.client("a");
+        let (mut cursor, mut seen) = (0, BTreeSet::new());
+        loop {
+            let reply: Value = story
+                .rig
+                .call(client, &format!("{scan} k {cursor} COUNT 30"))
+                .unwrap();
+            let (next, page): (u64, Vec<String>) = redis::from_redis_value(reply).unwrap();
+            let names = Vec::from_iter(page.into_iter().filter(|word| word != "v"));
+            assert!(names.len() <= 30);
+            story.rig.call(client, &format!("{remove} k {}", names[0]));
+            assert!(names.into_iter().all(|name| seen.insert(name)));
+            cursor = next;
+            if cursor == 0 {
+                break;
+            }
+        }
+        assert_eq!(seen.len(), 1000);
+    }
+}
+
+#[test]
+fn keys_is_refused_over_too_much_and_scan_goes_on() {
+    let mut story = Story::new(settings());
+    let pattern = "?".repeat(1000);
+    story.tell(&format!(
+        "a: EVAL `for i = 1, 40 do redis.call('SET', ('k'):rep(1e5) .. i, 1) end` 0 -> nil
+         a: KEYS {pattern} -> -ERR the keys are too long for KEYS: use SCAN
+         a: SCAN 0 MATCH {pattern} COUNT 1000 -> [3 []]
+         a: FLUSHALL -> OK"
+    ));
+    let mut keys = keys(&mut story);
+    for number in 0..=2 * limits::ITEMS {
+        keys.put(&number.to_be_bytes(), b"", crate::clock::Time::NEVER);
+    }
+    story.tell(
+        "a: KEYS none -> -ERR a command may go through at most 250,000 ...
+         a: EVAL `return redis.call('KEYS', '*')` 0 -> -ERR a command may go through ...
+         b: SUBSCRIBE __lease@0__:k -> [subscribe ...]
+         a: FLUSHALL -> -ERR while clients listen for lease notices...
+         b drops
+         a: FLUSHALL -> OK
+         a: KEYS * -> []",
+    );
+}
+
+#[test]
+fn a_script_cannot_repeat_a_slow_command_without_end() {
+    let mut story = Story::new(settings());
+    fill(&mut story, b"z", Kind::Sorted, 1000);
+    let sources = " 'z',".repeat(200);
+    story.tell(&format!(
+        "a: EVAL `while true do redis.call('INCR', 'n') redis.call('ZINTERSTORE', 'd', 201, {sources} 'z') end` 0 -> -ERR a script or a transaction may go through ...
+         a: GET n -> 5"
+    ));
+}
+
+#[test]
+fn a_list_and_a_commands_arguments_are_bounded() {
+    story(&format!(
+        "a: EVAL `for i = 1, 9 do redis.call('RPUSH', 'k', ('x'):rep(8e6)) end` 0 -> -ERR a list may take at most 64 MiB...
+         a: LLEN k -> 8
+         a: SADD s {} -> -ERR this command takes at most 250,000 arguments",
+        "m ".repeat(limits::ITEMS)
+    ));
+}

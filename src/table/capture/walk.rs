@@ -1,0 +1,152 @@
+//! The copying of one database.
+
+use std::collections::BTreeMap;
+
+use ahash::HashSet;
+
+use super::sliced::{PASSING_BYTES, Sliced};
+use super::whole::describe;
+use crate::table::disposal::dispose;
+use crate::table::keyspace::{Id, Keyspace};
+use crate::table::origin::Origins;
+use crate::table::{Change, Db, Entry};
+use crate::version::Version;
+
+/// A database, and the clients that took its leases if the copy says who they are.
+pub(super) type Source<'a> = (&'a Keyspace, Option<&'a Origins>);
+
+pub(super) struct Walk {
+    db: Db,
+    version: Version,
+    next: usize,
+    end: usize,
+    passed_over: HashSet<Id>,
+    /// Entries that are partly copied.
+    sliced: BTreeMap<Id, Sliced>,
+    /// The same, but deleted since.
+    retired: Vec<(Sliced, Entry)>,
+    /// The database as it was when it was flushed. The walk goes on in this.
+    flushed: Option<Box<(Keyspace, Option<Origins>)>>,
+}
+
+impl Walk {
+    pub(super) fn new(db: Db, keyspace: &Keyspace, version: Version) -> Self {
+        Self {
+            db,
+            version,
+            next: 0,
+            end: keyspace.id_bound(),
+            passed_over: HashSet::default(),
+            sliced: BTreeMap::new(),
+            retired: Vec::new(),
+            flushed: None,
+        }
+    }
+
+    /// Whether changes to the table's database matter to it.
+    pub(super) fn is_watching(&self) -> bool {
+        self.flushed.is_none() && (self.next < self.end || !self.sliced.is_empty())
+    }
+
+    /// Returns whether the cursor would still have copied this id.
+    fn pass_over(&mut self, id: Id) -> bool {
+        (self.next..self.end).contains(&(id as usize)) && self.passed_over.insert(id)
+    }
+
+    fn copy(&mut self, id: Id, (keyspace, origins): Source, out: &mut Vec<u8>) {
+        let entry = keyspace.get(id);
+        if Sliced::suits(entry) {
+            let origin = origins.map(|origins| origins.get(entry.origin));
+            self.sliced
+                .insert(id, Sliced::new(self.db, entry, self.version, origin));
+        } else {
+            describe(self.db, entry, self.version, origins, out);
+        }
+    }
+
+    /// Appends effects until `out` is about `enough` long. Returns whether the walk is over.
+    pub(super) fn advance(&mut self, live: Source, enough: usize, out: &mut Vec<u8>) -> bool {
+        if self.next >= self.end && self.sliced.is_empty() && self.retired.is_empty() {
+            return true;
+        }
+        let flushed = self.flushed.take();
+        let source = flushed.as_ref().map_or(live, |it| (&it.0, it.1.as_ref()));
+        let is_over = self.advance_in(source, enough, out);
+        self.flushed = flushed;
+        is_over
+    }
+
+    fn advance_in(&mut self, source: Source, mut enough: usize, out: &mut Vec<u8>) -> bool {
+        let mut entries = source.0.entries_from(self.next);
+        while out.len() < enough {
+            if let Some((sliced, entry)) = self.retired.last_mut() {
+                if !sliced.advance(entry, enough, out) {
+                    return false;
+                }
+                dispose(self.retired.pop());
+            } else if let Some(mut first) = self.sliced.first_entry() {
+                let entry = source.0.get(*first.key());
+                if !first.get_mut().advance(entry, enough, out) {
+                    return false;
+                }
+                first.remove();
+            } else if let Some((id, _)) = entries.next().filter(|it| (it.0 as usize) < self.end) {
+                self.next = id as usize + 1;
+                if self.passed_over.remove(&id) {
+                    // Passing over is work too, and must not go on without bound.
+                    enough = enough.saturating_sub(PASSING_BYTES);
+                } else {
+                    self.copy(id, source, out);
+                }
+            } else {
+                self.next = self.end;
+                return true;
+            }
+        }
+        false
+    }
+
+    pub(super) fn before_change(
+        &mut self,
+        id: Id,
+        change: Change,
+        live: Source,
+        out: &mut Vec<u8>,
+    ) {
+        if self.pass_over(id) {
+            self.copy(id, live, out);
+        }
+        if let Some(sliced) = self.sliced.get_mut(&id) {
+            sliced.before_change(live.0.get(id), change);
+        }
+    }
+
+    /// `renamed` is the id that the entry had under its old name.
+    pub(super) fn added(&mut self, id: Id, renamed: Option<Id>) {
+        self.pass_over(id);
+        if let Some(sliced) = renamed.and_then(|old| self.sliced.remove(&old)) {
+            self.sliced.insert(id, sliced);
+        }
+    }
+
+    /// Gives the entry back unless it is still needed.
+    pub(super) fn retire(&mut self, id: Id, entry: Entry) -> Option<Entry> {
+        let Some(sliced) = self.sliced.remove(&id) else {
+            return Some(entry);
+        };
+        self.retired.push((sliced, entry));
+        None
+    }
+
+    pub(super) fn keep_flushed(&mut self, keyspace: Keyspace, origins: Option<Origins>) {
+        self.flushed = Some(Box::new((keyspace, origins)));
+    }
+}
+
+impl Drop for Walk {
+    fn drop(&mut self) {
+        if self.flushed.is_some() || !self.retired.is_empty() {
+            dispose((self.flushed.take(), std::mem::take(&mut self.retired)));
+        }
+    }
+}

@@ -81,6 +81,11 @@ impl Glob {
         runs
     }
 
+    /// What a match costs, in passes over the text.
+    pub(crate) fn passes(&self) -> usize {
+        self.starred.len()
+    }
+
     pub(crate) fn matches(&self, text: &[u8]) -> bool {
         self.state_after(text)
             .is_some_and(|state| state[self.elements / 64] >> (self.elements % 64) & 1 == 1)
@@ -108,13 +113,6 @@ impl Glob {
             }
         }
         Some(state)
-    }
-}
-
-impl Glob {
-    /// What a match costs, in passes over the text.
-    pub(crate) fn passes(&self) -> usize {
-        self.starred.len()
     }
 }
 

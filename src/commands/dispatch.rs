@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::error::{err, fixed, wrong_arity};
+use super::error::{at_most, err, fixed, wrong_arity};
 use super::list::{self, Command, Flags, Handler};
 use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, transactions};
 use crate::limits;
@@ -111,9 +111,7 @@ fn unknown_command(words: Args) -> CommandError {
 fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outcome> {
     let args = &words[command.name_words..];
     if args.len() > limits::FEW_ITEMS && command.flags.intersects(Flags::WRITE | Flags::READONLY) {
-        if args.len() > limits::ITEMS {
-            return Err(fixed("ERR this command takes at most 250,000 arguments"));
-        }
+        at_most(limits::ITEMS, args)?;
         ctx.shared.scripts.note_work(args.len());
     }
     if command.flags.contains(Flags::WRITE) {

@@ -19,6 +19,7 @@ mod lists;
 mod lock;
 mod lock_reports;
 mod outcome;
+mod overtaking;
 mod portable;
 mod pubsub;
 #[cfg(test)]
@@ -45,6 +46,7 @@ pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;
 pub(crate) use lists::pop_for_waiter;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
+pub(crate) use overtaking::may_overtake;
 pub(crate) use sentinel::switch_event;
 pub(crate) use session::{Peer, Session};
 

@@ -42,7 +42,7 @@ pub(super) const COMMANDS: &[Command] = &[
     .help("", "Lists the subcommands."),
 ];
 
-type Finder = fn(&Context, &[u8]) -> Result<Script, CommandError>;
+type Finder = fn(&mut Context, &[u8]) -> Result<Script, CommandError>;
 
 fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> CommandResult {
     let key_count = usize::try_from(integer(args[1])?);
@@ -60,7 +60,11 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Command
     Ok(reply)
 }
 
-fn compile(ctx: &Context, body: &[u8]) -> Result<Script, CommandError> {
+fn compile(ctx: &mut Context, body: &[u8]) -> Result<Script, CommandError> {
+    // Compiling comes before the time limit, and a transaction may hold thousands of scripts.
+    if ctx.nested && ctx.shared.scripts.cached(Sha::of(body)).is_none() {
+        ctx.admit_items(body.len() / 4)?;
+    }
     ctx.shared
         .scripts
         .compile(body)
@@ -70,15 +74,16 @@ fn compile(ctx: &Context, body: &[u8]) -> Result<Script, CommandError> {
         })
 }
 
-fn look_up(ctx: &Context, sha: &[u8]) -> Result<Script, CommandError> {
+fn look_up(ctx: &mut Context, sha: &[u8]) -> Result<Script, CommandError> {
     const NO_SCRIPT: CommandError = fixed("NOSCRIPT No matching script. Please use EVAL.");
     let sha = Sha::parse(sha).ok_or(NO_SCRIPT)?;
     match ctx.shared.scripts.cached(sha) {
         Some(script) => Ok(script),
-        None => compile(
-            ctx,
-            ctx.keys.table.script(&sha.to_string()).ok_or(NO_SCRIPT)?,
-        ),
+        None => {
+            let body = ctx.keys.table.script(&sha.to_string()).ok_or(NO_SCRIPT)?;
+            let body = body.to_vec();
+            compile(ctx, &body)
+        }
     }
 }
 

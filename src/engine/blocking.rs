@@ -7,9 +7,12 @@ use ahash::HashMap;
 use super::Engine;
 use super::client::Client;
 use crate::clock::{Now, Time};
-use crate::commands::{BlockOn, ClientId, CommandError, Wait, pop_for_waiter};
-use crate::resp::Reply;
+use crate::commands::{BlockOn, ClientId, CommandError, Wait, may_overtake, pop_for_waiter};
+use crate::resp::{Reply, Requests};
 use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId, Place};
+
+/// How many names of waiters one turn looks at. A larger crowd is served over several turns.
+const NAMES_PER_TURN: usize = 4096;
 
 struct Block {
     block_on: BlockOn,
@@ -22,10 +25,23 @@ struct Block {
 pub(super) struct Blocked {
     clients: HashMap<ClientId, Block>,
     timeouts: BTreeSet<(Time, ClientId)>,
+    /// What is left of this turn's [`NAMES_PER_TURN`].
+    allowance: usize,
+    /// It ran out, so some waits that can end may not have ended.
+    is_behind: bool,
+    /// Clients whose next request runs only once they have.
+    held_back: Vec<ClientId>,
 }
 
 impl Blocked {
+    pub(super) fn begin_turn(&mut self) {
+        self.allowance = NAMES_PER_TURN;
+    }
+
     pub(super) fn next_timeout(&self) -> Option<Time> {
+        if self.is_behind {
+            return Some(Time(0));
+        }
         self.timeouts
             .first()
             .map(|(time, _)| *time)
@@ -140,18 +156,23 @@ impl Engine {
     }
 
     /// Ends every wait that can end. It runs between commands, never inside one, so that a freed
-    /// name goes to its waiters before anyone else can find it free.
+    /// name goes to its waiters before anyone else can find it free. If that takes more than
+    /// this turn, [`Self::admit_next`] holds back whoever might.
     pub(super) fn serve_waiters(&mut self, now: Now) {
+        self.blocked.is_behind = false;
         while !self.blocked.clients.is_empty() {
             self.notifier.observe(&mut self.table, &mut self.clients);
             // A killed client is only marked, until the command that killed it is over.
             while let Some(id) = self.clients.pop_doomed_waiter() {
                 self.unblock(id, Departure::Disconnected, now);
             }
-            if let Some(answer) = self.table.hand_over(now) {
+            if let Some(answer) = self.table.hand_over(now, &mut self.blocked.allowance) {
                 self.answer_lease_waiters(answer);
             } else if let Some((db, key)) = self.notifier.list_waiters.ready.pop_front() {
                 self.serve_list(db, &key, now);
+            } else if self.blocked.allowance == 0 {
+                self.blocked.is_behind = true;
+                break;
             } else if !self.pass_time(now) {
                 break;
             }
@@ -159,6 +180,39 @@ impl Engine {
         if self.table.has_events() {
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
+        if !self.blocked.is_behind {
+            for id in self.blocked.held_back.drain(..) {
+                if let Some(client) = self.clients.get_mut(id) {
+                    self.runnable.push(client);
+                }
+            }
+        }
+    }
+
+    /// Serves the waiters, and returns whether the client's next request may run now.
+    pub(super) fn admit_next(
+        &mut self,
+        client: &mut Client,
+        requests: &Requests,
+        now: Now,
+    ) -> bool {
+        self.serve_waiters(now);
+        if !self.blocked.is_behind {
+            return true;
+        }
+        // Waiters that return to their places must do so in order, and before anyone else runs.
+        if client.relayed().is_some_and(|it| it.place.is_some()) {
+            self.blocked.allowance = usize::MAX;
+            self.serve_waiters(now);
+            return true;
+        }
+        let (session, words) = (&client.session, requests.peek());
+        let may_run =
+            words.is_none_or(|it| may_overtake(&it, session, &self.table, &self.shared, now));
+        if !may_run {
+            self.blocked.held_back.push(session.id);
+        }
+        may_run
     }
 
     fn answer_lease_waiters(&mut self, Answer { clients, outcome }: Answer) {
@@ -181,14 +235,19 @@ impl Engine {
     /// Ends the earliest awaited lease or wait that is due. Returns whether there was one.
     fn pass_time(&mut self, now: Now) -> bool {
         let alarm = self.table.next_alarm().unwrap_or(Time::NEVER);
+        let mut names = 1;
         match self.blocked.timeouts.first() {
             Some(&(timeout, id)) if timeout <= now.time() && timeout < alarm => {
+                if let Wait::Lease(waiter) = self.blocked.clients[&id].block_on.wait {
+                    names = self.table.awaited_names(waiter);
+                }
                 let reply = self.unblock(id, Departure::TimedOut, now);
                 self.resume(id, &reply.expect("a timeout belongs to a blocked client"));
             }
             _ if alarm <= now.time() => self.table.sound_alarm(now),
             _ => return false,
         }
+        self.blocked.allowance = self.blocked.allowance.saturating_sub(names);
         true
     }
 }

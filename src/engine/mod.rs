@@ -131,6 +131,7 @@ impl Engine {
         self.clock.follow_wall();
         let began = self.clock.now();
         self.turn.begin(serving, began.time());
+        self.blocked.begin_turn();
         self.outbox.release(self.commit.committed());
         if role_change == RoleChange::Now && serving.is_in_charge() {
             self.inherit_connections(began);
@@ -333,7 +334,9 @@ impl Engine {
                 has_more = true;
                 break;
             }
-            self.serve_waiters(now);
+            if !self.admit_next(&mut client, &requests, now) {
+                break;
+            }
             let words = self.run_request(&mut client, &mut requests, now);
             (ran, since_clock) = (ran + 1, since_clock + 1);
             // These requests had all arrived when the clock was read, so no lease starts before

@@ -81,7 +81,15 @@ impl Requests {
     }
 
     pub(crate) fn last_popped(&self) -> Words<'_> {
-        let words = &self.words[wide(&self.spans[self.taken - 1])];
+        self.words_of(&self.spans[self.taken - 1])
+    }
+
+    pub(crate) fn peek(&self) -> Option<Words<'_>> {
+        self.spans.get(self.taken).map(|span| self.words_of(span))
+    }
+
+    fn words_of(&self, span: &Range<u32>) -> Words<'_> {
+        let words = &self.words[wide(span)];
         words.iter().map(|word| &self.bytes[wide(word)]).collect()
     }
 

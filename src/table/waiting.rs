@@ -6,7 +6,9 @@ use super::grant::lease_of;
 use super::lease::Leases;
 use super::queue::{Blocker, Waiter};
 use super::work::count_step;
-use super::{Claim, Holding, LeaseError, OriginId, Place, Request, Table, Token, View, WaiterId};
+use super::{
+    Claim, Db, Holding, LeaseError, OriginId, Place, Request, Table, Token, View, WaiterId,
+};
 use crate::clock::{Now, Time};
 
 /// How many holders of one name hear `wanted` for one request.
@@ -302,9 +304,28 @@ impl Table {
         self.queues.departed.forget_lapsed(now.time());
     }
 
-    /// Ends the next wait that can end. Call it until it gives `None` before the next command.
-    pub(crate) fn hand_over(&mut self, now: Now) -> Option<Answer> {
-        while let Some(id) = self.queues.woken.pop_first() {
+    /// Whether a name is awaited, and has no plain holder that keeps all its waiters out.
+    pub(crate) fn may_be_handed_over(&self, db: Db, name: &[u8], now: Now) -> bool {
+        let keyspace = &self.keyspaces[db as usize];
+        self.queues.line(db, name).is_some()
+            && keyspace.find(name).is_none_or(|id| {
+                let entry = keyspace.get(id);
+                entry.leases().is_some() || entry.ends() <= now.time()
+            })
+    }
+
+    /// How many names a waiter has asked for.
+    pub(crate) fn awaited_names(&self, id: WaiterId) -> usize {
+        self.queues.waiters[&id].request.names.len()
+    }
+
+    /// Ends the next wait that can end. Each waiter that it looks at takes its names off
+    /// `allowance`, and it gives up when that is spent.
+    pub(crate) fn hand_over(&mut self, now: Now, allowance: &mut usize) -> Option<Answer> {
+        while *allowance > 0
+            && let Some(id) = self.queues.woken.pop_first()
+        {
+            *allowance = allowance.saturating_sub(self.awaited_names(id));
             let waiter = &self.queues.waiters[&id];
             let (request, since) = (waiter.request.clone(), waiter.since);
             let mut view = self.view(waiter.db, now, waiter.origin);

@@ -153,7 +153,70 @@ fn a_list_and_a_commands_arguments_are_bounded() {
     story(&format!(
         "a: EVAL `for i = 1, 9 do redis.call('RPUSH', 'k', ('x'):rep(8e6)) end` 0 -> -ERR a list may take at most 64 MiB...
          a: LLEN k -> 8
-         a: SADD s {} -> -ERR this command takes at most 250,000 arguments",
+         a: SADD s {} -> -ERR this command takes at most 250000 arguments",
         "m ".repeat(limits::ITEMS)
     ));
+}
+
+#[test]
+fn a_crowd_is_served_over_several_turns_and_nobody_gets_ahead_of_it() {
+    let mut story = Story::new(settings());
+    let unlock =
+        "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end";
+    story.tell(&format!(
+        "a: LOCK.ACQUIRE gate a 100 -> #1
+         a: SET job me -> OK
+         a: SET other me -> OK
+         a: EVAL `{unlock}` 1 job you -> nil"
+    ));
+    let [opener, thief, scripted, renewer] = ["a", "b", "c", "d"].map(|name| story.client(name));
+    let rig = &mut story.rig;
+    let waiters = Vec::from_iter((0..300).map(|number| {
+        let also: String = (1..64).map(|n| format!(" ALSO {number}:{n}")).collect();
+        let (client, line) = (
+            rig.connect(),
+            format!("LOCK.ACQUIRE gate {number} 100 SHARED WAIT 50{also}"),
+        );
+        assert_eq!(rig.call(client, &line), None);
+        client
+    }));
+    assert_eq!(rig.call(opener, "DEL gate"), Some(Value::Int(1)));
+    assert_eq!(rig.table().waiter_count(), 300 - 64);
+    rig.send(
+        scripted,
+        &["EVAL", "return redis.call('EXISTS', '299:' .. 2)", "0"],
+    );
+    assert_eq!(rig.call(thief, "SET 299:1 thief NX"), None);
+    assert_eq!(
+        rig.call(renewer, "SET job me IFEQ me PX 100"),
+        Some(Value::Okay)
+    );
+    rig.send(renewer, &["EVAL", unlock, "1", "other", "me"]);
+    rig.turn().unwrap();
+    assert_eq!(rig.reply(renewer), Some(Value::Int(1)));
+    assert_eq!(rig.table().waiter_count(), 300 - 4 * 64);
+    assert_eq!(rig.engine.next_wake(), Some(crate::clock::Time(0)));
+
+    (0..2).for_each(|_| rig.turn().unwrap());
+    assert_eq!(rig.reply(thief), Some(Value::Nil));
+    assert_eq!(rig.reply(scripted), Some(Value::Int(1)));
+    assert!(
+        waiters
+            .into_iter()
+            .all(|id| matches!(rig.reply(id), Some(Value::Int(_))))
+    );
+}
+
+#[test]
+fn a_transaction_cannot_compile_without_end() {
+    let mut story = Story::new(settings());
+    let (client, comment) = (story.client("a"), "x".repeat(100_000));
+    story.rig.call(client, "MULTI");
+    for number in 0..41 {
+        let script = format!("return {number} --{comment}");
+        story.rig.send(client, &["EVAL", &script, "0"]);
+        story.rig.turn().unwrap();
+        story.rig.reply(client).unwrap();
+    }
+    story.tell("a: EXEC -> [... 38 -ERR a script or a transaction may go through ...");
 }

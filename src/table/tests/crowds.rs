@@ -53,7 +53,7 @@ impl Scene {
     }
 
     fn hand_over(&mut self) -> usize {
-        std::iter::from_fn(|| self.0.hand_over(millis(0))).count()
+        std::iter::from_fn(|| self.0.hand_over(millis(0), &mut { usize::MAX })).count()
     }
 }
 

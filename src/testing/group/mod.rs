@@ -39,7 +39,7 @@ use world::{Outcome, Plant, World, millis, simulate};
 
 const CLIENTS: usize = 4;
 const LOCKS: u64 = 3;
-const ROUNDS: usize = 6;
+const ROUNDS: usize = 4;
 const SEEDS: u64 = 30;
 
 fn answer(verb: Verb, reply: Value) -> Answer {

@@ -71,7 +71,7 @@ async fn count(world: Rc<World>, host: usize, ledger: Shared) {
                     Outcome::Refused | Outcome::Lost => break 'connected,
                 }
             }
-            sleep(millis(world.pick(0..120))).await;
+            sleep(millis(world.pick(0..250))).await;
             let before = Value::Int(count);
             count += 1;
             let (after, queued) = (Value::Int(count), Value::SimpleString("QUEUED".into()));

@@ -8,12 +8,15 @@ use ahash::RandomState;
 /// Up to here a scan beats hashing, and members keep the order they came in, as on Redis.
 const FEW: usize = 32;
 
+/// A member, after its position in a scan.
+type Positioned = (u64, Box<[u8]>);
+
 pub(crate) enum Members<V> {
     Few(Vec<(Box<[u8]>, V)>),
     /// In the order of their positions. Unlike a hash table it grows a node at a time, and a cursor
     /// into it survives any change.
     #[allow(clippy::box_collection, reason = "it keeps every entry small")]
-    Many(Box<BTreeMap<(u64, Box<[u8]>), V>>),
+    Many(Box<BTreeMap<Positioned, V>>),
 }
 
 /// A hash of the member, which Lua and JavaScript hold exactly.

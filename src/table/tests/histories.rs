@@ -298,7 +298,7 @@ fn run_history(seed: u64) {
     let (mut table, mut follower, mut model) = (Table::default(), Table::default(), Model::new());
     let clients = [(); 2].map(|()| table.add_origin(Origin::default()));
     let (mut now, mut capture) = (0, None);
-    if seed % 4 > 0 {
+    if !seed.is_multiple_of(4) {
         table.raise_version(Version::LATEST);
     }
     // Long batches have much to compact.

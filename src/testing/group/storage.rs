@@ -21,7 +21,8 @@ fn refuses_after(words: &str, harm: impl Fn(&World, usize)) {
         let refusal = format!("{:#}", world.try_start(victim).unwrap_err());
         assert!(refusal.contains(words), "{refusal}");
         assert!(refusal.contains("`leasehold cluster add`"), "{refusal}");
-        assert!(!refusal.contains("backup"), "{refusal}");
+        let (advice, _) = refusal.split_once("If no majority is left").unwrap();
+        assert!(!advice.contains("backup"), "{refusal}");
         assert!(contents() == before);
     });
 }

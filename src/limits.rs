@@ -24,6 +24,9 @@ pub(crate) const RECORDED_PUSH_BYTES: usize = 4 * MIB;
 
 /// Commands queued between MULTI and EXEC.
 pub(crate) const TRANSACTION_BYTES: usize = 64 * MIB;
+pub(crate) const TRANSACTION_WORDS: usize = 2 * ITEMS;
+/// Replies that a transaction makes, though they are too large to be sent.
+pub(crate) const DISCARDED_REPLY_BYTES: usize = 4 * UNSENT_BYTES;
 /// One client's watched keys, or its subscriptions, counting `REGISTRATION_OVERHEAD` for each.
 pub(crate) const REGISTRATION_BYTES: usize = 16 * MIB;
 pub(crate) const REGISTRATION_OVERHEAD: usize = 128;

@@ -3,7 +3,7 @@
 use super::arguments::integer;
 use super::error::{OVERFLOW, admit_reply, fixed, wrong_arity};
 use super::list::{Command, READ, WRITE, command};
-use super::scanning::{Filter, Scanned, cursor, scan_reply};
+use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::{Reply, parse_integer};
 use crate::table::{Change, Class, Kind, Members, Value, member_footprint};
@@ -154,17 +154,18 @@ fn hgetall(ctx: &mut Context, args: Args) -> CommandResult {
 fn hscan(ctx: &mut Context, args: Args) -> CommandResult {
     let from = cursor(args[1])?;
     let Some(hash) = hash(ctx, args[0])? else {
-        return Ok(scan_reply(0, Vec::new()));
+        return page_reply(0, Vec::new());
     };
     let mut filter = Filter::parse(&args[2..], 10, Scanned::Fields)?;
     let mut page = Vec::new();
     let next = hash.scan(from, |field, value| {
         if filter.matches(field) {
-            page.push(Reply::bulk(field));
-            page.extend(filter.has_values.then(|| Reply::bulk(value)));
+            page.push(field);
+            page.extend(filter.has_values.then_some(&**value));
         }
         filter.fills_page(field, value.len())
     });
+    let reply = page_reply(next, page)?;
     ctx.admit_items(filter.seen)?;
-    Ok(scan_reply(next, page))
+    Ok(reply)
 }

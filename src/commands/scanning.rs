@@ -1,7 +1,7 @@
 //! Listing keys, and the cursor and options that every scan shares.
 
 use super::arguments::{Keyword, Options};
-use super::error::{SYNTAX, TOO_MANY_ITEMS, fixed};
+use super::error::{SYNTAX, TOO_MANY_ITEMS, admit_reply, fixed};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::glob::Glob;
 use crate::limits;
@@ -50,6 +50,15 @@ pub(super) fn cursor(word: &[u8]) -> Result<u64, CommandError> {
 
 pub(super) fn scan_reply(next: u64, page: Vec<Reply>) -> Reply {
     Reply::Array(vec![Reply::bulk(next.to_string()), Reply::Array(page)])
+}
+
+/// A small collection is one page, however large its members are.
+pub(super) fn page_reply(next: u64, page: Vec<&[u8]>) -> CommandResult {
+    admit_reply(page.iter().map(|item| item.len()))?;
+    Ok(scan_reply(
+        next,
+        page.into_iter().map(Reply::bulk).collect(),
+    ))
 }
 
 /// What is being listed, which decides the options.

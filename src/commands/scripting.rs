@@ -63,7 +63,7 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Command
 fn compile(ctx: &mut Context, body: &[u8]) -> Result<Script, CommandError> {
     // Compiling comes before the time limit, and a transaction may hold thousands of scripts.
     if ctx.nested && ctx.shared.scripts.cached(Sha::of(body)).is_none() {
-        ctx.admit_items(body.len() / 4)?;
+        ctx.admit_items((body.len() / 4).max(limits::FEW_ITEMS + 1))?;
     }
     ctx.shared
         .scripts

@@ -53,6 +53,7 @@ pub(crate) struct Session {
 pub(super) struct Transaction {
     pub queued: Vec<(&'static Command, Vec<Box<[u8]>>)>,
     pub bytes: usize,
+    pub words: usize,
     /// A command was refused, so EXEC runs none.
     pub failed: bool,
     /// How many of the commands the roster has.
@@ -72,6 +73,7 @@ impl Transaction {
 
     pub(super) fn push(&mut self, command: &'static Command, words: Args) {
         self.bytes += Self::weight(words);
+        self.words += words.len();
         if !self.failed {
             let words = words.iter().map(|word| Box::from(*word));
             self.queued.push((command, words.collect()));

@@ -2,7 +2,7 @@
 
 use super::error::{WRONG_TYPE, admit_reply};
 use super::list::{Command, READ, WRITE, command};
-use super::scanning::{Filter, Scanned, cursor, scan_reply};
+use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
 use crate::table::{Change, Class, Kind, Members, Value, member_footprint};
@@ -97,14 +97,15 @@ fn smembers(ctx: &mut Context, args: Args) -> CommandResult {
 fn sscan(ctx: &mut Context, args: Args) -> CommandResult {
     let from = cursor(args[1])?;
     let Some(set) = set(ctx, args[0])? else {
-        return Ok(scan_reply(0, Vec::new()));
+        return page_reply(0, Vec::new());
     };
     let mut filter = Filter::parse(&args[2..], 10, Scanned::Members)?;
     let mut page = Vec::new();
     let next = set.scan(from, |member, ()| {
-        page.extend(filter.matches(member).then(|| Reply::bulk(member)));
+        page.extend(filter.matches(member).then_some(member));
         filter.fills_page(member, 0)
     });
+    let reply = page_reply(next, page)?;
     ctx.admit_items(filter.seen)?;
-    Ok(scan_reply(next, page))
+    Ok(reply)
 }

@@ -16,6 +16,8 @@ const SURVEYS: &[&str] = &[
     "lock.list",
     "lock.info",
     "lock.history",
+    "hscan",
+    "sscan",
     "hkeys",
     "hvals",
     "hgetall",
@@ -56,12 +58,13 @@ fn multi(ctx: &mut Context, _: Args) -> CommandResult {
 
 pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> CommandResult {
     let transaction = ctx.session.transaction.as_mut().expect("MULTI came first");
-    if transaction.bytes + Transaction::weight(words) > limits::TRANSACTION_BYTES {
+    let is_too_long = transaction.words + words.len() > limits::TRANSACTION_WORDS;
+    if is_too_long || transaction.bytes + Transaction::weight(words) > limits::TRANSACTION_BYTES {
         transaction.bytes = limits::TRANSACTION_BYTES;
         return Err(refuse(
             ctx,
             words,
-            fixed("ERR a transaction may queue at most 64 MiB"),
+            fixed("ERR a transaction may queue at most 64 MiB, and 500,000 words"),
         ));
     }
     transaction.push(command, words);
@@ -106,6 +109,15 @@ fn exec(ctx: &mut Context, _: Args) -> CommandResult {
     let clock = &ctx.shared.clock;
     let deadline = clock.monotonic() + ctx.shared.settings.script_timeout;
     for (command, words) in &transaction.queued {
+        // Its reply is lost already, so only what it changes still matters.
+        if weight > limits::UNSENT_BYTES && command.flags.contains(Flags::READONLY) {
+            continue;
+        }
+        if weight > limits::DISCARDED_REPLY_BYTES {
+            return Err(fixed(
+                "ERR the transaction was cut short, after 256 MiB of replies",
+            ));
+        }
         let words: Words = words.iter().map(|word| &**word).collect();
         let reply = if SURVEYS.contains(&command.name) && clock.monotonic() > deadline {
             Reply::error("ERR this read was skipped: the transaction ran past --script-timeout")

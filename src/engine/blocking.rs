@@ -103,6 +103,10 @@ impl Engine {
             waiters.clients += 1;
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
+        if let (true, Wait::Lease(waiter)) = (self.blocked.is_behind, &block_on.wait) {
+            // It pays for the work that it adds, so that newcomers cannot keep the engine behind.
+            self.blocked.allowance += 2 * self.table.awaited_names(*waiter);
+        }
         client.session.blocked = true;
         self.blocked.timeouts.insert((block_on.until, id));
         self.blocked
@@ -133,7 +137,13 @@ impl Engine {
         Some(match self.forget_block(id)? {
             Wait::Pop(..) => Reply::NullArray,
             Wait::Lease(waiter) => {
-                self.table.stop_waiting(waiter, id, why, now);
+                let allowance = &mut self.blocked.allowance;
+                if *allowance == 0 && why == Departure::Disconnected {
+                    self.table.abandon_wait(waiter, id);
+                } else {
+                    *allowance = allowance.saturating_sub(self.table.awaited_names(waiter));
+                    self.table.stop_waiting(waiter, id, why, now);
+                }
                 Reply::Null
             }
         })
@@ -160,7 +170,7 @@ impl Engine {
     /// this turn, [`Self::admit_next`] holds back whoever might.
     pub(super) fn serve_waiters(&mut self, now: Now) {
         self.blocked.is_behind = false;
-        while !self.blocked.clients.is_empty() {
+        while !self.blocked.clients.is_empty() || self.table.waiter_count() > 0 {
             self.notifier.observe(&mut self.table, &mut self.clients);
             // A killed client is only marked, until the command that killed it is over.
             while let Some(id) = self.clients.pop_doomed_waiter() {
@@ -197,13 +207,8 @@ impl Engine {
         now: Now,
     ) -> bool {
         self.serve_waiters(now);
-        if !self.blocked.is_behind {
-            return true;
-        }
         // Waiters that return to their places must do so in order, and before anyone else runs.
-        if client.relayed().is_some_and(|it| it.place.is_some()) {
-            self.blocked.allowance = usize::MAX;
-            self.serve_waiters(now);
+        if !self.blocked.is_behind || client.relayed().is_some_and(|it| it.place.is_some()) {
             return true;
         }
         let (session, words) = (&client.session, requests.peek());
@@ -235,19 +240,15 @@ impl Engine {
     /// Ends the earliest awaited lease or wait that is due. Returns whether there was one.
     fn pass_time(&mut self, now: Now) -> bool {
         let alarm = self.table.next_alarm().unwrap_or(Time::NEVER);
-        let mut names = 1;
         match self.blocked.timeouts.first() {
             Some(&(timeout, id)) if timeout <= now.time() && timeout < alarm => {
-                if let Wait::Lease(waiter) = self.blocked.clients[&id].block_on.wait {
-                    names = self.table.awaited_names(waiter);
-                }
                 let reply = self.unblock(id, Departure::TimedOut, now);
                 self.resume(id, &reply.expect("a timeout belongs to a blocked client"));
             }
             _ if alarm <= now.time() => self.table.sound_alarm(now),
             _ => return false,
         }
-        self.blocked.allowance = self.blocked.allowance.saturating_sub(names);
+        self.blocked.allowance = self.blocked.allowance.saturating_sub(1);
         true
     }
 }

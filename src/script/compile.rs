@@ -44,11 +44,6 @@ impl Script {
         &self.0.bytecode
     }
 
-    /// Whether it is known to touch no key but those among its arguments.
-    pub(crate) fn is_given_its_keys(&self) -> bool {
-        self.native().is_some_and(Native::is_given_its_keys)
-    }
-
     pub(super) fn native(&self) -> Option<&Native> {
         self.0.native.as_ref()
     }

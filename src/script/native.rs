@@ -38,11 +38,6 @@ impl Native {
         Parser(&tokens).script()
     }
 
-    pub(super) fn is_given_its_keys(&self) -> bool {
-        let keys = [&self.get, &self.action].map(|command| command.words.get(1));
-        !keys.iter().any(|key| matches!(key, Some(Word::Literal(_))))
-    }
-
     /// Gives `None`, having called nothing, if the run is one for the interpreter.
     pub(super) fn run(
         &self,

@@ -62,6 +62,7 @@ impl View<'_> {
         if self.holds_all(&request)? {
             return Ok(Acquired::Granted(self.renew_request(&request)));
         }
+        self.dismiss_abandoned(&request);
         if let Some(id) = self.queued_as(&request)? {
             return Ok(self.rejoin(id, request, waiting_client));
         }
@@ -132,6 +133,19 @@ impl View<'_> {
         let mut names = request.names.iter();
         request.claim != Claim::EXCLUSIVE
             && names.any(|name| self.leases(name).is_some_and(Leases::is_crowded))
+    }
+
+    /// The owner's new request must not be taken for a repeat of one whose client has gone.
+    fn dismiss_abandoned(&mut self, request: &Request) {
+        for name in &request.names {
+            let queues = &self.table.queues;
+            let line = queues.line(self.db, name);
+            if let Some(&id) = line.and_then(|line| line.by_owner.get(&request.owner))
+                && queues.waiters[&id].clients.is_empty()
+            {
+                self.table.dismiss(id, Departure::Disconnected, self.now);
+            }
+        }
     }
 
     /// The place that this owner has in the queue, if the request repeats the one that took it.
@@ -327,6 +341,10 @@ impl Table {
         {
             *allowance = allowance.saturating_sub(self.awaited_names(id));
             let waiter = &self.queues.waiters[&id];
+            if waiter.clients.is_empty() {
+                self.dismiss(id, Departure::Disconnected, now);
+                continue;
+            }
             let (request, since) = (waiter.request.clone(), waiter.since);
             let mut view = self.view(waiter.db, now, waiter.origin);
             let verdict = match view.holds_all(&request) {
@@ -362,19 +380,33 @@ impl Table {
 
     /// Takes a client out of a wait that has not been answered.
     pub(crate) fn stop_waiting(&mut self, id: WaiterId, client: u64, why: Departure, now: Now) {
-        let waiter = self
-            .queues
-            .waiters
-            .get_mut(&id)
-            .expect("the waiter is queued");
-        waiter.clients.retain(|other| *other != client);
         self.activity.refusals += u64::from(why == Departure::TimedOut);
-        if waiter.clients.is_empty() {
-            let waiter = self.queues.remove(id, None);
-            self.origins.release(waiter.origin);
-            if why == Departure::Disconnected {
-                self.queues.departed.remember(id, waiter, now.time());
-            }
+        if self.remove_client(id, client) {
+            self.dismiss(id, why, now);
+        }
+    }
+
+    /// The same for a client that has gone. It can be granted nothing from now on, and
+    /// [`Self::hand_over`] takes it out of its lines when there is time.
+    pub(crate) fn abandon_wait(&mut self, id: WaiterId, client: u64) {
+        if self.remove_client(id, client) {
+            self.queues.woken.insert(id);
+        }
+    }
+
+    /// Returns whether it was the waiter's last.
+    fn remove_client(&mut self, id: WaiterId, client: u64) -> bool {
+        let waiter = self.queues.waiters.get_mut(&id);
+        let clients = &mut waiter.expect("the waiter is queued").clients;
+        clients.retain(|other| *other != client);
+        clients.is_empty()
+    }
+
+    fn dismiss(&mut self, id: WaiterId, why: Departure, now: Now) {
+        let waiter = self.queues.remove(id, None);
+        self.origins.release(waiter.origin);
+        if why == Departure::Disconnected {
+            self.queues.departed.remember(id, waiter, now.time());
         }
     }
 }

@@ -6,10 +6,11 @@ use redis::Value;
 
 use super::story::{Story, story};
 use crate::clock::Now;
+use crate::commands::ClientId;
 use crate::commands::Settings;
 use crate::limits;
 use crate::table::{Change, Kind, OriginId, View};
-use crate::testing::rig::settings;
+use crate::testing::rig::{Rig, settings};
 
 fn words(count: usize) -> String {
     (0..count).map(|number| format!(" {number}")).collect()
@@ -158,20 +159,9 @@ fn a_list_and_a_commands_arguments_are_bounded() {
     ));
 }
 
-#[test]
-fn a_crowd_is_served_over_several_turns_and_nobody_gets_ahead_of_it() {
-    let mut story = Story::new(settings());
-    let unlock =
-        "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end";
-    story.tell(&format!(
-        "a: LOCK.ACQUIRE gate a 100 -> #1
-         a: SET job me -> OK
-         a: SET other me -> OK
-         a: EVAL `{unlock}` 1 job you -> nil"
-    ));
-    let [opener, thief, scripted, renewer] = ["a", "b", "c", "d"].map(|name| story.client(name));
-    let rig = &mut story.rig;
-    let waiters = Vec::from_iter((0..300).map(|number| {
+/// Queues 300 requests of 64 names each behind `gate`.
+fn queue_crowd(rig: &mut Rig) -> Vec<ClientId> {
+    Vec::from_iter((0..300).map(|number| {
         let also: String = (1..64).map(|n| format!(" ALSO {number}:{n}")).collect();
         let (client, line) = (
             rig.connect(),
@@ -179,20 +169,34 @@ fn a_crowd_is_served_over_several_turns_and_nobody_gets_ahead_of_it() {
         );
         assert_eq!(rig.call(client, &line), None);
         client
-    }));
+    }))
+}
+
+#[test]
+fn a_crowd_is_served_over_several_turns_while_others_renew_and_nobody_gets_ahead() {
+    let mut story = Story::new(settings());
+    story.tell(
+        "a: LOCK.ACQUIRE gate a 100 -> #1
+         a: SET job me -> OK
+         e: MULTI -> OK
+         e: PEXPIRE job 100 -> QUEUED",
+    );
+    let [opener, thief, scripted, renewer, watcher] =
+        ["a", "b", "c", "d", "e"].map(|name| story.client(name));
+    let rig = &mut story.rig;
+    let waiters = queue_crowd(rig);
     assert_eq!(rig.call(opener, "DEL gate"), Some(Value::Int(1)));
     assert_eq!(rig.table().waiter_count(), 300 - 64);
-    rig.send(
-        scripted,
-        &["EVAL", "return redis.call('EXISTS', '299:' .. 2)", "0"],
-    );
+    let exists = "return redis.call('EXISTS', KEYS[1])";
+    rig.send(scripted, &["EVAL", exists, "1", "299:2"]);
     assert_eq!(rig.call(thief, "SET 299:1 thief NX"), None);
     assert_eq!(
         rig.call(renewer, "SET job me IFEQ me PX 100"),
         Some(Value::Okay)
     );
-    rig.send(renewer, &["EVAL", unlock, "1", "other", "me"]);
-    rig.turn().unwrap();
+    rig.send(renewer, &["EVAL", exists, "1", "job"]);
+    let renewed = Value::Array(vec![Value::Int(1)]);
+    assert_eq!(rig.call(watcher, "EXEC"), Some(renewed));
     assert_eq!(rig.reply(renewer), Some(Value::Int(1)));
     assert_eq!(rig.table().waiter_count(), 300 - 4 * 64);
     assert_eq!(rig.engine.next_wake(), Some(crate::clock::Time(0)));
@@ -205,6 +209,50 @@ fn a_crowd_is_served_over_several_turns_and_nobody_gets_ahead_of_it() {
             .into_iter()
             .all(|id| matches!(rig.reply(id), Some(Value::Int(_))))
     );
+}
+
+#[test]
+fn a_crowd_that_hangs_up_leaves_over_several_turns_and_is_granted_nothing() {
+    let mut story = Story::new(settings());
+    story.tell("a: LOCK.ACQUIRE gate a 100 -> #1");
+    let (holder, rig) = (story.client("a"), &mut story.rig);
+    for waiter in queue_crowd(rig) {
+        rig.disconnect(waiter);
+    }
+    rig.turn().unwrap();
+    assert_eq!(rig.table().waiter_count(), 300 - 64);
+    // Its abandoned request was for another kind of lease.
+    let again = rig.call(holder, "LOCK.ACQUIRE gate 299 100");
+    assert_eq!(again, Some(Value::Nil));
+    assert_eq!(rig.call(holder, "DEL gate"), Some(Value::Int(1)));
+    (0..3).for_each(|_| rig.turn().unwrap());
+    assert_eq!(rig.table().waiter_count(), 0);
+    story.tell("a: DBSIZE -> 0");
+}
+
+#[test]
+fn a_transaction_cannot_copy_replies_without_end() {
+    let set = "a: EVAL `redis.call('SET', 'big', ('x'):rep(8e6))` 0 -> nil\na: MULTI -> OK\n";
+    let queue = |line: &str| format!("a: {line} -> QUEUED\n").repeat(1000);
+    story(&format!(
+        "{set}{}a: SET last 1 -> QUEUED
+         a: EXEC -> -ERR the transaction ran, but ...
+         a: GET last -> 1
+         {set}{}a: EXEC -> -ERR the transaction was cut short...",
+        queue("GET big"),
+        queue("GETEX big"),
+    ));
+}
+
+#[test]
+fn a_transactions_words_are_bounded() {
+    let delete = format!("a: DEL {}", "k ".repeat(200_000));
+    story(&format!(
+        "a: MULTI -> OK
+         {delete} -> QUEUED
+         {delete} -> QUEUED
+         {delete} -> -ERR a transaction may queue at most 64 MiB, and 500,000 words"
+    ));
 }
 
 #[test]

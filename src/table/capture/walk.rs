@@ -1,15 +1,18 @@
 //! The copying of one database.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use ahash::HashSet;
 
 use super::sliced::{PASSING_BYTES, Sliced};
 use super::whole::describe;
-use crate::table::disposal::dispose;
+use crate::table::disposal::{SMALL_BYTES, dispose};
+use crate::table::effect::Effect;
 use crate::table::keyspace::{Id, Keyspace};
 use crate::table::origin::Origins;
-use crate::table::{Change, Db, Entry};
+use crate::table::provenance::StoredOrigin;
+use crate::table::{Change, Db, Entry, Kind, Origin};
 use crate::version::Version;
 
 /// A database, and the clients that took its leases if the copy says who they are.
@@ -25,6 +28,10 @@ pub(super) struct Walk {
     sliced: BTreeMap<Id, Sliced>,
     /// The same, but deleted since.
     retired: Vec<(Sliced, Entry)>,
+    /// A large entry that is about to be deleted, and who took it where the copy says so.
+    leaving: Option<(Id, Option<Option<Origin>>)>,
+    /// Such entries are kept and copied in turn, since one command may delete very many.
+    left: Vec<(Entry, Option<Option<Origin>>)>,
     /// The database as it was when it was flushed. The walk goes on in this.
     flushed: Option<Box<(Keyspace, Option<Origins>)>>,
 }
@@ -39,6 +46,8 @@ impl Walk {
             passed_over: HashSet::default(),
             sliced: BTreeMap::new(),
             retired: Vec::new(),
+            leaving: None,
+            left: Vec::new(),
             flushed: None,
         }
     }
@@ -66,7 +75,8 @@ impl Walk {
 
     /// Appends effects until `out` is about `enough` long. Returns whether the walk is over.
     pub(super) fn advance(&mut self, live: Source, enough: usize, out: &mut Vec<u8>) -> bool {
-        if self.next >= self.end && self.sliced.is_empty() && self.retired.is_empty() {
+        let has_kept = !self.retired.is_empty() || !self.left.is_empty();
+        if self.next >= self.end && self.sliced.is_empty() && !has_kept {
             return true;
         }
         let flushed = self.flushed.take();
@@ -84,6 +94,12 @@ impl Walk {
                     return false;
                 }
                 dispose(self.retired.pop());
+            } else if let Some((entry, origin)) = self.left.pop() {
+                if let Some(origin) = origin {
+                    Effect::By(StoredOrigin::of(origin.as_ref())).encode(out);
+                }
+                describe(self.db, &entry, self.version, None, out);
+                dispose(entry);
             } else if let Some(mut first) = self.sliced.first_entry() {
                 let entry = source.0.get(*first.key());
                 if !first.get_mut().advance(entry, enough, out) {
@@ -114,7 +130,14 @@ impl Walk {
         out: &mut Vec<u8>,
     ) {
         if self.pass_over(id) {
-            self.copy(id, live, out);
+            let entry = live.0.get(id);
+            let is_large = entry.footprint() > SMALL_BYTES && entry.kind() != Kind::Leases;
+            let is_leaving = matches!(change, Change::Delete | Change::Put(..));
+            if is_leaving && is_large && !Sliced::suits(entry) {
+                self.leaving = Some((id, live.1.map(|origins| origins.get(entry.origin))));
+            } else {
+                self.copy(id, live, out);
+            }
         }
         if let Some(sliced) = self.sliced.get_mut(&id) {
             sliced.before_change(live.0.get(id), change);
@@ -131,6 +154,10 @@ impl Walk {
 
     /// Gives the entry back unless it is still needed.
     pub(super) fn retire(&mut self, id: Id, entry: Entry) -> Option<Entry> {
+        if let Some((_, origin)) = self.leaving.take_if(|(leaving, _)| *leaving == id) {
+            self.left.push((entry, origin));
+            return None;
+        }
         let Some(sliced) = self.sliced.remove(&id) else {
             return Some(entry);
         };
@@ -145,8 +172,9 @@ impl Walk {
 
 impl Drop for Walk {
     fn drop(&mut self) {
-        if self.flushed.is_some() || !self.retired.is_empty() {
-            dispose((self.flushed.take(), std::mem::take(&mut self.retired)));
+        if self.flushed.is_some() || !self.retired.is_empty() || !self.left.is_empty() {
+            let (retired, left) = (take(&mut self.retired), take(&mut self.left));
+            dispose((self.flushed.take(), retired, left));
         }
     }
 }

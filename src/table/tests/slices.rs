@@ -113,3 +113,23 @@ fn a_crowded_name_takes_no_more_holders_and_ends_in_one_effect() {
     );
     assert!(table.batch().effects().len() < 10);
 }
+
+#[test]
+fn large_strings_that_are_deleted_together_are_still_copied_one_by_one() {
+    let (mut table, mut copy, value) = (Table::default(), Table::default(), [7; 100_000]);
+    let mut keys = table.at(millis(0));
+    (0..20).for_each(|number| keys.put(&[number], &value, Time::NEVER));
+    let memory = table.used_memory();
+    table.begin_capture();
+    let mut keys = table.at(millis(0));
+    (0..10).for_each(|number| assert!(keys.delete(&[number])));
+    (10..20).for_each(|number| keys.put(&[number], b"new", Time::NEVER));
+    let mut is_complete = false;
+    while !is_complete {
+        let mut slice = Vec::new();
+        is_complete = table.continue_capture(SLICE_BYTES, &mut slice);
+        assert!(slice.len() < 2 * value.len());
+        copy.replay(&slice).unwrap();
+    }
+    assert_eq!(copy.used_memory(), memory);
+}

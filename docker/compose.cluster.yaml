@@ -1,18 +1,16 @@
 # A replicated group of three. Clients may connect to any member.
 #   docker build -t leasehold .
 #   openssl rand -hex 32 > cluster-secret    # user 10001 must be able to read it
-#   LEASEHOLD_PASSWORD=... SECRET_FILE=$PWD/cluster-secret docker compose -f docker/compose.cluster.yaml up -d
+#   export LEASEHOLD_PASSWORD=... LEASEHOLD_START_WAIT=60s SECRET_FILE=$PWD/cluster-secret
+#   docker compose -f docker/compose.cluster.yaml up -d
 # In production, give each member a machine of its own.
 name: leasehold-cluster
 
-x-container: &container
+x-member: &member
   image: leasehold
   pull_policy: never
   read_only: true
   cap_drop: [ALL]
-
-x-member: &member
-  <<: *container
   restart: unless-stopped
   # A member hands over before it stops, and a failing disk makes that slow.
   stop_grace_period: 75s
@@ -24,8 +22,9 @@ x-settings: &settings
   LEASEHOLD_CLUSTER_SECRET_FILE: /run/secrets/cluster-secret
   # For containers on this network: it answers with the names of these services.
   LEASEHOLD_SENTINEL_PORT: 26379
-  # After losing every volume, set this to your longest lease.
-  LEASEHOLD_START_WAIT: ${LEASEHOLD_START_WAIT:-0}
+  # The group forms by itself, and cannot tell first volumes from ones that replace lost ones.
+  LEASEHOLD_AUTO_INIT: "true"
+  LEASEHOLD_START_WAIT: ${LEASEHOLD_START_WAIT:?give your longest lease, such as 60s}
 
 services:
   one:
@@ -43,16 +42,6 @@ services:
     environment: { <<: *settings, LEASEHOLD_NODE: three }
     ports: ["127.0.0.1:6381:6379", "127.0.0.1:9123:9121"]
     volumes: ["three:/data"]
-
-  # Forms the group and exits. On a formed group it changes nothing.
-  init:
-    <<: *container
-    command: [cluster, init, --url, "redis://one"]
-    depends_on: [one, two, three]
-    restart: on-failure:10
-    healthcheck: { disable: true }
-    environment:
-      LEASEHOLD_PASSWORD: ${LEASEHOLD_PASSWORD:?choose a password}
 
 secrets:
   cluster-secret:

@@ -134,6 +134,7 @@ impl Inbound {
             Request::Chunk(earlier, chunk) => {
                 let mut chunks = chunks.borrow_mut();
                 if earlier == 0 {
+                    tracing::info!("catching up from the leader's snapshot");
                     chunks.clear();
                 }
                 ensure!(chunks.len() == earlier, "a part of the snapshot is missing");

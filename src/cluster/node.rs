@@ -69,6 +69,7 @@ impl Node {
             options.founders.clone(),
             options.secrets,
             options.start_wait,
+            options.auto_init,
             options.transport,
         ));
         let routes = Rc::new(Routes::new(consensus.clone()));

@@ -93,7 +93,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_ALLOW_NO_PASSWORD", value_parser = BoolishValueParser::new(), help_heading = "Security")]
     pub allow_no_password: bool,
 
-    /// Use TLS on every TCP port, with this PEM certificate chain
+    /// Use TLS on the client, sentinel and HTTP ports, with this PEM certificate chain
     #[arg(
         long,
         env = "LEASEHOLD_TLS_CERT",

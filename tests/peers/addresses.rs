@@ -57,6 +57,33 @@ fn expect_refused(member: &Process, name: &str, in_favour_of: &str) {
     assert!(write.is_err(), "{write:?}");
 }
 
+/// A leader that follows `c` cannot know what `c` has acknowledged, and so takes its copy.
+fn hand_over(asked: &Process, name: &str) {
+    let transfer = || cluster(asked, &["transfer", name]).status.success();
+    wait_for("a transfer", || transfer().then_some(()));
+}
+
+#[test]
+fn a_leader_refuses_a_copy_that_lacks_what_the_original_acknowledged() {
+    let [a, b, c, new] = free_addresses();
+    let (before, after) = ([a.clone(), b.clone(), c], [a, b, new]);
+    let mut members = form(&before);
+    // An election would make the leader forget.
+    for member in &mut members {
+        restart_with(member, "--election-timeout=2s".into());
+    }
+    let _copy = start_copy(&mut members[2], 2, &after);
+    hand_over(&members[0], "a");
+    members[1].stop(Signal::SIGKILL);
+    ask::<()>(&members[0], "SET needs two");
+    members[1].start_again();
+    ask::<()>(&members[1], "SET back again");
+    members[2].stop(Signal::SIGKILL);
+    let warning = "c lacks entries that it has acknowledged";
+    wait_for(warning, || members[0].log().contains(warning).then_some(()));
+    expect_whole(&members[..2]);
+}
+
 #[test]
 fn a_copy_is_refused_while_the_original_answers_and_then_the_original_is() {
     let [a, b, c, new] = free_addresses();
@@ -77,6 +104,7 @@ fn a_copy_is_refused_while_the_original_answers_and_then_the_original_is() {
     members[1].start_again();
     expect_recorded(&members[0], &before);
 
+    hand_over(&members[0], "c");
     members[2].stop(Signal::SIGKILL);
     expect_recorded(&members[0], &after);
     assert_eq!(ask::<String>(&copy, "GET needs"), "two");
@@ -91,7 +119,7 @@ fn an_original_that_froze_is_shut_out_once_its_copy_is_taken() {
     let mut members = form(&before);
     expect_whole(&members);
     let _copy = start_copy(&mut members[2], 2, &after);
-    expect_whole(&members);
+    hand_over(&members[0], "c");
     members[2].signal(Signal::SIGSTOP);
     expect_recorded(&members[0], &after);
     members[2].signal(Signal::SIGCONT);

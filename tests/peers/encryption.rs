@@ -7,7 +7,8 @@ use std::net::{TcpListener, TcpStream};
 use nix::sys::signal::Signal;
 
 use crate::rig::{
-    Relay, SECRET, ask, expect_recorded, expect_whole, form, free_addresses, init, start,
+    Relay, SECRET, ask, expect_recorded, expect_whole, form, free_addresses, init, restart_with,
+    start,
 };
 use crate::support::{PATIENCE, Process, wait_for};
 
@@ -23,6 +24,26 @@ fn read_all(mut stream: TcpStream) -> Vec<u8> {
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     let _ = stream.read_to_end(&mut bytes);
     bytes
+}
+
+/// Fails if whoever dials goes on in that release's handshake.
+fn pose_as_the_first_release(address: &str) {
+    let impostor = TcpListener::bind(address).unwrap();
+    for mut stream in impostor.incoming().flatten().take(6) {
+        let _ = stream.write_all(&first_releases_greeting());
+        let heard = read_all(stream);
+        assert!(heard.first().is_none_or(|byte| *byte == TLS_HANDSHAKE));
+    }
+}
+
+#[test]
+fn an_empty_member_that_forms_unattended_is_not_talked_down() {
+    let [own, other] = free_addresses();
+    let addresses = [own, other.clone(), other.replace("127.0.0.1", "localhost")];
+    let mut member = start(0, &addresses);
+    member.flags.push("--start-wait=1s".into());
+    restart_with(&mut member, "--auto-init".into());
+    pose_as_the_first_release(&other);
 }
 
 #[test]
@@ -62,12 +83,7 @@ fn a_group_is_not_talked_down_to_the_first_releases_handshake() {
     assert_eq!(read_all(dialler), b"");
 
     members[2].stop(Signal::SIGKILL);
-    let impostor = TcpListener::bind(&addresses[2]).unwrap();
-    for mut stream in impostor.incoming().flatten().take(6) {
-        let _ = stream.write_all(&first_releases_greeting());
-        let heard = read_all(stream);
-        assert!(heard.first().is_none_or(|byte| *byte == TLS_HANDSHAKE));
-    }
+    pose_as_the_first_release(&addresses[2]);
 }
 
 fn restart_with_secrets(member: &mut Process, text: &str) {

@@ -5,9 +5,10 @@ mod status;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use redis::{Cmd, cmd};
+use tokio::time::timeout;
 
 use crate::commands::member_name;
 use crate::server::peer;
@@ -19,6 +20,7 @@ use status::Status;
 /// A change may bring an election, during which no member answers. These outlast one.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_IN_ELECTION_TIMEOUTS: u32 = 15;
+const TRANSFER_PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(Subcommand)]
 pub(crate) enum Cluster {
@@ -121,7 +123,9 @@ async fn transfer(mut connection: Connection, name: Option<String>) -> Result<Ex
     };
     let before = leader(&mut connection).await;
     loop {
-        let outcome = repeat(&mut connection, &command).await;
+        // Each hand-over that fails brings an election, so they must not go on for ever.
+        let outcome = timeout(TRANSFER_PATIENCE, repeat(&mut connection, &command)).await;
+        let outcome = outcome.context("gave up on the transfer. See the members' logs")?;
         let now = leader(&mut connection).await;
         // An heir of the first release does not know the command.
         if name.is_none() || now != name {
@@ -142,9 +146,9 @@ async fn change(mut connection: Connection, command: &Cmd) -> Result<ExitCode> {
 /// Repeats the command until it is done.
 async fn repeat(connection: &mut Connection, command: &Cmd) -> Result<()> {
     let status = Status::ask(connection).await.ok();
-    let timeout = status.and_then(|status| status.election_timeout_ms);
-    let timeout = Duration::from_millis(timeout.unwrap_or(0));
-    let patience = PATIENCE.max(timeout * PATIENCE_IN_ELECTION_TIMEOUTS);
+    let election = status.and_then(|status| status.election_timeout_ms);
+    let election = Duration::from_millis(election.unwrap_or(0));
+    let patience = PATIENCE.max(election * PATIENCE_IN_ELECTION_TIMEOUTS);
     let mut answered = Instant::now();
     loop {
         match connection.call::<String>(command).await {

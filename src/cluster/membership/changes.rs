@@ -59,7 +59,7 @@ impl Changes {
     pub(in crate::cluster) async fn auto_init(self: Rc<Self>) {
         let (consensus, mut reported) = (&self.peers.consensus, String::new());
         while consensus.group().is_none() {
-            if let Err(error) = founding::form_unattended(&self.peers, &self.founders).await
+            if let Err(error) = founding::form(&self.peers, &self.founders).await
                 && std::mem::replace(&mut reported, format!("{error:#}")) != reported
             {
                 tracing::warn!("cannot form the group yet: {reported}");

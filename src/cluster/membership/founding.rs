@@ -76,20 +76,6 @@ pub(super) async fn form(peers: &Peers, founders: &BTreeMap<String, String>) -> 
         .with_context(|| format!("{name} could not found the group"))
 }
 
-/// As [`form`], but only where the founder is sure to heed this member's `--start-wait`.
-pub(super) async fn form_unattended(
-    peers: &Peers,
-    founders: &BTreeMap<String, String>,
-) -> Result<()> {
-    for (name, address) in founders {
-        ensure!(
-            probe(peers, name, address).await?.newest_version() > Version::FIRST,
-            "{name} runs the first release, so use `leasehold cluster init`"
-        );
-    }
-    form(peers, founders).await
-}
-
 /// The founder's part. The group gets the highest version that all speak.
 pub(crate) async fn found(peers: &Peers, members: Members) -> Result<()> {
     let consensus = &peers.consensus;

@@ -221,7 +221,8 @@ impl Peers {
             let first_call = contact.is_none().then_some(process.own_address.as_str());
             let here = reached_at.or(first_call);
             let mut before = distinct([
-                contact.and_then(|known| known.reached_at),
+                contact.as_ref().and_then(|it| it.reached_at.clone()),
+                contact.as_ref().map(|it| it.process.own_address.clone()),
                 Some(recorded.address),
             ]);
             before.retain(|address| Some(address.as_str()) != here);
@@ -244,6 +245,12 @@ impl Peers {
                     );
                 }
             }
+            let trusted = self.book.contact(info.id).map(|it| it.process);
+            ensure!(
+                trusted == contact.map(|it| it.process) || trusted == Some(process),
+                "another process has just called as {}",
+                recorded.name
+            );
             self.book.trust(info);
         }
         if reached_at.is_some() {

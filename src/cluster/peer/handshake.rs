@@ -26,6 +26,7 @@ pub(crate) struct Peers {
     pub(super) book: AddressBook,
     prover: Prover,
     start_wait: Duration,
+    auto_init: bool,
     transport: Rc<dyn Transport>,
     /// From the latest link to each member.
     introductions: RefCell<BTreeMap<NodeId, NodeInfo>>,
@@ -38,6 +39,7 @@ impl Peers {
         given: BTreeMap<String, String>,
         secrets: Vec<String>,
         start_wait: Duration,
+        auto_init: bool,
         transport: Rc<dyn Transport>,
     ) -> Self {
         Self {
@@ -46,6 +48,7 @@ impl Peers {
             book: AddressBook::new(given),
             prover: Prover::new(secrets),
             start_wait,
+            auto_init,
             transport,
             introductions: RefCell::default(),
         }
@@ -124,7 +127,11 @@ impl Peers {
     }
 
     async fn open(&self, address: &str) -> Result<Wire> {
-        let may_fall_back = || self.consensus.required_version() == Version::FIRST;
+        // The old handshake lets a false peer guess the secret at leisure. An emptied member with
+        // --auto-init dials for as long as it runs, and its group may be past that version.
+        let is_unattended = self.auto_init && self.consensus.group().is_none();
+        let may_fall_back =
+            || self.consensus.required_version() == Version::FIRST && !is_unattended;
         match self.transport.dial(address, Protocol::Encrypted).await {
             Err(error) if error.is::<FirstRelease>() && may_fall_back() => {
                 let channel = self.transport.dial(address, Protocol::First).await?;

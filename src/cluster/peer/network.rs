@@ -1,6 +1,6 @@
 //! openraft's network, over links.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::rc::Rc;
@@ -20,10 +20,12 @@ use super::handshake::Peers;
 use super::link::Link;
 use super::messages::{Request, Response};
 use crate::commit::raft::types::{Member, NodeId, Types, Vote};
-use crate::commit::raft::{Snapshot, SnapshotData, Timing};
+use crate::commit::raft::{Snapshot, SnapshotData, Timing, length, matched};
 
 /// The follower stores and loads the whole snapshot before it answers.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(120);
+const OLD_COPY: &str = "lacks entries that it has acknowledged, so its directory is an old copy. \
+     Stop it, start it on an empty directory, and run `leasehold cluster add` for it";
 /// Messages to one follower that may be unanswered at once.
 const WINDOW: usize = 16;
 
@@ -38,6 +40,8 @@ pub(crate) struct Network {
 
 pub(crate) struct Client {
     peers: Rc<Peers>,
+    target: NodeId,
+    has_warned: Rc<Cell<bool>>,
     control: Link,
     /// For entries and snapshots. Like any link, it dials at its first call.
     bulk: Link,
@@ -63,6 +67,8 @@ impl RaftNetworkFactory<Types> for Network {
     async fn new_client(&mut self, target: NodeId, member: &Member) -> Client {
         Client {
             peers: self.peers.clone(),
+            target,
+            has_warned: Rc::default(),
             control: self.control(target, member),
             bulk: Link::open(self.peers.clone(), target, member.clone(), false),
         }
@@ -72,6 +78,8 @@ impl RaftNetworkFactory<Types> for Network {
         let control = self.control(target, member);
         Client {
             peers: self.peers.clone(),
+            target,
+            has_warned: Rc::default(),
             bulk: control.clone(),
             control,
         }
@@ -93,11 +101,24 @@ impl Client {
     ) -> impl Future<Output = Outcome<AppendEntriesResponse<Types>>> + use<> {
         let request = Request::Append((&rpc).into(), self.peers.consensus.replica.offer());
         let answer = self.bulk.call(&request, self.timing().network_timeout());
-        async {
-            match answer.await? {
-                Response::Append(outcome) => Ok(outcome.into()),
-                _ => Err(mismatch().into()),
+        let (consensus, target) = (self.peers.consensus.clone(), self.target);
+        let (previous, has_warned) = (rpc.prev_log_id, self.has_warned.clone());
+        async move {
+            let Response::Append(outcome) = answer.await? else {
+                return Err(mismatch().into());
+            };
+            let outcome = AppendEntriesResponse::from(outcome);
+            // A member that has forgotten entries must not pass for sound, and openraft does not
+            // expect one.
+            let matched = || consensus.with_metrics(|metrics| matched(metrics, target));
+            if outcome.is_conflict() && Some(length(previous)) <= matched() {
+                if let (false, Some(member)) = (has_warned.replace(true), consensus.member(target))
+                {
+                    tracing::error!("{} {OLD_COPY}", member.name);
+                }
+                return Err(Unreachable::new(&io::Error::other(OLD_COPY)).into());
             }
+            Ok(outcome)
         }
     }
 

@@ -144,7 +144,6 @@ impl Follower {
         vote: Vote,
         snapshot: SnapshotData,
     ) -> Result<SnapshotResponse<Types>> {
-        tracing::info!("catching up from the leader's snapshot");
         let installing = raft.install_full_snapshot(vote, snapshot.into_snapshot());
         Ok(installing.await?)
     }

@@ -1,19 +1,18 @@
 """The group's files in docker/ are valid, and what they give the members forms a group."""
 
 import json
-import os
 import urllib.request
 
 import kubernetes_validate
 import yaml
 
-from harness import run, wait_until
+from harness import wait_until
 from operations.test_deployment_files import DOCKER, as_flags, compose
 
 SECRET = "a secret that is long enough"
 
 
-def form_group(servers, tmp_path, environments, init=False):
+def form_group(servers, tmp_path, environments):
     """Starts a member with each set of variables, with loopback ports in place of host names."""
     (tmp_path / "secret").write_text(SECRET)
     (listed,) = {variables["LEASEHOLD_CLUSTER"] for variables in environments}
@@ -35,28 +34,23 @@ def form_group(servers, tmp_path, environments, init=False):
         except urllib.error.HTTPError:
             return False
 
-    if init:
-        assert not any(map(is_ready, pages))
-        words = ["cluster", "init", "--url", members[0].url, "--password=sesame", "--timeout=30s"]
-        run(os.environ["LEASEHOLD_BIN"], *words)
     wait_until(lambda: all(map(is_ready, pages)), "every member to be ready")
     return dict(peer.split("=") for peer in listed.split(","))
 
 
 def test_the_compose_file_forms_a_group(servers, tmp_path):
-    done = compose(
-        "compose.cluster.yaml", LEASEHOLD_PASSWORD="sesame", SECRET_FILE=str(tmp_path / "secret")
-    )
+    variables = {"LEASEHOLD_PASSWORD": "sesame", "SECRET_FILE": str(tmp_path / "secret")}
+    assert "your longest lease" in compose("compose.cluster.yaml", **variables).stderr
+    done = compose("compose.cluster.yaml", LEASEHOLD_START_WAIT="60s", **variables)
     assert done.returncode == 0, done.stderr
     services = json.loads(done.stdout)["services"]
-    assert services.pop("init")["command"][:2] == ["cluster", "init"]
     assert len({service["volumes"][0]["source"] for service in services.values()}) == 3
     for service in services.values():
         path = service["environment"]["LEASEHOLD_CLUSTER_SECRET_FILE"]
         assert path == f"/run/secrets/{service['secrets'][0]['source']}"
         assert service["stop_grace_period"] == "1m15s"
     environments = [each["environment"] for each in services.values()]
-    peers = form_group(servers, tmp_path, environments, init=True)
+    peers = form_group(servers, tmp_path, environments)
     assert peers == {name: f"{name}:7379" for name in services}
 
 

@@ -90,9 +90,7 @@ spec:
             - name: LEASEHOLD_CLUSTER
               value: leasehold-0=leasehold-0.leasehold-pods:7379,leasehold-1=leasehold-1.leasehold-pods:7379,leasehold-2=leasehold-2.leasehold-pods:7379
             - { name: LEASEHOLD_CLUSTER_SECRET_FILE, value: /secrets/cluster-secret }
-            - name: LEASEHOLD_PASSWORD
-              valueFrom:
-                secretKeyRef: { name: leasehold, key: password }
+            - { name: LEASEHOLD_PASSWORD_FILE, value: /secrets/password }
             # It answers with the names above. For clients in other namespaces, write them in full.
             - { name: LEASEHOLD_SENTINEL_PORT, value: "26379" }
             # Your longest lease. A group on empty volumes waits this out, as they may replace lost ones.
@@ -129,7 +127,6 @@ spec:
         - name: secrets
           secret:
             secretName: leasehold
-            items: [{ key: cluster-secret, path: cluster-secret }]
   volumeClaimTemplates:
     - metadata:
         name: data

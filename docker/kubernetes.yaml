@@ -59,9 +59,7 @@ spec:
           image: leasehold
           imagePullPolicy: IfNotPresent
           env:
-            - name: LEASEHOLD_PASSWORD
-              valueFrom:
-                secretKeyRef: { name: leasehold, key: password }
+            - { name: LEASEHOLD_PASSWORD_FILE, value: /secrets/password }
             # Your longest lease. It applies only to an empty volume: the first, or a replacement.
             - { name: LEASEHOLD_START_WAIT, value: 60s }
             - { name: LEASEHOLD_MAX_MEMORY, value: 256mb }
@@ -88,6 +86,11 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: data, mountPath: /data }
+            - { name: secrets, mountPath: /secrets, readOnly: true }
+      volumes:
+        - name: secrets
+          secret:
+            secretName: leasehold
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -22,6 +22,7 @@ mod journal;
 mod limits;
 mod net;
 mod password;
+mod reload;
 mod resp;
 mod script;
 mod secret;

@@ -1,10 +1,13 @@
 //! Passwords and other secrets kept in files.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{Read, read_to_string};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::reload::{Live, Reloader};
 
 const LONGEST: usize = 4096;
 /// The old one and the new one.
@@ -12,25 +15,28 @@ pub(crate) const MOST_SECRETS: usize = 2;
 /// Of a group's secret. The first release's handshake lets a recording test guesses at leisure.
 const SHORTEST_SHARED: usize = 16;
 
-/// The one line in the file.
-pub(crate) fn read(path: &Path) -> Result<String> {
-    let mut lines = read_lines(path)?;
-    ensure!(
-        lines.len() == 1,
-        "{} must hold one line of UTF-8 text, but it has several lines",
-        path.display()
-    );
-    Ok(lines.remove(0))
+/// The secrets that a member of a group accepts.
+pub(crate) struct Secrets(pub Vec<String>);
+
+impl Secrets {
+    pub(crate) fn watch(path: &Path, reloader: &Reloader) -> Result<Live<Self>> {
+        let owned = path.to_owned();
+        let load = move |_: Option<&_>| read_shared(&owned).map(Self);
+        reloader.watch("cluster-secret-file", &[path], load)
+    }
 }
 
-/// A group's secret, or its old and its new one.
-pub(crate) fn read_shared(path: &Path) -> Result<Vec<String>> {
-    let (name, secrets) = (path.display(), read_lines(path)?);
-    ensure!(
-        secrets.len() <= MOST_SECRETS,
-        "{name} has {} lines. It must hold one secret, or the old and the new one",
-        secrets.len()
-    );
+impl fmt::Display for Secrets {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self.0.len() {
+            1 => "one secret is accepted",
+            _ => "two secrets are accepted",
+        })
+    }
+}
+
+fn read_shared(path: &Path) -> Result<Vec<String>> {
+    let (name, secrets) = (path.display(), read(path)?);
     ensure!(
         secrets.iter().all(|line| line.len() >= SHORTEST_SHARED),
         "a secret in {name} is shorter than {SHORTEST_SHARED} characters. Try `openssl rand -hex 32`"
@@ -38,7 +44,8 @@ pub(crate) fn read_shared(path: &Path) -> Result<Vec<String>> {
     Ok(secrets)
 }
 
-fn read_lines(path: &Path) -> Result<Vec<String>> {
+/// A password or a secret, or the old and the new one.
+pub(crate) fn read(path: &Path) -> Result<Vec<String>> {
     let name = path.display();
     let text = File::open(path).and_then(|file| read_to_string(file.take(LONGEST as u64 + 1)));
     let text = text.with_context(|| format!("cannot read {name} as UTF-8 text"))?;
@@ -51,6 +58,16 @@ fn read_lines(path: &Path) -> Result<Vec<String>> {
     ensure!(
         !lines.iter().any(|line| line.contains(char::is_control)),
         "{name} must hold UTF-8 text, but it has control characters"
+    );
+    ensure!(
+        lines.len() <= MOST_SECRETS,
+        "{name} has {} lines. It must hold one, or the old and the new one",
+        lines.len()
+    );
+    // A remark would let in whoever can guess it.
+    ensure!(
+        lines.len() == 1 || !lines.iter().any(|line| line.starts_with("# ")),
+        "{name} has a line that looks like a comment, but every line would be accepted"
     );
     Ok(lines)
 }
@@ -94,6 +111,7 @@ mod tests {
             ("\u{feff}\r\n".into(), "is empty"),
             (format!("{OLD}\n{NEW}\n{NEW}"), "has 3 lines"),
             (format!("{OLD}\nshort"), "shorter than 16"),
+            (format!("# the secret of the group\n{OLD}"), "a comment"),
             (format!("{OLD}\0"), "control characters"),
             (OLD.repeat(200), "longer than 4096"),
         ] {

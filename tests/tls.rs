@@ -1,5 +1,7 @@
 //! TLS, its files, and the time that a connection has to prove itself.
 
+#[path = "tls/rotation.rs"]
+mod rotation;
 mod support;
 
 use std::fs;

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::spawn_local;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::clock::SystemClock;
+use crate::reload::{Reloader, Watcher};
 use crate::server::{self, Flags, LogFormat};
 use crate::tools;
 
@@ -120,8 +122,17 @@ fn serve_until_signal(flags: Flags) -> Result<()> {
                 _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             }
         };
-        server::serve(flags, Arc::new(SystemClock::new()), |_| {}, stop).await
+        let (hangups, reloader) = (signal(SignalKind::hangup())?, Reloader::default());
+        spawn_local(reload_on(hangups, reloader.start()?));
+        server::serve(flags, Arc::new(SystemClock::new()), reloader, |_| {}, stop).await
     })
+}
+
+async fn reload_on(mut hangups: Signal, watcher: Watcher) {
+    while hangups.recv().await.is_some() {
+        tracing::info!("reloading on SIGHUP");
+        watcher.reload();
+    }
 }
 
 fn start_logging(flags: &Flags) {

@@ -58,7 +58,7 @@ impl Answerer {
                 self.changes.succession.expect();
                 wire::send(&mut wire, &()).await?;
             }
-            Inquiry::Profile => wire::send(&mut wire, &self.survey.own).await?,
+            Inquiry::Profile => wire::send(&mut wire, &(self.survey.own)()).await?,
             Inquiry::IsMember(id) => {
                 let leads = self.routes.current() == Route::Here;
                 let verdict = leads.then(|| self.peers.consensus.member(id).is_some());

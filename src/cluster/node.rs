@@ -22,6 +22,8 @@ use super::survey::Survey;
 use crate::commit::raft::types::Member;
 use crate::commit::raft::{self, Consensus, Replicated};
 use crate::engine::Commit;
+use crate::reload::Live;
+use crate::secret::Secrets;
 use crate::version::Version;
 
 pub(crate) struct Options {
@@ -29,7 +31,7 @@ pub(crate) struct Options {
     /// Where to look for members, by name. `cluster init` forms a group of these.
     pub founders: BTreeMap<String, String>,
     /// A peer must have one of them.
-    pub secrets: Vec<String>,
+    pub secrets: Live<Secrets>,
     pub start_wait: Duration,
     pub transport: Rc<dyn Transport>,
     /// Forwarded clients take these, like any other.
@@ -38,7 +40,8 @@ pub(crate) struct Options {
     pub handshake_timeout: Duration,
     /// Whether to form the group without being asked.
     pub auto_init: bool,
-    pub profile: Profile,
+    /// Asked each time, because the password can change.
+    pub profile: Box<dyn Fn() -> Profile>,
     pub page: PageAnswerer,
     pub raft: raft::Options,
 }

@@ -17,7 +17,7 @@ use crate::status::{Difference, GroupHealth, MemberHealth};
 use crate::version::Version;
 
 pub(super) struct Survey {
-    pub own: Profile,
+    pub own: Box<dyn Fn() -> Profile>,
     peers: Rc<Peers>,
     routes: Rc<Routes>,
     members: RefCell<BTreeMap<NodeId, Findings>>,
@@ -26,12 +26,12 @@ pub(super) struct Survey {
 struct Findings {
     catch_up: CatchUp,
     profile: Option<Profile>,
-    /// When to ask for its profile again, since it may have restarted.
+    /// When to ask for its profile again, since it may have restarted or reloaded.
     due: Instant,
 }
 
 impl Survey {
-    pub(super) fn new(own: Profile, peers: Rc<Peers>, routes: Rc<Routes>) -> Self {
+    pub(super) fn new(own: Box<dyn Fn() -> Profile>, peers: Rc<Peers>, routes: Rc<Routes>) -> Self {
         Self {
             own,
             peers,
@@ -119,9 +119,9 @@ impl Survey {
 
     fn examine(&self, metrics: &Metrics, id: NodeId, member: &Member) -> MemberHealth {
         let (members, is_me) = (self.members.borrow(), id == metrics.id);
-        let findings = members.get(&id);
+        let (findings, own) = (members.get(&id), (self.own)());
         let profile = match is_me {
-            true => Some(&self.own),
+            true => Some(&own),
             false => findings.and_then(|findings| findings.profile.as_ref()),
         };
         let is_in_touch = is_in_touch(metrics, id, self.peers.consensus.timing);
@@ -139,7 +139,7 @@ impl Survey {
             speaks: self.peers.info_of(id).map(|info| info.newest_version()),
             release: profile.map(|profile| profile.release.clone()),
             priority: profile.map(|profile| profile.priority),
-            differences: profile.map_or_else(Vec::new, |theirs| differences(theirs, &self.own)),
+            differences: profile.map_or_else(Vec::new, |theirs| differences(theirs, &own)),
         }
     }
 }

@@ -12,7 +12,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+
+use crate::net::ServerTls;
+use crate::reload::Live;
 
 /// Fits in the descriptors that are kept from Redis clients.
 const CONNECTIONS: usize = 100;
@@ -22,7 +24,7 @@ const HEAD_BYTES: usize = 32 * 1024;
 #[derive(Clone)]
 pub(super) struct Site {
     pub router: Router,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Live<ServerTls>>,
     /// For the TLS handshake, and again for each request's headers.
     pub handshake_timeout: Duration,
 }
@@ -61,6 +63,7 @@ impl Site {
         let Some(tls) = &self.tls else {
             return self.serve(stream).await;
         };
+        let tls = tls.get().acceptor();
         let stream = timeout(self.handshake_timeout, tls.accept(stream)).await??;
         self.serve(stream).await
     }

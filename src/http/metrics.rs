@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
@@ -13,13 +13,23 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::vitals::{VERSION, Vitals};
+use crate::net::ServerTls;
+use crate::reload::{Live, Reloader};
 use crate::status::{GroupHealth, GroupStatus, MemberHealth, Role};
 use crate::table;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// What can be read without the engine.
+#[derive(Clone)]
+pub(super) struct Instruments {
+    pub sync_seconds: Histogram,
+    pub reloader: Reloader,
+    pub tls: Option<Live<ServerTls>>,
+}
+
 /// With no vitals, because the engine does not answer, it still says that the server is not ready.
-pub(super) fn render(vitals: Option<&Vitals>, sync_seconds: &Histogram) -> String {
+pub(super) fn render(vitals: Option<&Vitals>, instruments: &Instruments) -> String {
     let mut metrics = Metrics(Registry::with_prefix("leasehold"));
     let is_ready = vitals.is_some_and(|vitals| vitals.status.obstacle().is_none());
     let build = Info::new([("version", VERSION)]);
@@ -28,7 +38,8 @@ pub(super) fn render(vitals: Option<&Vitals>, sync_seconds: &Histogram) -> Strin
     let help = "How long each sync of the log took";
     metrics
         .0
-        .register("sync_seconds", help, sync_seconds.clone());
+        .register("sync_seconds", help, instruments.sync_seconds.clone());
+    metrics.add_files(instruments);
     if let Some(vitals) = vitals {
         metrics.add_leases(vitals);
         metrics.add_server(vitals);
@@ -57,6 +68,24 @@ impl Metrics {
 
     fn flag(&mut self, name: &str, help: &str, value: bool) {
         self.gauge(name, help, u8::from(value));
+    }
+
+    fn add_files(&mut self, instruments: &Instruments) {
+        let reloads = Family::<[(&str, &str); 1], Counter>::default();
+        let failing = Family::<[(&str, &str); 1], Gauge>::default();
+        for status in instruments.reloader.statuses() {
+            let (label, is_failing) = ([("file", status.name)], status.failure.is_some());
+            reloads.get_or_create(&label).inc_by(status.reloads);
+            failing.get_or_create(&label).set(is_failing.into());
+        }
+        let help = "Times that it was read again and put in force";
+        self.0.register("reloads", help, reloads);
+        let help = "1 while what is on disk cannot be used";
+        self.0.register("reload_failing", help, failing);
+        if let Some(tls) = &instruments.tls {
+            let (help, expiry) = ("When the certificate in force expires", tls.get().expiry());
+            self.gauge("certificate_expiry_timestamp_seconds", help, expiry);
+        }
     }
 
     fn add_leases(&mut self, vitals: &Vitals) {
@@ -234,6 +263,16 @@ mod tests {
     use super::*;
     use crate::status::ServingState;
 
+    impl Instruments {
+        pub(in crate::http) fn unused() -> Self {
+            Self {
+                sync_seconds: Histogram::new([1.0]),
+                reloader: Reloader::default(),
+                tls: None,
+            }
+        }
+    }
+
     #[test]
     fn a_follower_reports_its_group_and_no_locks() {
         let mut vitals = Vitals::default();
@@ -246,7 +285,7 @@ mod tests {
             voters: ["a", "b", "c"].map(Into::into).into(),
             ..GroupStatus::default()
         });
-        let page = render(Some(&vitals), &Histogram::new([1.0]));
+        let page = render(Some(&vitals), &Instruments::unused());
         for line in [
             r#"leasehold_cluster_info{node="b",role="follower",leader="a"} 1"#,
             "leasehold_ready 1",

@@ -25,15 +25,18 @@ use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
-use crate::net::Listener;
+use crate::net::{Listener, ServerTls};
 use crate::password::Password;
+use crate::reload::{Live, Reloader};
 use guard::Guard;
+use metrics::Instruments;
 pub(crate) use source::{Referral, Source};
 
 pub(crate) struct Options {
     pub address: SocketAddr,
     pub password: Option<Password>,
-    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub tls: Option<Live<ServerTls>>,
+    pub reloader: Reloader,
     pub handshake_timeout: Duration,
     pub source: Arc<Source>,
     pub sync_seconds: Histogram,
@@ -53,9 +56,14 @@ pub(crate) fn start(options: Options) -> Result<Running> {
     };
     let is_encrypted = options.tls.is_some();
     let guard = Guard::new(options.password, address.ip(), is_encrypted);
+    let instruments = Instruments {
+        sync_seconds: options.sync_seconds,
+        reloader: options.reloader,
+        tls: options.tls.clone(),
+    };
     let site = listener::Site {
-        router: routes::router(options.source, options.sync_seconds, guard),
-        tls: options.tls.map(Into::into),
+        router: routes::router(options.source, instruments, guard),
+        tls: options.tls,
         handshake_timeout: options.handshake_timeout,
     };
     let (stop, stopped) = oneshot::channel();

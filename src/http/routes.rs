@@ -11,12 +11,11 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Result};
 use axum::routing::get;
 use axum::{Json, Router};
-use prometheus_client::metrics::histogram::Histogram;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::{self, Guard};
-use super::metrics;
+use super::metrics::{self, Instruments};
 use super::question::Question;
 use super::source::Source;
 use super::vitals::{VERSION, Vitals};
@@ -42,9 +41,9 @@ const PAGE: [(&str, &str, &str); 7] = [
 
 type Shared = State<Arc<Source>>;
 
-pub(super) fn router(source: Arc<Source>, sync_seconds: Histogram, guard: Guard) -> Router {
+pub(super) fn router(source: Arc<Source>, instruments: Instruments, guard: Guard) -> Router {
     let mut guarded = Router::new()
-        .route("/metrics", get(|source| scrape(source, sync_seconds)))
+        .route("/metrics", get(|source| scrape(source, instruments)))
         .route("/api/overview", get(overview))
         .route(
             "/api/activity",
@@ -79,13 +78,13 @@ async fn readiness(State(source): Shared) -> (StatusCode, String) {
     }
 }
 
-async fn scrape(State(source): Shared, sync_seconds: Histogram) -> impl IntoResponse {
+async fn scrape(State(source): Shared, instruments: Instruments) -> impl IntoResponse {
     let vitals = source
         .lookout
         .engine
         .ask(VITALS_PATIENCE, Vitals::read)
         .await;
-    let page = metrics::render(vitals.ok().as_ref(), &sync_seconds);
+    let page = metrics::render(vitals.ok().as_ref(), &instruments);
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
 }
 
@@ -156,7 +155,7 @@ mod tests {
     async fn an_engine_that_is_still_loading_is_healthy_but_not_ready() {
         let (engine, unread) = crate::engine::channel(crate::budget::Budget::new(usize::MAX));
         let (source, _) = Source::new(engine, false);
-        let site = TowerToHyperService::new(router(source, Histogram::new([1.0]), Guard::Open));
+        let site = TowerToHyperService::new(router(source, Instruments::unused(), Guard::Open));
         let get = async |path| {
             let request = Request::get(path).body(Body::empty()).unwrap();
             let (head, body) = site.call(request).await.unwrap().into_parts();

@@ -18,11 +18,11 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout_at};
-use tokio_rustls::TlsAcceptor;
 
-use super::connection;
+use super::{ServerTls, connection};
 use crate::commands::Peer;
 use crate::engine::Handle;
+use crate::reload::Live;
 
 /// Descriptors kept from clients, so that they can never starve the log, HTTP or the peers.
 const RESERVED_DESCRIPTORS: u64 = 256;
@@ -76,7 +76,7 @@ pub(crate) struct Acceptor {
     pub engine: Handle,
     /// One permit for each client that may be connected.
     pub seats: Arc<Semaphore>,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Live<ServerTls>>,
     pub needs_password: bool,
     /// For the TLS handshake and AUTH together.
     pub handshake_timeout: Duration,
@@ -199,6 +199,7 @@ impl Acceptor {
             None => self.admit(stream, peer, deadline).await,
             // Boxed, so that a plain connection's task does not carry room for TLS.
             Some(tls) => {
+                let tls = tls.get().acceptor();
                 let stream = Box::pin(timeout_at(deadline, tls.accept(stream))).await??;
                 Box::pin(self.admit(Box::new(stream), peer, deadline)).await;
             }

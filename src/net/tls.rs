@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
 #[allow(
@@ -17,30 +16,6 @@ use rustls::{RootCertStore, ServerConfig};
 )]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-/// With `client_ca`, every client must show a certificate that it has signed.
-pub(crate) fn server_config(
-    cert: &Path,
-    key: &Path,
-    client_ca: Option<&Path>,
-) -> Result<Arc<ServerConfig>> {
-    let provider = provider();
-    let verifier = match client_ca {
-        Some(path) => {
-            WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider.clone())
-                .build()?
-        }
-        None => WebPkiClientVerifier::no_client_auth(),
-    };
-    let builder =
-        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder = builder.with_client_cert_verifier(verifier);
-    let config = builder.with_single_cert(certificates(cert)?, private_key(key)?);
-    let (cert, key) = (cert.display(), key.display());
-    Ok(Arc::new(config.with_context(|| {
-        format!("cannot use {key} as the key of {cert}")
-    })?))
 }
 
 /// TLS 1.3 with a new key that only this process knows, for peers that prove more than a name.

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::flags::Flags;
 use super::{runtime, serve};
 use crate::clock::{Clock, ManualClock, SystemClock};
+use crate::reload::Reloader;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -72,7 +73,9 @@ impl Server {
             .stack_size(8 << 20)
             .spawn(|| {
                 let started = move |address| started.send(address).unwrap_or_default();
-                runtime()?.block_on(serve(flags, clock, started, async {
+                let reloader = Reloader::default();
+                let _watcher = reloader.start()?;
+                runtime()?.block_on(serve(flags, clock, reloader, started, async {
                     stopped.await.unwrap_or_default()
                 }))
             })?;

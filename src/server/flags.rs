@@ -80,7 +80,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_PASSWORD", hide_env_values = true, allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new(), conflicts_with = "password_file", help_heading = "Security")]
     pub password: Option<String>,
 
-    /// A file that holds the password
+    /// A file that holds the password. While it is being changed, the old and the new one, each on a line
     #[arg(
         long,
         env = "LEASEHOLD_PASSWORD_FILE",

@@ -26,7 +26,8 @@ use crate::commit::startup::Storage;
 use crate::duration;
 use crate::http::{Referral, Source};
 use crate::net::{Acceptor, Listener, StallGuard};
-use crate::secret;
+use crate::reload::Reloader;
+use crate::secret::Secrets;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Group")]
@@ -125,6 +126,7 @@ pub(super) struct Surroundings<'a> {
     pub listeners: &'a mut JoinSet<()>,
     pub address: SocketAddr,
     pub settings: &'a Settings,
+    pub reloader: &'a Reloader,
     pub page: Arc<Source>,
     pub referrals: UnboundedReceiver<Referral>,
     pub clock: Arc<dyn Clock>,
@@ -147,7 +149,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         .cluster_secret_file
         .as_deref()
         .expect("--node requires it");
-    let secrets = secret::read_shared(secret_file)?;
+    let secrets = Secrets::watch(secret_file, server.reloader)?;
     let founders = group.cluster.as_ref().expect("--node requires it");
     let address = founders
         .get(name)
@@ -186,6 +188,8 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let notifier = disk_moved.clone();
     let wake = Arc::new(move || notifier.notify_one());
     let timing = group.timing();
+    let (own_flags, settings) = (flags.clone(), server.settings.clone());
+    let priority = group.priority.unwrap_or(0);
     let node = Node::start(Options {
         me,
         founders: founders.clone(),
@@ -196,7 +200,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         needs_password: acceptor.needs_password,
         handshake_timeout: acceptor.handshake_timeout,
         auto_init: group.auto_init,
-        profile: profile::of(flags, server.settings, group.priority.unwrap_or(0)),
+        profile: Box::new(move || profile::of(&own_flags, &settings, priority)),
         page: Box::new(move |request| Box::pin(server.page.clone().answer_follower(request))),
         raft: raft::Options {
             random: rand::random(),

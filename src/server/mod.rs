@@ -30,9 +30,9 @@ use crate::commit::memory::Memory;
 use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Handle, Message};
 use crate::http;
-use crate::net::{self, Acceptor, Listener};
+use crate::net::{self, Acceptor, Listener, ServerTls};
 use crate::password::Password;
-use crate::secret;
+use crate::reload::Reloader;
 use crate::table::Table;
 use flags::Durability;
 
@@ -53,13 +53,14 @@ pub(crate) fn runtime() -> Result<LocalRuntime> {
 pub(crate) async fn serve(
     flags: Flags,
     clock: Arc<dyn Clock>,
+    reloader: Reloader,
     started: impl FnOnce(SocketAddr),
     stop: impl Future<Output = ()> + 'static,
 ) -> Result<()> {
-    let password = password(&flags)?;
+    let password = password(&flags, &reloader)?;
     let tls = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref());
-    let tls =
-        tls.map(|(cert, key)| net::tls::server_config(cert, key, flags.tls_client_ca.as_deref()));
+    let client_ca = flags.tls_client_ca.as_deref();
+    let tls = tls.map(|(cert, key)| ServerTls::watch(cert, key, client_ca, &reloader));
     let tls = tls.transpose()?;
     let tcp = Listener::bind_tcp((flags.bind, flags.port).into())?;
     let address = tcp.local_addr()?;
@@ -80,6 +81,7 @@ pub(crate) async fn serve(
             address: (flags.bind, port).into(),
             password: password.clone(),
             tls: tls.clone(),
+            reloader: reloader.clone(),
             handshake_timeout: flags.handshake_timeout,
             source: page.clone(),
             sync_seconds: sync_seconds.clone(),
@@ -104,7 +106,7 @@ pub(crate) async fn serve(
     let mut acceptor = Acceptor {
         engine: handle,
         seats: Arc::new(Semaphore::new(settings.max_clients)),
-        tls: tls.map(Into::into),
+        tls,
         needs_password: settings.password.is_some(),
         handshake_timeout: flags.handshake_timeout,
         handler: None,
@@ -116,6 +118,7 @@ pub(crate) async fn serve(
             listeners: &mut listeners,
             address,
             settings: &settings,
+            reloader: &reloader,
             page,
             referrals,
             clock: clock.source().clone(),
@@ -151,6 +154,11 @@ pub(crate) async fn serve(
     if let Some(path) = &flags.unix_socket {
         tracing::info!("the Unix socket is {}", path.display());
     }
+    match acceptor.tls.as_ref().map(|tls| tls.get()) {
+        Some(tls) if tls.is_valid() => tracing::info!("{tls}"),
+        Some(tls) => tracing::warn!("{tls}"),
+        None => {}
+    }
     started(address);
 
     let mut engine = Engine::new(settings, table, clock, commit);
@@ -173,16 +181,11 @@ pub(crate) async fn serve(
     Ok(())
 }
 
-fn password(flags: &Flags) -> Result<Option<Password>> {
-    let from_file = flags
-        .password_file
-        .as_deref()
-        .map(secret::read)
-        .transpose()?;
-    let password = from_file
-        .as_deref()
-        .or(flags.password.as_deref())
-        .map(Password::new);
+fn password(flags: &Flags, reloader: &Reloader) -> Result<Option<Password>> {
+    let password = match &flags.password_file {
+        Some(path) => Some(Password::watch(path, reloader)?),
+        None => flags.password.as_deref().map(Password::new),
+    };
     let is_guarded = password.is_some() || flags.tls_client_ca.is_some();
     ensure!(
         is_guarded || flags.bind.to_canonical().is_loopback() || flags.allow_no_password,

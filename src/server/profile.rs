@@ -7,7 +7,7 @@ use crate::commands::Settings;
 pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
     let shown = |value: &dyn ToString| Setting::Shown(value.to_string());
     let time = |time| shown(&humantime::format_duration(time));
-    let password = settings.password.as_ref().map(|it| it.digest().to_vec());
+    let password = settings.password.as_ref().map(|it| it.digest());
     let settings = [
         (
             "election-timeout",

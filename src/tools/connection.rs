@@ -1,11 +1,14 @@
 //! A connection to whichever of several servers answers.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, RedisError, Value};
 use tokio::time::{sleep, timeout};
+
+use crate::reload::Live;
 
 /// The pause before a caller tries all the servers again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -23,8 +26,17 @@ enum Failure {
     Refused(String),
 }
 
+/// For each server, a client for each password to try.
+pub(super) struct Servers(pub Vec<Vec<Client>>);
+
+impl fmt::Display for Servers {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "logins for {} servers", self.0.len())
+    }
+}
+
 pub(crate) struct Connection {
-    servers: Vec<Client>,
+    servers: Live<Servers>,
     current: usize,
     open: Option<MultiplexedConnection>,
     timeout: Duration,
@@ -32,7 +44,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(servers: Vec<Client>, timeout: Duration) -> Self {
+    pub(super) fn new(servers: Live<Servers>, timeout: Duration) -> Self {
         Self {
             servers,
             current: 0,
@@ -48,17 +60,17 @@ impl Connection {
     }
 
     pub(crate) fn server_count(&self) -> usize {
-        self.servers.len()
+        self.servers.get().0.len()
     }
 
     /// Has the next call begin with the next server.
     pub(crate) fn move_on(&mut self) {
-        (self.current, self.open) = ((self.current + 1) % self.servers.len(), None);
+        (self.current, self.open) = ((self.current + 1) % self.server_count(), None);
     }
 
     /// Shortens the timeout, if need be, so that every server gets its try within `time`.
     pub(crate) fn fit_round_into(&mut self, time: Duration) {
-        self.timeout = self.timeout.min(time / self.servers.len() as u32);
+        self.timeout = self.timeout.min(time / self.server_count() as u32);
     }
 
     /// Tries each server in turn, so `command` must be safe to repeat.
@@ -91,9 +103,10 @@ impl Connection {
         request: impl Fn() -> (Cmd, Duration),
     ) -> Result<T> {
         let mut reasons = Vec::new();
-        for _ in 0..self.servers.len() {
+        for _ in 0..self.server_count() {
             let outcome = self.try_current(&request).await;
-            let address = self.servers[self.current].get_connection_info().addr();
+            let servers = self.servers.get();
+            let address = servers.0[self.current][0].get_connection_info().addr();
             match outcome {
                 Ok(reply) => {
                     return redis::from_redis_value(reply)
@@ -102,7 +115,7 @@ impl Connection {
                 Err(Failure::Refused(reason)) => return Err(anyhow!("{address}: {reason}")),
                 Err(Failure::Passing(reason)) => reasons.push(format!("{address}: {reason}")),
             }
-            self.current = (self.current + 1) % self.servers.len();
+            self.current = (self.current + 1) % self.server_count();
         }
         Err(Unavailable(reasons).into())
     }
@@ -131,9 +144,18 @@ impl Connection {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
-        let server = &self.servers[self.current];
-        let dialling = server.get_multiplexed_async_connection_with_config(&config);
-        within(self.timeout, dialling).await
+        let dial = |client: &Client| {
+            let (client, config) = (client.clone(), &config);
+            within(self.timeout, async move {
+                (client.get_multiplexed_async_connection_with_config(config)).await
+            })
+        };
+        let servers = self.servers.get();
+        let (newest, older) = (servers.0[self.current].split_last()).expect("there is a login");
+        match (dial(newest).await, older) {
+            (Err(Failure::Refused(_)), [old]) => dial(old).await,
+            (outcome, _) => outcome,
+        }
     }
 
     /// Fails once the server stops answering. A blocked connection cannot tell that by itself.

@@ -11,16 +11,17 @@ use redis::{
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::connection::Connection;
+use super::connection::{Connection, Servers};
 use crate::duration;
 use crate::net::tls;
+use crate::reload::Reloader;
 use crate::secret;
 
 /// A waiter's connection is silent, and firewalls forget silent connections.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// URLs stay plain strings here, because clap would quote a bad one, password and all.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Target {
     /// The server: redis://HOST:PORT/DB, rediss://... or unix:///PATH. Repeat it, or use commas,
@@ -34,7 +35,7 @@ pub(crate) struct Target {
     #[arg(allow_hyphen_values = true)]
     password: Option<String>,
 
-    /// A file that holds the password; it wins over --password
+    /// A file that holds the password, or two to try; it wins over --password
     #[arg(long, env = "LEASEHOLD_PASSWORD_FILE", value_name = "PATH")]
     password_file: Option<PathBuf>,
 
@@ -61,10 +62,28 @@ pub(crate) struct Target {
 impl Target {
     /// Checks the flags and reads their files. Nothing is dialled until the first call.
     pub(crate) fn connection(&self) -> Result<Connection> {
+        self.lasting_connection(&Reloader::default())
+    }
+
+    /// As `connection`, but each dial uses what `reloader` last found in the files.
+    pub(crate) fn lasting_connection(&self, reloader: &Reloader) -> Result<Connection> {
         ensure!(!self.timeout.is_zero(), "--timeout must be above 0");
-        let password = match &self.password_file {
-            Some(path) => Some(secret::read(path)?),
-            None => self.password.clone().filter(|text| !text.is_empty()),
+        let files = [
+            &self.password_file,
+            &self.tls_ca,
+            &self.tls_cert,
+            &self.tls_key,
+        ];
+        let files = Vec::from_iter(files.into_iter().filter_map(Option::as_deref));
+        let target = self.clone();
+        let servers = reloader.watch("credentials", &files, move |_| target.servers())?;
+        Ok(Connection::new(servers, self.timeout))
+    }
+
+    fn servers(&self) -> Result<Servers> {
+        let passwords = match &self.password_file {
+            Some(path) => Vec::from_iter(secret::read(path)?.into_iter().map(Some)),
+            None => vec![self.password.clone().filter(|text| !text.is_empty())],
         };
         let mut servers = Vec::new();
         for (url, number) in self.urls.iter().zip(1..) {
@@ -73,11 +92,12 @@ impl Target {
         if servers.is_empty() {
             servers.push(local_server()?.into_connection_info()?);
         }
-        let clients = servers
-            .into_iter()
-            .map(|server| self.client(server, password.as_deref()))
-            .collect::<Result<_>>()?;
-        Ok(Connection::new(clients, self.timeout))
+        let logins = |server: ConnectionInfo| {
+            let login = |password: &Option<_>| self.client(server.clone(), password.as_deref());
+            passwords.iter().map(login).collect()
+        };
+        let servers = servers.into_iter().map(logins).collect::<Result<_>>()?;
+        Ok(Servers(servers))
     }
 
     fn client(&self, server: ConnectionInfo, password: Option<&str>) -> Result<Client> {

@@ -5,14 +5,16 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use nix::sys::signal::Signal;
+use tempfile::TempDir;
 
 use crate::rig::{
-    Relay, SECRET, ask, expect_recorded, expect_whole, form, free_addresses, init, restart_with,
-    start,
+    NAMES, Relay, SECRET, ask, cluster, expect_recorded, expect_whole, flags, form, free_addresses,
+    init, restart_with, start,
 };
-use crate::support::{PATIENCE, Process, wait_for};
+use crate::support::{PATIENCE, Process, call, wait_for};
 
 const TLS_HANDSHAKE: u8 = 0x16;
+const MISMATCH: &str = "same --cluster-secret-file";
 
 fn first_releases_greeting() -> Vec<u8> {
     [b"leasehold-peer\0\x01".as_slice(), &[0; 32]].concat()
@@ -86,27 +88,86 @@ fn a_group_is_not_talked_down_to_the_first_releases_handshake() {
     pose_as_the_first_release(&addresses[2]);
 }
 
-fn restart_with_secrets(member: &mut Process, text: &str) {
-    member.stop(Signal::SIGTERM);
+fn write_secrets(member: &Process, text: &str) {
     fs::write(member.dir().with_file_name("secret"), text).unwrap();
-    member.start_again();
 }
 
 #[test]
-fn the_secret_is_changed_one_member_at_a_time() {
+fn the_secret_is_changed_with_no_restart_and_no_failed_request() {
     let addresses = free_addresses::<3>();
-    let mut members = form(&addresses);
-    let new = "the next secret of the group";
-    for text in [format!("\u{feff}{SECRET}\r\n{new}\r\n"), new.into()] {
-        for number in 0..3 {
-            restart_with_secrets(&mut members[number], &text);
-            expect_whole(&members);
-            expect_recorded(&members[number], &addresses);
+    let mut members = init([0, 1, 2].map(|member| {
+        let home = TempDir::new().unwrap();
+        let [node, peers, secret] = flags(&home, member, &addresses);
+        // So that a busy machine fails no request.
+        Process::start_in(home, &[&node, &peers, &secret, "--election-timeout=2s"])
+    }));
+    expect_whole(&members);
+    let mut clients = members.each_ref().map(Process::connect);
+    let (new, mut count) = ("the next secret of the group", 0);
+    for (text, logged) in [
+        (format!("\u{feff}{SECRET}\r\n{new}\r\n"), "two secrets"),
+        (new.into(), "one secret"),
+    ] {
+        for (member, name) in members.iter().zip(NAMES) {
+            write_secrets(member, "too short");
+            let line = member.reload("cluster-secret-file");
+            assert!(line.contains("the old stays in force"), "{line}");
+            write_secrets(member, &text);
+            let line = member.reload("cluster-secret-file");
+            assert!(line.contains(logged), "{line}");
+            // A new leader dials the others, and they dial it, so each proves a secret afresh.
+            wait_for("a transfer", || {
+                let output = cluster(member, &["transfer", name]);
+                output.status.success().then_some(())
+            });
+            for client in &mut clients {
+                count += 1;
+                assert_eq!(call::<u32>(client, "INCR requests").unwrap(), count);
+            }
         }
     }
-    restart_with_secrets(&mut members[0], SECRET);
+    assert!(!members.iter().any(|it| it.log().contains(MISMATCH)));
+
+    members[0].stop(Signal::SIGTERM);
+    write_secrets(&members[0], SECRET);
+    members[0].start_again();
     wait_for("the old secret to be refused", || {
-        let log = members[0].log();
-        log.contains("same --cluster-secret-file").then_some(())
+        let is_refused = |member: &Process| member.log().contains(MISMATCH);
+        members.iter().any(is_refused).then_some(())
     });
+    write_secrets(&members[0], new);
+    expect_recorded(&members[0], &addresses);
+    expect_whole(&members);
+}
+
+#[test]
+fn the_status_tells_when_every_member_has_the_same_passwords() {
+    let addresses = free_addresses::<3>();
+    let password = |member: &Process| member.dir().with_file_name("password");
+    let members = [0, 1, 2].map(|member| {
+        let home = TempDir::new().unwrap();
+        let file = home.path().join("password");
+        fs::write(&file, "old").unwrap();
+        let [node, peers, secret] = flags(&home, member, &addresses);
+        let file = format!("--password-file={}", file.display());
+        Process::start_in(home, &[&node, &peers, &secret, &file])
+    });
+    assert!(
+        cluster(&members[0], &["init", "--password=old"])
+            .status
+            .success()
+    );
+    let expect_difference = |expected: bool| {
+        wait_for("the status", || {
+            let output = cluster(&members[0], &["status", "--json", "--password=old"]);
+            let differs = String::from_utf8_lossy(&output.stdout).contains(r#""password""#);
+            (output.status.success() && differs == expected).then_some(())
+        });
+    };
+    fs::write(password(&members[0]), "old\nnew").unwrap();
+    expect_difference(true);
+    for member in &members[1..] {
+        fs::write(password(member), "new\nold").unwrap();
+    }
+    expect_difference(false);
 }

@@ -122,6 +122,18 @@ impl Process {
         kill(Pid::from_raw(self.id() as i32), signal).unwrap();
     }
 
+    /// Sends SIGHUP, and returns the line that it then logs about this file.
+    pub fn reload(&self, file: &str) -> String {
+        let before = self.log().len();
+        self.signal(Signal::SIGHUP);
+        wait_for("a reload", || {
+            let log = self.log();
+            let mut lines = log[before..].split_once("SIGHUP")?.1.split_inclusive('\n');
+            let line = lines.find(|line| line.contains(&format!(" {file}")))?;
+            line.strip_suffix('\n').map(Into::into)
+        })
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         wait_for("the server to exit", || self.child.try_wait().unwrap())
     }

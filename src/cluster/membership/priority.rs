@@ -37,7 +37,7 @@ pub(crate) async fn run(
         let (voters, mut betters) = (voters(&metrics), survey.health(&metrics).members);
         betters.retain(|member| {
             member.has_caught_up
-                && member.priority > Some(survey.own.priority)
+                && member.priority > Some((survey.own)().priority)
                 && voters.contains(&member.id)
         });
         let since = |id| (id, sound_since.get(&id).copied().unwrap_or(now));

@@ -17,6 +17,8 @@ use super::wire::{self, Wire};
 use crate::commit::raft::Consensus;
 use crate::commit::raft::types::{Member, NodeId};
 use crate::commit::startup::millis;
+use crate::reload::Live;
+use crate::secret::Secrets;
 use crate::version::Version;
 
 /// This member's side of every handshake, and what the others have said in theirs.
@@ -37,7 +39,7 @@ impl Peers {
         consensus: Rc<Consensus>,
         me: Member,
         given: BTreeMap<String, String>,
-        secrets: Vec<String>,
+        secrets: Live<Secrets>,
         start_wait: Duration,
         auto_init: bool,
         transport: Rc<dyn Transport>,
@@ -146,7 +148,7 @@ impl Peers {
         let (consensus, reason) = (self.consensus.clone(), "the group now needs encryption");
         let has_risen = move || consensus.required_version() > Version::FIRST;
         ensure!(!has_risen(), reason);
-        let mut wire = greet(channel, self.prover.first_secret(), side).await?;
+        let mut wire = greet(channel, &self.prover.first_secret(), side).await?;
         wire.codec_mut().close_when(reason, has_risen);
         Ok(wire)
     }

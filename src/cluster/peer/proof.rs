@@ -19,7 +19,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::transport::Channel;
 use super::wire::{self, Codec, Frame, Wire};
-use crate::secret::MOST_SECRETS;
+use crate::reload::Live;
+use crate::secret::{MOST_SECRETS, Secrets};
 
 const DIALLER: &str = "leasehold dialler";
 const ACCEPTOR: &str = "leasehold acceptor";
@@ -35,7 +36,7 @@ type Key = [u8; SHARED_KEY_BYTES];
 
 /// This member's secrets, and its limits on guesses at them.
 pub(super) struct Prover {
-    secrets: Vec<String>,
+    secrets: Live<Secrets>,
     places: Arc<Semaphore>,
     /// The addresses where a proof has failed, and when each may be dialled again.
     shunned: RefCell<BTreeMap<String, Instant>>,
@@ -51,7 +52,7 @@ impl Attempt {
 }
 
 impl Prover {
-    pub(super) fn new(secrets: Vec<String>) -> Self {
+    pub(super) fn new(secrets: Live<Secrets>) -> Self {
         Self {
             secrets,
             places: Arc::new(Semaphore::new(PLACES)),
@@ -60,8 +61,8 @@ impl Prover {
     }
 
     /// The first release knows only one secret.
-    pub(super) fn first_secret(&self) -> &str {
-        &self.secrets[0]
+    pub(super) fn first_secret(&self) -> String {
+        self.secrets.get().0[0].clone()
     }
 
     /// Call it before a dialler can learn whether its secret is right.
@@ -94,7 +95,7 @@ impl Prover {
     /// Returns once the acceptor has proved a secret. The dialler's proof goes with its next frame.
     pub(super) async fn dial(&self, channel: Channel, address: &str) -> Result<Wire> {
         let mut wire = Wire::new(channel.stream, Codec::unsealed());
-        let offers = offer(&self.secrets, &channel.binding)?;
+        let offers = offer(&self.secrets.get().0, &channel.binding)?;
         let packets = offers.iter().flat_map(Step1Out::packet);
         wire.send(Frame(packets.collect())).await?;
         let answers = wire::receive_frame(&mut wire).await?;
@@ -115,7 +116,7 @@ impl Prover {
         let mut wire = Wire::new(channel.stream, Codec::unsealed());
         let offers = wire::receive_frame(&mut wire).await?;
         let attempt = self.attempt().await?;
-        let (answers, proofs) = answer(&self.secrets, &channel.binding, &offers)?;
+        let (answers, proofs) = answer(&self.secrets.get().0, &channel.binding, &offers)?;
         wire.send(Frame(answers)).await?;
         let shown = wire::receive_frame(&mut wire).await?;
         let is_shown = |proof: &Key| bool::from(proof.as_slice().ct_eq(&shown));

@@ -12,13 +12,15 @@ use tokio::time::Instant;
 use super::proof::{self, PLACES, Prover};
 use super::transport::{Channel, Protocol};
 use super::wire::{self, Wire};
+use crate::reload::Live;
+use crate::secret::Secrets;
 
 fn secrets(words: &str) -> Vec<String> {
     words.split(' ').map(Into::into).collect()
 }
 
 fn prover(words: &str) -> Prover {
-    Prover::new(secrets(words))
+    Prover::new(Live::fixed(Secrets(secrets(words))))
 }
 
 /// `sessions` is what the TLS session exported at each end.

@@ -25,6 +25,8 @@ use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Peer};
 use crate::journal::{Background, Queue, SegmentSizes};
 use crate::net::{ConnectionHandler, StallGuard};
+use crate::reload::Live;
+use crate::secret::Secrets;
 use crate::table::Table;
 use crate::testing::fake_disk::{FakeDisk, Loss};
 use crate::testing::rig;
@@ -235,23 +237,24 @@ impl World {
         let flags = self.hosts[host].flags.borrow().clone();
         let (me, founders) = flags.unwrap_or((Self::member(host), everyone));
         let ((background, steps), disk_moved) = (Background::stepped(), Arc::new(Notify::new()));
+        let priority = self.hosts[host].priority.get();
         let options = Options {
             me,
             founders: founders
                 .into_iter()
                 .map(|member| (member.name, member.address))
                 .collect(),
-            secrets: vec!["the secret of the group".into()],
+            secrets: Live::fixed(Secrets(vec!["the secret of the group".into()])),
             start_wait: self.hosts[host].start_wait.get(),
             transport: Rc::new(Port(self.wires.clone(), host)),
             seats: Arc::new(Semaphore::new(1000)),
             needs_password: false,
             handshake_timeout: millis(10_000),
             auto_init: false,
-            profile: Profile {
-                priority: self.hosts[host].priority.get(),
+            profile: Box::new(move || Profile {
+                priority,
                 ..Profile::default()
-            },
+            }),
             page: Box::new(|_| unreachable!("no member has a status page")),
             raft: raft::Options {
                 random: self.pick(1..u64::MAX),

@@ -24,6 +24,7 @@ use super::output::warn;
 use super::target::Target;
 use crate::duration;
 use crate::escape::escape;
+use crate::reload::Reloader;
 use guard::Guard;
 use job::Job;
 use lease::Lease;
@@ -81,8 +82,10 @@ pub(crate) struct Run {
 impl Run {
     pub(super) async fn execute(self) -> Result<ExitCode> {
         // First, so that a signal can still end the reading of a password from a pipe.
-        let connection = self.target.connection()?;
+        let reloader = Reloader::default();
+        let connection = self.target.lasting_connection(&reloader)?;
         let signals = Signals::catch()?;
+        let _watcher = reloader.start()?;
         let warnings = Warnings::start()?;
         let lease = Lease::new(&self, connection, warnings.clone())?;
         let outcome = self.hold_and_run(lease, signals, &warnings).await;

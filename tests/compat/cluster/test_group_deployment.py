@@ -7,7 +7,7 @@ import kubernetes_validate
 import yaml
 
 from harness import wait_until
-from operations.test_deployment_files import DOCKER, as_flags, compose
+from operations.test_deployment_files import DOCKER, as_flags, compose, pod_variables
 
 SECRET = "a secret that is long enough"
 
@@ -59,8 +59,7 @@ def test_the_stateful_set_forms_a_group_by_itself_and_keeps_its_majority(servers
     for document in documents:
         kubernetes_validate.validate(document, kubernetes_validate.latest_version(), strict=True)
     name, spec = documents[-1]["metadata"]["name"], documents[-1]["spec"]
-    (container,) = spec["template"]["spec"]["containers"]
-    variables = {each["name"]: each.get("value", "sesame") for each in container["env"]}
+    variables = pod_variables(spec["template"]["spec"], tmp_path)
     pods = [f"{name}-{number}" for number in range(spec["replicas"])]
     environments = [variables | {"LEASEHOLD_NODE": pod} for pod in pods]
     peers = form_group(servers, tmp_path, environments)

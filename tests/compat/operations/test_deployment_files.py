@@ -26,6 +26,18 @@ def as_flags(variables):
         yield flag if value == "true" else f"{flag}={value}"
 
 
+def pod_variables(pod, folder):
+    """Its container's variables, with `folder` in place of the volume that holds the Secret."""
+    (container,), (volume,) = pod["containers"], pod["volumes"]
+    (mount,) = [each for each in container["volumeMounts"] if each["name"] == volume["name"]]
+    assert "subPath" not in mount, "such a file would not follow its Secret"
+    (folder / "password").write_text("sesame")
+    return {
+        each["name"]: each.get("value", "").replace(mount["mountPath"], str(folder))
+        for each in container["env"]
+    }
+
+
 @pytest.mark.parametrize(("name", "count"), [("compose.yaml", 1), ("compose.redlock.yaml", 3)])
 def test_compose_gives_each_server_its_own_volume_and_ports(servers, name, count):
     assert "choose a password" in compose(name).stderr
@@ -43,12 +55,14 @@ def test_compose_gives_each_server_its_own_volume_and_ports(servers, name, count
         assert (call("AUTH", "sesame"), call("SET", "job", "me", "NX")) == ("OK", "OK")
 
 
-def test_the_stateful_set_is_valid_and_a_waiting_server_is_alive_but_not_ready(start_site):
+def test_the_stateful_set_is_valid_and_a_waiting_server_is_alive_but_not_ready(
+    start_site, tmp_path
+):
     documents = list(yaml.safe_load_all((DOCKER / "kubernetes.yaml").read_text()))
     for document in documents:
         kubernetes_validate.validate(document, kubernetes_validate.latest_version(), strict=True)
-    (container,) = documents[-1]["spec"]["template"]["spec"]["containers"]
-    variables = {each["name"]: each.get("value", "sesame") for each in container["env"]}
+    pod = documents[-1]["spec"]["template"]["spec"]
+    (container,), variables = pod["containers"], pod_variables(pod, tmp_path)
     server = start_site(*as_flags(variables), "--start-wait=1h")
 
     def probe(kind):

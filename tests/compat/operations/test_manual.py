@@ -7,7 +7,7 @@ import pytest
 
 from harness import REPOSITORY
 
-from .manual import page
+from .manual import block, page
 
 FLAG = r"^ {2,6}(?:-\w, )?(--[\w-]+)"
 
@@ -30,8 +30,10 @@ def test_documented_defaults_and_variables_are_the_real_ones(shell):
         assert re.findall(r"\[default: (.+?)\]", helps[flag]) == re.findall("`(.+)`", default)
 
 
-def test_every_metric_is_documented_and_every_documented_metric_exists(start_site, shell):
-    scraped = shell(f"curl -sSf {start_site().page}metrics")
+def test_every_metric_is_documented_and_every_documented_metric_exists(start_site, shell, tmp_path):
+    shell(block("operations.md", "openssl req"))
+    site = start_site("--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.key")
+    scraped = shell(f"curl -sSf --cacert ca.pem {site.page}metrics")
 
     def names(text):
         found = re.findall(r"\bleasehold_\w+", text)

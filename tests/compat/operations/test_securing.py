@@ -112,7 +112,7 @@ def test_the_password_is_in_no_reply_and_no_log(start_site, shell):
         "! leasehold --password $LEASEHOLD_PASSWORD --port none",
         "! leasehold --password=$LEASEHOLD_PASSWORD ping --no-such-flag",
         "! leasehold --port 0 --pasword=$LEASEHOLD_PASSWORD",
-        "unset LEASEHOLD_PASSWORD; ! leasehold --port 0 --password-file <(cat secret secret)",
+        "unset LEASEHOLD_PASSWORD; ! leasehold --port 0 --password-file <(cat secret{,,})",
     ],
 )
 def test_the_password_is_in_no_help_and_no_error(shell, tmp_path, command):

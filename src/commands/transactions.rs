@@ -58,17 +58,16 @@ fn multi(ctx: &mut Context, _: Args) -> CommandResult {
 
 pub(super) fn enqueue(ctx: &mut Context, command: &'static Command, words: Args) -> CommandResult {
     let transaction = ctx.session.transaction.as_mut().expect("MULTI came first");
-    let is_too_long = transaction.words + words.len() > limits::TRANSACTION_WORDS;
-    if is_too_long || transaction.bytes + Transaction::weight(words) > limits::TRANSACTION_BYTES {
-        transaction.bytes = limits::TRANSACTION_BYTES;
-        return Err(refuse(
-            ctx,
-            words,
-            fixed("ERR a transaction may queue at most 64 MiB, and 500,000 words"),
-        ));
-    }
-    transaction.push(command, words);
-    Ok(Reply::status("QUEUED"))
+    let excess = if transaction.bytes + Transaction::weight(words) > limits::TRANSACTION_BYTES {
+        "ERR a transaction may queue at most 64 MiB"
+    } else if transaction.words + words.len() > limits::TRANSACTION_WORDS {
+        "ERR a transaction may queue at most 500,000 words"
+    } else {
+        transaction.push(command, words);
+        return Ok(Reply::status("QUEUED"));
+    };
+    transaction.bytes = limits::TRANSACTION_BYTES;
+    Err(refuse(ctx, words, fixed(excess)))
 }
 
 /// A request was not admitted, which dooms any open transaction. Returns the error to give.

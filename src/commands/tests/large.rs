@@ -251,7 +251,7 @@ fn a_transactions_words_are_bounded() {
         "a: MULTI -> OK
          {delete} -> QUEUED
          {delete} -> QUEUED
-         {delete} -> -ERR a transaction may queue at most 64 MiB, and 500,000 words"
+         {delete} -> -ERR a transaction may queue at most 500,000 words"
     ));
 }
 

@@ -9,9 +9,10 @@ import pytest
 
 from harness import Server, run
 
-from .group import NAMES, Group, member_flags
+from .group import HERE, NAMES, Group, member_flags
 
 HOSTS = [f"10.77.0.{number + 1}" for number in range(len(NAMES))]
+HUB_HOST = "10.77.0.100"
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 
@@ -65,16 +66,27 @@ def start_member(servers, hub, home, host, flags, variables):
     return member
 
 
-def start_group(servers, home, *flags, variables=()):
-    """Each member runs in the parent of its data directory, with `variables` as NAME=VALUE."""
+def enter_hub(servers):
     hub = enter_new_namespace(servers)
-    ip(hub, "link add switch up type bridge", "address add 10.77.0.100/24 dev switch")
-    own_flags = member_flags(home, [f"{host}:7379" for host in HOSTS])
+    ip(hub, "link add switch up type bridge", f"address add {HUB_HOST}/24 dev switch")
+    return hub
+
+
+def start_group(servers, home, *flags, variables=(), hub=None, peers=None):
+    """Each member runs in the parent of its data directory, with `variables` as NAME=VALUE."""
+    hub = hub or enter_hub(servers)
+    own_flags = member_flags(home, peers or [f"{host}:7379" for host in HOSTS])
     members = [
         start_member(servers, hub, home / f"host-{name}", host, [*own, *flags], variables)
         for name, host, own in zip(NAMES, HOSTS, own_flags, strict=True)
     ]
     return Group(servers, home, members)
+
+
+def start_group_on_faulty_disks(servers, home):
+    library, source = home / "stall_syncs.so", HERE / "stall_syncs.c"
+    run("cc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", library, source)
+    return start_group(servers, home, variables=[f"LD_PRELOAD={library}"])
 
 
 def cut_off(member, hooks):

@@ -12,11 +12,8 @@ from functools import partial
 
 import pytest
 
-from harness import run
-
-from .group import HERE
 from .load import Load
-from .namespaces import cut_off, needs_root, reconnect, start_group
+from .namespaces import cut_off, needs_root, reconnect, start_group_on_faulty_disks
 
 SEED = int(os.environ.get("LEASEHOLD_NEMESIS_SEED", "1"))
 SECONDS = float(os.environ.get("LEASEHOLD_NEMESIS_SECONDS", "30"))
@@ -73,9 +70,7 @@ FAULTS = {
 
 @pytest.fixture
 def group(servers, tmp_path):
-    library = tmp_path / "stall_syncs.so"
-    run("cc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", library, HERE / "stall_syncs.c")
-    return start_group(servers, tmp_path, variables=[f"LD_PRELOAD={library}"])
+    return start_group_on_faulty_disks(servers, tmp_path)
 
 
 def strike(group, load, dice, faults):

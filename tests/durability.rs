@@ -340,7 +340,16 @@ fn flatten(value: Value) -> String {
 
 #[test]
 fn a_directory_of_format_1_opens() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
+    assert_opens("format-1");
+}
+
+#[test]
+fn a_directory_of_format_2_opens() {
+    assert_opens("format-2");
+}
+
+fn assert_opens(format: &str) {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{format}"));
     let server = start_on_copies_of(&files(&fixture.join("data")), &[]);
     let mut connection = server.connect();
     for line in fs::read_to_string(fixture.join("expected.txt"))

@@ -177,3 +177,12 @@ fn a_terminal_is_shown_progress() {
     let shown = String::from_utf8_lossy(&shown[..count]);
     assert!(shown.contains("of about 1 leases"), "{shown}");
 }
+
+#[test]
+fn a_backup_of_format_2_restores() {
+    let (home, _) = restore(&fixture("format-2/group/backup"), &["--start-wait=1ms"]);
+    let server = Process::start_in(home, &[]);
+    assert_eq!(ask::<(u8, u8)>(&server, "LOCK.STOCK seats"), (7, 6));
+    assert_eq!(ask::<String>(&server, "GET lock"), "owner");
+    assert_eq!(ask::<u8>(&server, "DBSIZE"), 11);
+}

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{SinkExt, StreamExt};
+use tokio::task::coop::unconstrained;
 
 use super::forwarding::Router;
 use super::inquiry::Answerer;
@@ -98,7 +99,8 @@ impl Inbound {
         let answers = frames.map(async |frame| {
             let frame = frame?;
             let answering = self.answer(&chunks, postcard::from_bytes(&frame)?);
-            anyhow::Ok(Frame(encode(&answering.await?)))
+            // If tokio made one yield before it reached Raft, the next could get there first.
+            anyhow::Ok(Frame(encode(&unconstrained(answering).await?)))
         });
         answers.buffered(WINDOW).forward(sink.sink_err_into()).await
     }

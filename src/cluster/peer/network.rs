@@ -11,8 +11,8 @@ use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult,
-    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError,
+    StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 
@@ -41,7 +41,7 @@ pub(crate) struct Network {
 pub(crate) struct Client {
     peers: Rc<Peers>,
     target: NodeId,
-    has_warned: Rc<Cell<bool>>,
+    has_warned: Cell<bool>,
     control: Link,
     /// For entries and snapshots. Like any link, it dials at its first call.
     bulk: Link,
@@ -68,7 +68,7 @@ impl RaftNetworkFactory<Types> for Network {
         Client {
             peers: self.peers.clone(),
             target,
-            has_warned: Rc::default(),
+            has_warned: Cell::new(false),
             control: self.control(target, member),
             bulk: Link::open(self.peers.clone(), target, member.clone(), false),
         }
@@ -79,7 +79,7 @@ impl RaftNetworkFactory<Types> for Network {
         Client {
             peers: self.peers.clone(),
             target,
-            has_warned: Rc::default(),
+            has_warned: Cell::new(false),
             bulk: control.clone(),
             control,
         }
@@ -101,24 +101,26 @@ impl Client {
     ) -> impl Future<Output = Outcome<AppendEntriesResponse<Types>>> + use<> {
         let request = Request::Append((&rpc).into(), self.peers.consensus.replica.offer());
         let answer = self.bulk.call(&request, self.timing().network_timeout());
-        let (consensus, target) = (self.peers.consensus.clone(), self.target);
-        let (previous, has_warned) = (rpc.prev_log_id, self.has_warned.clone());
-        async move {
-            let Response::Append(outcome) = answer.await? else {
-                return Err(mismatch().into());
-            };
-            let outcome = AppendEntriesResponse::from(outcome);
-            // A member that has forgotten entries must not pass for sound, and openraft does not
-            // expect one.
-            let matched = || consensus.with_metrics(|metrics| matched(metrics, target));
-            if outcome.is_conflict() && Some(length(previous)) <= matched() {
-                if let (false, Some(member)) = (has_warned.replace(true), consensus.member(target))
-                {
-                    tracing::error!("{} {OLD_COPY}", member.name);
-                }
-                return Err(Unreachable::new(&io::Error::other(OLD_COPY)).into());
+        async {
+            match answer.await? {
+                Response::Append(outcome) => Ok(outcome.into()),
+                _ => Err(mismatch().into()),
             }
-            Ok(outcome)
+        }
+    }
+
+    /// How many entries the target has acknowledged to this leader.
+    fn matched(&self) -> u64 {
+        let consensus = &self.peers.consensus;
+        let matched = consensus.with_metrics(|metrics| matched(metrics, self.target));
+        matched.unwrap_or(0)
+    }
+
+    fn report_old_copy(&self) {
+        if !self.has_warned.replace(true)
+            && let Some(member) = self.peers.consensus.member(self.target)
+        {
+            tracing::error!("{} {OLD_COPY}", member.name);
         }
     }
 
@@ -178,13 +180,35 @@ impl RaftNetworkV2<Types> for Client {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Unpin + 'static,
     {
-        let answers = input.map(|rpc| {
+        let client = &*self;
+        let answers = input.map(move |rpc| {
             let previous = rpc.prev_log_id;
             let last = rpc.entries.last().map(|entry| entry.log_id).or(previous);
-            let answer = self.append(rpc);
-            async move { Ok(answer.await?.into_stream_result(previous, last)) }
+            let was_acknowledged = length(previous) <= client.matched();
+            let answer = client.append(rpc);
+            async move {
+                let result = answer.await?.into_stream_result(previous, last);
+                Ok((result, length(previous), was_acknowledged))
+            }
         });
-        let answers: BoxStream<_> = Box::pin(answers.buffered(WINDOW));
+        let mut acknowledged = 0;
+        // openraft's progress goes wrong if a member lacks an entry that it has acknowledged. An
+        // old copy does, and one of the first release seems to when it takes requests out of order.
+        let check = move |answer: Outcome<_>| match answer? {
+            (Err(StreamAppendError::Conflict(_)), previous, was_acknowledged)
+                if previous <= client.matched().max(acknowledged) =>
+            {
+                if was_acknowledged {
+                    client.report_old_copy();
+                }
+                Err(Unreachable::new(&io::Error::other(OLD_COPY)).into())
+            }
+            (result, ..) => {
+                acknowledged = result.as_ref().map_or(acknowledged, |last| length(*last));
+                Ok(result)
+            }
+        };
+        let answers: BoxStream<_> = Box::pin(answers.buffered(WINDOW).map(check));
         Box::pin(async { Ok(answers) })
     }
 

@@ -213,6 +213,8 @@ impl Peers {
         reached_at: Option<&str>,
     ) -> Result<()> {
         let Some(recorded) = self.consensus.member(info.id) else {
+            // One that was removed may call to ask about that, and no earlier process matters.
+            self.book.contacts.borrow_mut().remove(&info.id);
             return Ok(());
         };
         let (contact, process) = (self.book.contact(info.id), Process::of(info));

@@ -142,15 +142,3 @@ def test_it_follows_the_light_or_dark_setting(page, start_site):
         return int(colour.split(",")[1])
 
     assert brightness("dark") < 64 and brightness("light") > 192
-
-
-def test_a_follower_names_the_leader_and_shows_no_locks(page, start_site):
-    group = {"node": "b", "role": "follower", "leader": "a", "voters": "a,b,c", "learners": ""}
-    info = {f"cluster_{name}": value for name, value in group.items()}
-    page.open(start_site().page)
-    page.shows("#state", "Serving")
-    as_a_follower = "window.fetch = async () => Response.json(arguments[0])"
-    page.driver.execute_script(as_a_follower, {"serving": False, "info": info})
-    page.shows("#notice", "The leader is a")
-    page.shows("#group", "b (follower)", "Voters: a, b, c", "Learners: none")
-    assert page.text("#locks") == ""

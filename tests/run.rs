@@ -3,6 +3,12 @@
 
 #[path = "run/guard.rs"]
 mod guard;
+#[path = "run/linger.rs"]
+mod linger;
+#[path = "run/link.rs"]
+mod link;
+#[path = "run/once.rs"]
+mod once;
 #[path = "run/outages.rs"]
 mod outages;
 #[path = "run/rig.rs"]
@@ -61,6 +67,10 @@ fn bad_flags_are_named() {
         "--wait 99y",
         "--limit 0",
         "--shared --limit 2",
+        "--once-per 0",
+        "--once-per 1d --shared",
+        "--busy-exit 256",
+        "--linger 5",
     ] {
         let (status, errors) = rig.run(flags, "true").finish();
         assert_eq!(status, 2, "{flags}");
@@ -81,12 +91,52 @@ fn a_refusal_is_reported_and_not_retried() {
 }
 
 #[test]
-fn a_busy_lock_gives_75() {
+fn an_empty_name_or_a_retry_with_no_period_is_refused() {
+    let rig = Rig::new();
+    let mut command = support::leasehold();
+    command.args(["run", "", "--url", &rig.server.url(), "--", "true"]);
+    let (status, errors) = Process::spawn(&mut command).finish();
+    assert!(status == 2 && errors.contains("name is empty"), "{errors}");
+    let (status, errors) = rig.run("--retry-failed", "true").finish();
+    assert!(status == 2 && errors.contains("--once-per"), "{errors}");
+}
+
+#[test]
+fn a_busy_lock_names_its_holder_and_gives_75_or_the_status_asked_for() {
     let rig = Rig::new();
     rig.occupy();
-    for flags in ["--wait 0", "--wait 200ms"] {
-        let outcome = rig.run(flags, "echo ran >&2").finish();
-        assert_eq!(outcome, (75, "leasehold: job is busy\n".into()));
+    for (flags, expected) in [
+        ("--wait 0", 75),
+        ("--wait 200ms", 75),
+        ("--wait 0 --busy-exit 0", 0),
+        ("--wait 0 -E 9", 9),
+    ] {
+        let (status, errors) = rig.run(flags, "echo ran >&2").finish();
+        assert_eq!((status, errors.lines().count()), (expected, 1));
+        let start = "leasehold: job is busy: held by test from 127.0.0.1:";
+        assert!(errors.starts_with(start), "{errors}");
+    }
+    rig.vacate();
+    assert_eq!(rig.run("--wait 0 --busy-exit 0", "exit 75").status(), 75);
+}
+
+#[test]
+fn any_holder_is_named_in_one_short_and_harmless_line() {
+    let rig = Rig::new();
+    let long = format!("SET job \x1b[2J{}", "x".repeat(100_000));
+    let readers = [
+        "LOCK.ACQUIRE job a 600000 SHARED",
+        "LOCK.ACQUIRE job b 600000 SHARED",
+    ];
+    for (lines, words) in [
+        (&[long.as_str()][..], r"held by \u{1b}[2Jxxx"),
+        (&["HSET job field value"], "held by a hash"),
+        (&readers, ", and by 1 more"),
+    ] {
+        rig.call::<()>("DEL job");
+        lines.iter().for_each(|line| rig.call::<()>(line));
+        let (_, errors) = rig.run("--wait 0", "true").finish();
+        assert!(errors.contains(words) && errors.len() < 300, "{errors}");
     }
 }
 
@@ -200,7 +250,7 @@ fn signals_that_the_parent_ignored_do_no_harm() {
 #[test]
 fn children_that_outlive_the_command_end_before_the_release() {
     let rig = Rig::new();
-    let mut run = rig.run("--ttl 4s", STUBBORN);
+    let mut run = rig.run("--ttl 4s --linger 200ms", STUBBORN);
     let family = run.pids();
     run.type_line("");
     rig.await_turn();

@@ -23,6 +23,8 @@ pub(crate) struct Unavailable(Vec<String>);
 enum Failure {
     /// Another server, or this one later, may do better.
     Passing(String),
+    /// The same, but the fault may lie with this one connection.
+    Closed(String),
     Refused(String),
 }
 
@@ -113,7 +115,9 @@ impl Connection {
                         .with_context(|| format!("{address} gave an unexpected reply"));
                 }
                 Err(Failure::Refused(reason)) => return Err(anyhow!("{address}: {reason}")),
-                Err(Failure::Passing(reason)) => reasons.push(format!("{address}: {reason}")),
+                Err(Failure::Passing(reason) | Failure::Closed(reason)) => {
+                    reasons.push(format!("{address}: {reason}"))
+                }
             }
             self.current = (self.current + 1) % self.server_count();
         }
@@ -124,20 +128,26 @@ impl Connection {
         &mut self,
         request: impl Fn() -> (Cmd, Duration),
     ) -> Result<Value, Failure> {
-        // Taken out, so that a call which fails or is cancelled closes its connection.
-        let mut open = match self.open.take() {
-            Some(open) => open,
-            None => self.dial().await?,
-        };
-        self.was_reached = true;
-        let (command, held) = request();
-        let reply = tokio::select! {
-            biased;
-            reply = within(held + self.timeout, command.query_async(&mut open)) => reply?,
-            Err(failure) = self.probe(), if !held.is_zero() => return Err(failure),
-        };
-        self.open = Some(open);
-        Ok(reply)
+        loop {
+            // Taken out, so that a call which fails or is cancelled closes its connection.
+            let (mut open, was_idle) = match self.open.take() {
+                Some(open) => (open, true),
+                None => (self.dial().await?, false),
+            };
+            self.was_reached = true;
+            let ((command, held), sent) = (request(), Instant::now());
+            let reply = tokio::select! {
+                biased;
+                reply = within(held + self.timeout, command.query_async(&mut open)) => reply,
+                Err(failure) = self.probe(), if !held.is_zero() => Err(failure),
+            };
+            let has_waited = held.min(sent.elapsed()) >= RETRY_PAUSE;
+            match reply {
+                // Proxies close quiet connections. Only a new one can tell if the server is gone.
+                Err(Failure::Closed(_)) if was_idle || has_waited => {}
+                reply => return reply.inspect(|_| self.open = Some(open)),
+            }
+        }
     }
 
     async fn dial(&self) -> Result<MultiplexedConnection, Failure> {
@@ -193,6 +203,7 @@ impl From<RedisError> for Failure {
                 Self::Refused("a password is needed: give --password-file or --password".into())
             }
             (_, Some(code)) => Self::Refused(format!("{code} {detail}")),
+            _ if error.is_io_error() => Self::Closed(error.to_string()),
             _ => Self::Passing(error.to_string()),
         }
     }

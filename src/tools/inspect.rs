@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use redis::cmd;
 use serde_json::json;
 
-use super::output::{self};
 use super::record::{Column, Record, table};
 use super::target::Target;
+use super::{last_run, output};
 use crate::escape::escape;
 
 const NAMES_PER_CALL: usize = 1000;
@@ -129,8 +129,10 @@ impl Show {
         let mut summary: Record = connection.call(cmd("LOCK.INFO").arg(name)).await?;
         let mut history = cmd("LOCK.HISTORY");
         history.arg(("MATCH", glob_for(name), "COUNT", HISTORY_LENGTH));
+        let holders = summary.take_records("holders")?;
+        let last_run = last_run::fetch(&mut connection, name, &holders).await?;
         let sections = [
-            ("holders", summary.take_records("holders")?, HOLDERS),
+            ("holders", holders, HOLDERS),
             ("waiters", summary.take_records("waiters")?, WAITERS),
             ("history", connection.call(&history).await?, HISTORY),
         ];
@@ -139,6 +141,7 @@ impl Show {
             for (field, records, _) in sections {
                 json[field] = records.iter().map(Record::to_json).collect();
             }
+            json["last_run"] = last_run.as_ref().map(Record::to_json).into();
             output::print_json(&json)?;
         } else {
             output::print(table(&[summary], SUMMARY))?;
@@ -146,6 +149,9 @@ impl Show {
                 if !records.is_empty() {
                     output::print(format_args!("\n{}", table(&records, columns)))?;
                 }
+            }
+            if let Some(record) = last_run {
+                output::print(format_args!("\n{}", table(&[record], last_run::COLUMNS)))?;
             }
         }
         Ok(ExitCode::SUCCESS)

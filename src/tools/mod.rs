@@ -3,6 +3,7 @@
 mod backup;
 pub(crate) mod connection;
 mod inspect;
+mod last_run;
 pub(crate) mod output;
 mod ping;
 mod record;
@@ -29,14 +30,15 @@ pub(crate) enum Tool {
 Examples:
   leasehold run deploy -- ./deploy.sh
   leasehold run encoders --limit 4 --wait 10m -- ffmpeg -i in.mov out.mp4
-  leasehold run nightly-report --wait 0 --hold-at-least 10m -- ./report.sh
+  leasehold run nightly-report --once-per 1d --wait 1h -- ./report.sh
 
 The command finds its fencing token in LEASEHOLD_TOKEN.
 
 Exit status:
   the command's own, or 128 + N if signal N ended it
+  0    also if --once-per left the period to another run
   69   no server answered
-  75   the lock was busy
+  75   the lock was busy, unless --busy-exit names another
   76   the lease was lost
   125  any other failure, such as a wrong password
   126  the command could not be started
@@ -50,7 +52,7 @@ Examples:
   leasehold ls 'jobs:*' --json")]
     Ls(inspect::List),
 
-    /// Show a lock's holders, its queue, and its leases that expired or were broken
+    /// Show a lock's holders, its queue, its last run, and its leases that expired or were broken
     #[command(after_help = "\
 Examples:
   leasehold show deploy

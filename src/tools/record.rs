@@ -19,6 +19,12 @@ impl FromRedisValue for Record {
     }
 }
 
+impl<const N: usize> From<[(&str, Value); N]> for Record {
+    fn from(fields: [(&str, Value); N]) -> Self {
+        Self(fields.map(|(field, value)| (field.into(), value)).into())
+    }
+}
+
 impl Record {
     pub(super) fn name(&self) -> Result<Vec<u8>, ParsingError> {
         redis::from_redis_value_ref(self.field("name"))
@@ -34,11 +40,11 @@ impl Record {
         fields.map(|(field, value)| (field, json(value))).collect()
     }
 
-    fn field(&self, field: &str) -> &Value {
+    pub(super) fn field(&self, field: &str) -> &Value {
         self.0.get(field).unwrap_or(&Value::Nil)
     }
 
-    fn cell(&self, field: &str) -> Option<String> {
+    pub(super) fn cell(&self, field: &str) -> Option<String> {
         match self.field(field) {
             Value::Int(ms) if field.ends_with("_ms") => Some(time(*ms)),
             value => text(value).filter(|text| !text.is_empty()),

@@ -1,60 +1,13 @@
 //! Servers that are absent, paused, restarted or cut off.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread;
+use std::fs;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::*;
 
+use crate::link::Link;
 use crate::rig::*;
-
-/// A way to the server that a test can spoil.
-struct Link {
-    url: String,
-    faults: Arc<Faults>,
-}
-
-#[derive(Default)]
-struct Faults {
-    is_silent: AtomicBool,
-    /// The next token that the server sends closes the connection instead of arriving.
-    loses_a_token: AtomicBool,
-}
-
-impl Link {
-    fn to(rig: &Rig) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("redis://{}", listener.local_addr().unwrap());
-        let (faults, port) = (Arc::<Faults>::default(), rig.server.port);
-        let shared = faults.clone();
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-                relay(&client, &server, shared.clone());
-                relay(&server, &client, shared.clone());
-            }
-        });
-        Self { url, faults }
-    }
-}
-
-fn relay(from: &TcpStream, to: &TcpStream, faults: Arc<Faults>) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-    thread::spawn(move || {
-        let mut bytes = [0; 4096];
-        while let Ok(length @ 1..) = from.read(&mut bytes) {
-            if bytes[0] == b':' && faults.loses_a_token.swap(false, SeqCst) {
-                break;
-            }
-            if !faults.is_silent.load(SeqCst) && to.write_all(&bytes[..length]).is_err() {
-                break;
-            }
-        }
-        let _ = to.shutdown(Shutdown::Both);
-    });
-}
+use crate::support::{Process as Server, call};
 
 #[test]
 fn no_server_gives_69_even_with_no_limit_on_the_wait() {
@@ -64,6 +17,69 @@ fn no_server_gives_69_even_with_no_limit_on_the_wait() {
     assert_eq!(rig.run(&flags, "true").status(), 69);
     rig.server.signal(SIGSTOP);
     assert_eq!(rig.run("", "true").status(), 69);
+}
+
+#[test]
+fn a_server_that_does_not_answer_at_the_start_gets_the_whole_wait() {
+    let rig = Rig::new();
+    rig.server.signal(SIGSTOP);
+    let began = Instant::now();
+    let [patient, hasty] = ["--wait 1m", "--wait 4s"].map(|flags| rig.run(flags, "exit 7"));
+    assert_eq!(hasty.status(), 69);
+    assert!(began.elapsed() >= Duration::from_secs(4));
+    assert!(patient.error_line().contains("still waiting"));
+    rig.server.signal(SIGCONT);
+    assert_eq!(patient.status(), 7);
+}
+
+#[test]
+fn a_proxy_that_cuts_idle_connections_raises_no_alarm_and_costs_no_place() {
+    let rig = Rig::new();
+    let link = Link::cutting_idle(&rig, Some(Duration::from_millis(1500)));
+    let flags = format!("--ttl 10s --url {}", link.url);
+    let mut holder = rig.hold(&flags);
+    let first = rig.run(&flags, "echo $LEASEHOLD_TOKEN");
+    wait_until("the first waiter", || rig.waiters() == 1);
+    let second = rig.run("", "echo $LEASEHOLD_TOKEN");
+    wait_until("the second waiter", || rig.waiters() == 2);
+    let (status, errors) = rig.run(&format!("{flags} --wait 4s"), "true").finish();
+    assert_eq!((status, errors.lines().count()), (75, 1), "{errors}");
+    // Just after a cut, the next is far off.
+    let cuts = link.idle_cuts();
+    wait_until("another cut", || link.idle_cuts() > cuts);
+    wait_until("both in the queue", || rig.waiters() == 2);
+    assert!(cuts >= 4);
+    holder.type_line("");
+    assert!(first.line() < second.line());
+    for run in [holder, first, second] {
+        assert_eq!(run.finish(), (0, String::new()));
+    }
+}
+
+#[test]
+fn a_long_job_connects_again_after_the_password_has_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("password");
+    let flag = format!("--password-file={}", file.display());
+    fs::write(&file, "old").unwrap();
+    let rig = Rig {
+        server: Server::start(&[&flag]),
+    };
+    let mut run = rig.hold(&format!("--ttl 20s {flag}"));
+    fs::write(&file, "new").unwrap();
+    rig.server.reload("password-file");
+    let mut admin = rig.server.connect();
+    call::<()>(&mut admin, "AUTH new").unwrap();
+    assert_eq!(
+        call::<u8>(&mut admin, "CLIENT KILL TYPE normal").unwrap(),
+        1
+    );
+    wait_until("a renewal", || {
+        let clients: String = call(&mut admin, "CLIENT LIST").unwrap();
+        clients.contains("lock.renew")
+    });
+    run.type_line("");
+    assert_eq!(run.status(), 0);
 }
 
 #[test]
@@ -135,7 +151,7 @@ fn a_holder_that_is_cut_off_dies_before_the_next_grant() {
     let link = Link::to(&rig);
     let run = rig.run(&format!("--ttl 5s --url {}", link.url), STUBBORN);
     let family = run.pids();
-    link.faults.is_silent.store(true, SeqCst);
+    link.fall_silent();
     rig.await_turn();
     assert!(!family.into_iter().any(is_alive));
     assert_eq!(run.status(), 76);
@@ -145,10 +161,10 @@ fn a_holder_that_is_cut_off_dies_before_the_next_grant() {
 fn a_grant_whose_reply_was_lost_is_not_taken_for_busy() {
     let rig = Rig::new();
     let link = Link::to(&rig);
-    link.faults.loses_a_token.store(true, SeqCst);
+    link.lose_next(b":");
     let run = rig.run(&format!("--wait 0 --url {}", link.url), "exit 7");
     assert_eq!(run.status(), 7);
-    assert!(!link.faults.loses_a_token.load(SeqCst));
+    assert!(link.has_lost_it());
     assert_eq!(rig.holders(), 0);
 }
 
@@ -160,7 +176,7 @@ fn a_holder_and_a_waiter_move_on_to_the_next_url() {
     let mut holder = rig.hold(&flags);
     let waiter = rig.run(&flags, "true");
     wait_until("the waiter", || rig.waiters() == 1);
-    first.faults.is_silent.store(true, SeqCst);
+    first.fall_silent();
     wait_until("more than one TTL", || rig.number("age_ms") > Some(6000));
     holder.type_line("");
     assert_eq!((holder.status(), waiter.status()), (0, 0));

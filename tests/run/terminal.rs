@@ -192,3 +192,17 @@ fn a_killed_command_leaves_the_terminal_usable() {
     let modes = tcgetattr(&shell.keyboard).unwrap();
     assert!(modes.local_flags.contains(LocalFlags::ECHO));
 }
+
+#[test]
+fn a_wait_says_whom_it_is_for_and_a_skipped_run_says_so() {
+    let rig = Rig::new();
+    let shell = Shell::open(&rig);
+    rig.occupy();
+    let line = "$L run job --once-per 3650d -- sh -c 'exit 7'";
+    shell.enter(line, "leasehold: waiting for job: held by test");
+    wait_until("the waiter", || rig.waiters() == 1);
+    rig.vacate();
+    shell.expect_status(7);
+    shell.enter(line, "job has had its run in this period");
+    shell.expect_status(0);
+}

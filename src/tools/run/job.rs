@@ -135,6 +135,15 @@ impl Job {
         self.status.is_some()
     }
 
+    /// Whoever pressed Ctrl-C is waiting, and a script's background jobs ignore that key.
+    pub(super) fn was_interrupted(&self) -> bool {
+        self.status.and_then(|status| status.signal()) == Some(SIGINT as i32)
+    }
+
+    pub(super) fn warn(&self, message: &str) {
+        self.warnings.give(message);
+    }
+
     pub(super) fn is_unguarded(&self) -> bool {
         self.guard.has_died()
     }
@@ -152,11 +161,11 @@ impl Job {
     pub(super) fn finish(self) -> Ending {
         let signal = self.status.and_then(|status| status.signal());
         let code = self.status.and_then(|status| status.code());
+        let interrupted = self.was_interrupted() && !self.forwarded.contains(SIGINT);
         let terminal = self.terminal.filter(Terminal::reclaim);
         if let (Some(terminal), Some(_)) = (&terminal, signal) {
             terminal.restore_modes();
         }
-        let interrupted = signal == Some(SIGINT as i32) && !self.forwarded.contains(SIGINT);
         Ending {
             status: signal.map(signals::status_for).or(code.map(|c| c as u8)),
             left_survivors: !self.is_gone,

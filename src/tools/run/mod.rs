@@ -4,6 +4,7 @@ mod guard;
 mod job;
 mod lease;
 mod lifeline;
+mod once;
 mod schedule;
 mod signals;
 mod supervise;
@@ -11,12 +12,13 @@ mod terminal;
 mod warnings;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 pub(crate) use guard::stand_guard_if_asked;
 
@@ -26,8 +28,8 @@ use crate::duration;
 use crate::escape::escape;
 use crate::reload::Reloader;
 use guard::Guard;
-use job::Job;
-use lease::Lease;
+use job::{Ending, Job};
+use lease::{Grant, Lease, Outcome};
 use signals::Signals;
 use supervise::{Interruption, supervise};
 use warnings::Warnings;
@@ -46,6 +48,7 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub(crate) struct Run {
     /// The lock's name
+    #[arg(value_parser = OsStringValueParser::new().try_map(check_name))]
     name: OsString,
 
     /// How long the lease lasts without a renewal
@@ -57,8 +60,26 @@ pub(crate) struct Run {
     #[arg(long, env = "LEASEHOLD_WAIT", value_name = "TIME", value_parser = duration::tool_flag)]
     wait: Option<Duration>,
 
-    /// Leave the lock held for this long from the grant, even if the command ends sooner.
-    /// With --wait 0, a cron job on several hosts then runs once
+    /// The exit status if the lock stays busy
+    #[arg(short = 'E', long, value_name = "N", default_value_t = BUSY)]
+    busy_exit: u8,
+
+    /// Run the command once in each period of this length, on whichever host comes first. The
+    /// others exit with 0. Periods count from 1970 in UTC
+    #[arg(long, value_name = "TIME", value_parser = parse_period)]
+    #[arg(conflicts_with_all = ["shared", "limit"])]
+    once_per: Option<Duration>,
+
+    /// With --once-per, run even if the period has had a run, unless that succeeded
+    #[arg(long, requires = "once_per")]
+    retry_failed: bool,
+
+    /// How long processes that the command leaves behind get to finish, under the lease
+    #[arg(long, env = "LEASEHOLD_LINGER", value_name = "TIME")]
+    #[arg(default_value = "5s", value_parser = duration::tool_flag)]
+    linger: Duration,
+
+    /// Leave the lock held for this long from the grant, even if the command ends sooner
     #[arg(long, env = "LEASEHOLD_HOLD_AT_LEAST", value_name = "TIME")]
     #[arg(value_parser = duration::tool_flag)]
     hold_at_least: Option<Duration>,
@@ -101,17 +122,28 @@ impl Run {
         warnings: &Warnings,
     ) -> Result<ExitCode> {
         let name = escape(self.name.as_bytes());
-        let grant = tokio::select! {
+        let outcome = tokio::select! {
             biased;
             signal = signals.ending() => {
                 lease.abandon().await;
                 return Ok(signals::status_for(signal as i32).into());
             }
-            grant = lease.acquire() => grant?,
+            outcome = lease.acquire() => outcome?,
         };
-        let Some(mut grant) = grant else {
-            warn(format_args!("{name} is busy"));
-            return Ok(BUSY.into());
+        let mut grant = match outcome {
+            Outcome::Granted(grant) => grant,
+            Outcome::Busy(holders) => {
+                warnings.flush();
+                warn(format_args!("{name} is busy{holders}"));
+                return Ok(self.busy_exit.into());
+            }
+            Outcome::PeriodUsed => {
+                // Cron would mail it.
+                if io::stderr().is_terminal() {
+                    warn(format_args!("{name} has had its run in this period"));
+                }
+                return Ok(ExitCode::SUCCESS);
+            }
         };
 
         let guard = match Guard::start() {
@@ -133,34 +165,90 @@ impl Run {
             }
         };
 
-        let mut interruption = supervise(&mut job, &mut lease, &mut grant, &mut signals).await;
+        let interruption =
+            supervise(&mut job, &mut lease, &mut grant, &mut signals, self.linger).await;
         let ending = job.finish();
-        if ending.left_survivors {
-            warn("some of the command's processes could not be killed; the lease is left to lapse");
-        } else if interruption.is_some() {
-            // That is the news. A server that does not hear of this lets the lease lapse.
-            let _ = lease.release(&grant).await;
-        } else {
-            interruption = lease.finish(&grant).await.err().map(Interruption::Lost);
-        }
+        let (status, interruption) = settle(
+            &mut lease,
+            &grant,
+            &ending,
+            interruption,
+            &mut signals,
+            warnings,
+        )
+        .await;
         if let Some(interruption) = interruption {
             warnings.flush();
             let Interruption::Lost(loss) = interruption else {
                 bail!("the command was killed, because its lease-guard process died");
             };
             warn(format_args!("lost the lease on {name}: {loss}"));
-            return Ok(LOST.into());
-        }
-        if ending.by_keyboard {
+        } else if ending.by_keyboard {
             warnings.flush();
             signals::interrupt_own_group();
         }
-        Ok(ending.status.unwrap_or(FAILED).into())
+        Ok(status.into())
     }
 }
 
+/// Checks the lease, records the run and releases. Gives the exit status, and what cut the run short.
+async fn settle(
+    lease: &mut Lease<'_>,
+    grant: &Grant,
+    ending: &Ending,
+    mut interruption: Option<Interruption>,
+    signals: &mut Signals,
+    warnings: &Warnings,
+) -> (u8, Option<Interruption>) {
+    let mut outage = None;
+    if interruption.is_none() && !ending.left_survivors {
+        match lease.check(grant).await {
+            Ok(verdict) => interruption = verdict.err().map(Interruption::Lost),
+            Err(error) => outage = Some(error),
+        }
+    }
+    let status = match interruption {
+        None => ending.status.unwrap_or(FAILED),
+        Some(Interruption::Lost(_)) => LOST,
+        Some(Interruption::GuardDied) => FAILED,
+    };
+    // Before the release, so that the next holder finds it.
+    if lease.record_run(status, signals.ending()).await {
+        outage = None;
+    }
+    if ending.left_survivors {
+        warn("some of the command's processes could not be killed; the lease is left to lapse");
+    } else {
+        let released = match outage {
+            None => lease.release(grant).await,
+            Some(error) => Err(error),
+        };
+        // Otherwise the interruption is the news.
+        if let (Err(error), None) = (released, &interruption) {
+            warnings.give(format_args!("the lease is left to lapse: {error:#}"));
+        }
+    }
+    (status, interruption)
+}
+
+fn check_name(name: OsString) -> Result<OsString> {
+    ensure!(
+        !name.is_empty(),
+        "the lock's name is empty. Is a variable unset?"
+    );
+    Ok(name)
+}
+
+fn parse_period(text: &str) -> Result<Duration> {
+    parse_at_least(text, Duration::from_secs(1))
+}
+
 fn parse_ttl(text: &str) -> Result<Duration> {
-    let ttl = duration::tool_flag(text).map_err(anyhow::Error::msg)?;
-    ensure!(ttl >= SHORTEST_TTL, "the shortest is {SHORTEST_TTL:?}");
-    Ok(ttl)
+    parse_at_least(text, SHORTEST_TTL)
+}
+
+fn parse_at_least(text: &str, shortest: Duration) -> Result<Duration> {
+    let time = duration::tool_flag(text).map_err(anyhow::Error::msg)?;
+    ensure!(time >= shortest, "the shortest is {shortest:?}");
+    Ok(time)
 }

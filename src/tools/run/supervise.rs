@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use tokio::time::sleep;
 
 use super::job::Job;
 use super::lease::{Grant, Lease, Loss};
@@ -23,25 +24,35 @@ pub(super) async fn supervise(
     lease: &mut Lease<'_>,
     grant: &mut Grant,
     signals: &mut Signals,
+    linger: Duration,
 ) -> Option<Interruption> {
-    let interruption = while_held(job, lease, grant, signals).await.err();
+    let interruption = while_held(job, lease, grant, signals, linger).await.err();
+    let has_leftovers = interruption.is_none() && !job.is_gone();
     let kill = grant.schedule.kill;
     if !kill.has_passed() && !job.is_unguarded() {
+        if has_leftovers {
+            job.warn("the command left processes running, which now get SIGTERM (see --linger)");
+        }
         job.terminate();
         wait_until_gone(job, signals, kill.min(Moment::now() + grant.schedule.grace)).await;
+    }
+    if has_leftovers && !job.is_gone() {
+        job.warn("they have not stopped, and now get SIGKILL");
     }
     job.signal(Signal::SIGKILL);
     wait_until_gone(job, signals, Moment::now() + TIME_TO_DIE).await;
     interruption
 }
 
-/// Renews the lease until the command itself has ended.
+/// Renews the lease until the command has ended, and what it left has had `linger` to finish.
 async fn while_held(
     job: &mut Job,
     lease: &mut Lease<'_>,
     grant: &mut Grant,
     signals: &mut Signals,
+    linger: Duration,
 ) -> Result<(), Interruption> {
+    let mut linger_end = None::<Moment>;
     loop {
         let schedule = grant.schedule;
         let mut renewal = std::pin::pin!(lease.keep(grant.token, schedule));
@@ -51,7 +62,14 @@ async fn while_held(
                 biased;
                 () = schedule.terminate.arrive() => return Err(Interruption::Lost(Loss::Overdue)),
                 renewed = &mut renewal => break renewed.map_err(Interruption::Lost)?,
-                signal = signals.next() => job.handle(signal),
+                signal = signals.next() => {
+                    if ENDING.contains(&signal) && job.has_exited() {
+                        linger_end = Some(Moment::now());
+                    }
+                    job.handle(signal);
+                }
+                // Only our own children announce their end.
+                () = sleep(linger_end.map_or(Duration::ZERO, Moment::nap)), if linger_end.is_some() => {}
             }
             if job.is_unguarded() {
                 // A guard also ends when it has killed a group that was overdue.
@@ -61,7 +79,10 @@ async fn while_held(
                 });
             }
             if job.has_exited() {
-                return Ok(());
+                let end = *linger_end.get_or_insert_with(|| Moment::now() + linger);
+                if job.is_gone() || end.has_passed() || job.was_interrupted() {
+                    return Ok(());
+                }
             }
         };
         job.allow_until(grant.schedule.kill);

@@ -114,14 +114,15 @@ def test_leadership_passes_on_and_the_old_leader_stands_again(recipe, server):
 
 def test_the_cron_job_runs_on_one_host(server, tmp_path):
     line = (REPOSITORY / "docs/recipes/crontab").read_text().splitlines()[-1]
-    command = line.split(maxsplit=5)[5]
+    # A longer period, so that midnight does not fall within the test.
+    command = line.split(maxsplit=5)[5].replace("--once-per 1d", "--once-per 3650d")
     job = tmp_path / "nightly-report"
-    job.write_text("#!/bin/sh\necho ran >> runs\n")
+    job.write_text("#!/bin/sh\necho ran >> runs\nexit 75\n")
     job.chmod(0o755)
     (tmp_path / "leasehold").symlink_to(os.environ["LEASEHOLD_BIN"])
     env = {"PATH": f"{tmp_path}:{os.defpath}", "LEASEHOLD_URL": server.url}
 
-    for hosts in (3, 1):  # Three on time, then one whose clock is late.
-        jobs = [subprocess.Popen(command, shell=True, env=env, cwd=tmp_path) for _ in range(hosts)]
-        assert [job.wait(PATIENCE) for job in jobs] == [0] * hosts
+    for statuses in ([0, 0, 75], [0]):  # Three on time, then one whose clock is late.
+        jobs = [subprocess.Popen(command, shell=True, env=env, cwd=tmp_path) for _ in statuses]
+        assert sorted(job.wait(PATIENCE) for job in jobs) == statuses
     assert (tmp_path / "runs").read_text() == "ran\n"

@@ -1,5 +1,7 @@
 //! `run`'s side of the lease protocol. Every request here is safe to repeat.
 
+mod acquiring;
+
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
@@ -7,14 +9,18 @@ use anyhow::Result;
 use redis::{Cmd, Value, cmd};
 use tokio::time::sleep;
 
+pub(super) use acquiring::{Outcome, Refusal};
+
 use super::Run;
+use super::once::Period;
 use super::schedule::{Moment, Schedule};
 use super::warnings::Warnings;
-use crate::duration::FOREVER;
-use crate::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
+use crate::tools::connection::{Connection, RETRY_PAUSE};
 
 /// How long to keep trying when there is no other reason to wait. It covers an election.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long to keep trying to record a run's status. It covers a restart.
+const RECORD_PATIENCE: Duration = Duration::from_secs(30);
 
 /// LOCK.RENEW never shortens a lease, but an exclusive one is a plain key.
 const SHORTEN: &str = "\
@@ -37,6 +43,7 @@ pub(super) enum Loss {
 pub(super) struct Lease<'a> {
     flags: &'a Run,
     owner: String,
+    period: Option<Period<'a>>,
     connection: Connection,
     warnings: Warnings,
 }
@@ -48,75 +55,15 @@ impl<'a> Lease<'a> {
         warnings: Warnings,
     ) -> Result<Self> {
         connection.fit_round_into(Schedule::renewal_window(flags.ttl));
+        let owner = new_owner()?;
+        let period = |length| Period::current(flags, length, owner.clone());
         Ok(Self {
             flags,
-            owner: new_owner()?,
+            period: flags.once_per.map(period).transpose()?,
+            owner,
             connection,
             warnings,
         })
-    }
-
-    /// Waits for the lease, through outages. `None` means that it stayed busy.
-    pub(super) async fn acquire(&mut self) -> Result<Option<Grant>> {
-        let give_up = Moment::now() + self.flags.wait.unwrap_or(FOREVER);
-        let out_of_patience = Moment::now() + PATIENCE;
-        let mut has_warned = false;
-        loop {
-            match self.try_acquire(give_up).await {
-                // The grant lapsed before we could renew it.
-                Ok(None) if !give_up.has_passed() => {}
-                Ok(grant) => return Ok(grant),
-                Err(error) => {
-                    // A server that has never answered is more likely a wrong URL than an outage.
-                    let may_wait = self.connection.was_reached() && !give_up.has_passed();
-                    if !error.is::<Unavailable>() || (!may_wait && out_of_patience.has_passed()) {
-                        self.abandon().await;
-                        return Err(error);
-                    }
-                    if may_wait && !has_warned {
-                        self.warnings
-                            .give(format_args!("still waiting, though {error:#}"));
-                        has_warned = true;
-                    }
-                }
-            }
-            sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    async fn try_acquire(&mut self, give_up: Moment) -> Result<Option<Grant>> {
-        let mut acquire = self.command("LOCK.ACQUIRE");
-        acquire.arg(millis(self.flags.ttl));
-        acquire.arg(self.flags.shared.then_some("SHARED"));
-        acquire.arg(self.flags.limit.map(|limit| ("LIMIT", limit)));
-        let request = || {
-            let (mut acquire, wait) = (acquire.clone(), give_up.left());
-            acquire.arg(("WAIT", millis(wait)));
-            (acquire, wait)
-        };
-        let granted: Option<u64> = self.connection.call_blocking(request).await?;
-        let Some(token) = granted else {
-            return Ok(None);
-        };
-
-        // The lease began at some unknown time during the wait. A renewal gives a known start,
-        // and puts the hold on the server, where it outlasts this process.
-        let hold = self.flags.hold_at_least.unwrap_or_default();
-        let hold_until = Moment::now() + hold;
-        while let Some(schedule) = self.renew(token, self.flags.ttl.max(hold)).await? {
-            // Only a pause of this process makes a reply so old.
-            if !schedule.terminate.has_passed() {
-                return Ok(Some(Grant {
-                    token,
-                    schedule,
-                    hold_until,
-                }));
-            }
-        }
-        // That holding is over. Nothing that was sent for it may reach the next.
-        self.abandon().await;
-        self.owner = new_owner()?;
-        Ok(None)
     }
 
     /// Renews when that is due, and keeps trying until it is too late.
@@ -143,19 +90,35 @@ impl<'a> Lease<'a> {
         Ok((held == Some(token)).then(|| Schedule::new(sent, self.flags.ttl)))
     }
 
-    /// Releases a lease that seemed to outlast its command, and tells if it did not.
-    pub(super) async fn finish(&mut self, grant: &Grant) -> Result<(), Loss> {
+    /// Whether a lease that seemed to outlast its command did.
+    pub(super) async fn check(&mut self, grant: &Grant) -> Result<Result<(), Loss>> {
         // A repeated LOCK.RELEASE answers 0 too, so only a check can show that it was broken.
-        let outcome = match self.insist(&self.command("LOCK.CHECK")).await {
-            Ok(Value::Nil) if !grant.schedule.kill.has_passed() => return Err(Loss::Gone),
-            Ok(_) => self.release(grant).await,
-            Err(error) => Err(error),
+        Ok(match self.insist(&self.command("LOCK.CHECK")).await? {
+            Value::Nil if !grant.schedule.kill.has_passed() => Err(Loss::Gone),
+            _ => Ok(()),
+        })
+    }
+
+    /// With `--once-per`, stores how the run ended, and says whether that was done. A success that
+    /// is not stored would be retried, so this outwaits a short outage unless `stop` comes first.
+    pub(super) async fn record_run(&mut self, status: u8, stop: impl Future) -> bool {
+        let Some(record) = self.period.as_ref().map(|period| period.conclude(status)) else {
+            return false;
         };
-        if let Err(error) = outcome {
+        let Err(error) = self.connection.call::<()>(&record).await else {
+            return true;
+        };
+        self.warnings
+            .give(format_args!("cannot record the run yet: {error:#}"));
+        let is_recorded = tokio::select! {
+            outcome = self.connection.call_for::<()>(RECORD_PATIENCE, &record) => outcome.is_ok(),
+            _ = stop => false,
+        };
+        if !is_recorded {
             self.warnings
-                .give(format_args!("the lease is left to lapse: {error:#}"));
+                .give("the run's status is not recorded, so it counts as a failure");
         }
-        Ok(())
+        is_recorded
     }
 
     /// Ends the lease, now or when its hold is over.
@@ -172,13 +135,20 @@ impl<'a> Lease<'a> {
         Ok(())
     }
 
-    /// Gives back a lease under which nothing has run, and which we may not have heard of.
-    /// If this one try fails, it lapses.
+    /// Gives back a lease and a period in which nothing has run, and which we may not have heard
+    /// of. If this one try fails, the lease lapses and the period counts as failed.
     pub(super) async fn abandon(&mut self) {
         if self.connection.was_reached() {
-            let release = self.command("LOCK.RELEASE");
-            let _ = self.connection.call::<()>(&release).await;
+            if let Some(period) = &self.period {
+                let _ = self.connection.call::<()>(&period.withdraw()).await;
+            }
+            self.give_back().await;
         }
+    }
+
+    async fn give_back(&mut self) {
+        let release = self.command("LOCK.RELEASE");
+        let _ = self.connection.call::<()>(&release).await;
     }
 
     async fn insist(&mut self, command: &Cmd) -> Result<Value> {

@@ -124,7 +124,8 @@ fn serve_until_signal(flags: Flags) -> Result<()> {
         };
         let (hangups, reloader) = (signal(SignalKind::hangup())?, Reloader::default());
         spawn_local(reload_on(hangups, reloader.start()?));
-        server::serve(flags, Arc::new(SystemClock::new()), reloader, |_| {}, stop).await
+        let started = |_, engine| drop(spawn_local(server::report_to_systemd(engine)));
+        server::serve(flags, Arc::new(SystemClock::new()), reloader, started, stop).await
     })
 }
 

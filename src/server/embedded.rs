@@ -72,7 +72,7 @@ impl Server {
             .name("leasehold".into())
             .stack_size(8 << 20)
             .spawn(|| {
-                let started = move |address| started.send(address).unwrap_or_default();
+                let started = move |address, _| started.send(address).unwrap_or_default();
                 let reloader = Reloader::default();
                 let _watcher = reloader.start()?;
                 runtime()?.block_on(serve(flags, clock, reloader, started, async {

@@ -5,6 +5,7 @@ mod flags;
 mod member;
 mod profile;
 mod sentinel;
+mod systemd;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -21,6 +22,7 @@ use tokio::time::{sleep, timeout};
 pub use embedded::Server;
 pub(crate) use flags::{Flags, LogFormat};
 pub(crate) use member::peer;
+pub(crate) use systemd::report_to_systemd;
 
 use crate::budget::Budget;
 use crate::clock::{Clock, LeaseClock};
@@ -54,7 +56,7 @@ pub(crate) async fn serve(
     flags: Flags,
     clock: Arc<dyn Clock>,
     reloader: Reloader,
-    started: impl FnOnce(SocketAddr),
+    started: impl FnOnce(SocketAddr, Handle),
     stop: impl Future<Output = ()> + 'static,
 ) -> Result<()> {
     let password = password(&flags, &reloader)?;
@@ -159,7 +161,7 @@ pub(crate) async fn serve(
         Some(tls) => tracing::warn!("{tls}"),
         None => {}
     }
-    started(address);
+    started(address, acceptor.engine.clone());
 
     let mut engine = Engine::new(settings, table, clock, commit);
     // A task of its own queues behind the connections, which is what makes batches large.

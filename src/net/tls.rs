@@ -20,11 +20,13 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 
 /// TLS 1.3 with a new key that only this process knows, for peers that prove more than a name.
 pub(crate) fn throwaway_server_config() -> Result<ServerConfig> {
-    let made = rcgen::generate_simple_self_signed(["leasehold".into()])?;
+    // A change of leader brings a burst of handshakes, and these signatures are the cheapest.
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
+    let certificate = rcgen::CertificateParams::new(["leasehold".into()])?.self_signed(&key)?;
     Ok(ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth()
-        .with_single_cert(vec![made.cert.into()], made.signing_key.into())?)
+        .with_single_cert(vec![certificate.into()], key.into())?)
 }
 
 /// A PEM file's text, checked to hold at least one `T`, and every `T` in it.

@@ -30,6 +30,8 @@ pub(crate) const DISCARDED_REPLY_BYTES: usize = 4 * UNSENT_BYTES;
 /// One client's watched keys, or its subscriptions, counting `REGISTRATION_OVERHEAD` for each.
 pub(crate) const REGISTRATION_BYTES: usize = 16 * MIB;
 pub(crate) const REGISTRATION_OVERHEAD: usize = 128;
+/// Keys that one client watches. EXEC looks at them all in one step.
+pub(crate) const WATCHES: usize = 4096;
 /// Tracked keys of all clients, counted the same way.
 pub(crate) const TRACKED_BYTES: usize = 128 * MIB;
 /// Distinct patterns subscribed to on the server.

@@ -153,6 +153,9 @@ fn watch(ctx: &mut Context, keys: Args) -> CommandResult {
     if ctx.session.transaction.is_some() {
         return Err(fixed("ERR WATCH inside MULTI is not allowed"));
     }
+    if watches(ctx).count() + keys.len() > limits::WATCHES {
+        return Err(fixed("ERR a client may watch at most 4,096 keys"));
+    }
     for key in keys {
         // A key that has already ended must not count as changing later.
         ctx.keys.get(key);
@@ -167,11 +170,13 @@ fn unwatch(ctx: &mut Context, _: Args) -> CommandResult {
     Ok(Reply::OK)
 }
 
+fn watches<'a>(ctx: &'a Context) -> impl Iterator<Item = &'a Topic> {
+    ctx.session.topics.range(Topic::Watch(0, Box::default())..)
+}
+
 /// Returns whether a watched key has changed, or has ended without the timer noticing yet.
 fn end_watches(ctx: &mut Context) -> bool {
-    let first = Topic::Watch(0, Box::default());
-    let watches: Vec<Topic> = ctx.session.topics.range(first..).cloned().collect();
-    for watch in &watches {
+    for watch in &Vec::from_iter(watches(ctx).cloned()) {
         if let Topic::Watch(db, key) = watch {
             ctx.keys
                 .table

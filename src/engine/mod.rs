@@ -180,7 +180,7 @@ impl Engine {
 
     /// Waiters that return from the last leader go before all others.
     fn run_clients(&mut self, mut now: Now) {
-        for queue in 0..RunQueue::COUNT {
+        for queue in 0..RunQueue::open_queues(self.table.batch().effects().len()) {
             let began = now;
             while now.lease_micros - began.lease_micros < TURN_MICROS {
                 now = if let Some(id) = self.relay.next_returning() {
@@ -214,10 +214,11 @@ impl Engine {
         if self.paused {
             return None;
         }
+        let batch_bytes = self.table.batch().effects().len();
         let own = match self.turn.serving {
             _ if self.notifier.has_leavers() => Some(Time(0)),
             _ if self.relay.is_gathering() => None,
-            _ if !self.runnable.is_empty() || self.relay.has_returning() => Some(Time(0)),
+            _ if self.runnable.has_work(batch_bytes) || self.relay.has_returning() => Some(Time(0)),
             ServingState::Waiting { until, .. } => Some(until),
             ServingState::Serving => self.table.next_wake(),
             ServingState::Following | ServingState::Unavailable { .. } => None,

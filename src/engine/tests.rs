@@ -3,8 +3,12 @@
 use redis::Value;
 
 use super::subscriptions::Family;
+use super::{Commit, Engine, Failure, Ticket};
 use crate::budget::Budget;
+use crate::clock::{LeaseClock, ManualClock, Now};
 use crate::commands::{ClientId, Settings};
+use crate::status::{CommitStatus, ServingState};
+use crate::table::Table;
 use crate::testing::rig::{Rig, settings};
 
 const MIB: usize = 1 << 20;
@@ -138,7 +142,7 @@ fn patterns_that_cannot_match_the_servers_channels_ask_for_no_events() {
 #[test]
 fn watches_are_charged_and_a_closed_clients_are_dropped_in_slices() {
     let rig = &mut rig(256 * MIB);
-    let watchers = crowd(rig, 3, &numbered("WATCH", "k", 10_000));
+    let watchers = crowd(rig, 8, &numbered("WATCH", "k", 3750));
     assert!(rig.budget.used() > 3 * 10_000 * 256);
     watchers.into_iter().for_each(|id| rig.disconnect(id));
     let mut turns = 0;
@@ -213,4 +217,40 @@ fn the_log_is_shown_a_command_and_its_quoted_key_and_nothing_else() {
         let words = Vec::from_iter(line.split(' ').map(str::as_bytes));
         assert_eq!(crate::commands::summarize(&words, settings().mode), shown);
     }
+}
+
+/// Leaves the batch to grow, as a group does while a proposal is in flight.
+struct Busy;
+
+impl Commit for Busy {
+    fn begin_turn(&mut self, _: &mut Table, _: &mut LeaseClock) -> Result<ServingState, Failure> {
+        Ok(ServingState::Serving)
+    }
+
+    fn end_turn(&mut self, _: &mut Table, _: Now) -> Result<Ticket, Failure> {
+        Ok(Ticket(0))
+    }
+
+    fn status(&self) -> CommitStatus {
+        CommitStatus::default()
+    }
+}
+
+#[test]
+fn heavy_clients_wait_while_much_is_uncommitted_and_light_ones_do_not() {
+    let clock = ManualClock::new();
+    let lease_clock = LeaseClock::new(std::sync::Arc::new(clock.clone()));
+    let engine = Engine::new(settings(), Table::default(), lease_clock, Box::new(Busy));
+    let rig = &mut Rig::new(engine, clock);
+    let (heavy, light) = (rig.connect(), rig.connect());
+    let large = format!("SET large {}", "x".repeat(MIB));
+    assert_eq!(rig.call(heavy, &large), Some(Value::Okay));
+    assert_eq!(rig.call(heavy, &large), None);
+    assert_eq!(rig.call(light, "SET small x"), Some(Value::Okay));
+    assert_eq!(rig.engine.next_wake(), None);
+
+    rig.table().clear_batch();
+    assert!(rig.engine.next_wake().is_some());
+    rig.turn().unwrap();
+    assert_eq!(rig.reply(heavy), Some(Value::Okay));
 }

@@ -268,3 +268,14 @@ fn a_transaction_cannot_compile_without_end() {
     }
     story.tell("a: EXEC -> [... 38 -ERR a script or a transaction may go through ...");
 }
+
+#[test]
+fn a_clients_watches_are_counted() {
+    let keys: String = (0..limits::WATCHES).map(|n| format!(" {n}")).collect();
+    story(&format!(
+        "a: WATCH{keys} -> OK
+         a: WATCH more -> -ERR a client may watch at most 4,096 keys
+         a: UNWATCH -> OK
+         a: WATCH more -> OK"
+    ));
+}

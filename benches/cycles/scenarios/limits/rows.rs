@@ -49,7 +49,8 @@ pub(super) const ALL: &[Row] = &[
     row!("also-waiters", 10_000, &[], readers_behind_writers, true),
     row!("64-name-waiters", 10_000, &[], waiters_with_many_names),
     row!("deaf-subscribers", 200, &[], deaf_subscribers),
-    row!("watches", 100_000, &[], watchers),
+    row!("watches", 100_000, &[], fifty_watchers),
+    row!("watchers", 200, &[], watchers, 4096),
     row!("large-mset", 500_000, AT_16_MB, one_mset),
     row!("large-sadd", MILLION, AT_16_MB, one_sadd, 1),
     row!("holders-expire", MILLION, &[], holders_that_expire),
@@ -199,20 +200,24 @@ async fn deaf_subscribers(load: &Load<'_>, subscribers: usize) -> Result<()> {
 }
 
 /// Fifty clients add watches of their own, all at once. Then some break, and all are dropped.
-async fn watchers(load: &Load<'_>, each: usize) -> Result<()> {
-    const CLIENTS: usize = 50;
+/// The keys are shared out among the clients, and some of them are then changed.
+async fn watchers(load: &Load<'_>, clients: usize, each: usize) -> Result<()> {
     let watch = async |client: usize| {
         let mut connection = load.connect().await?;
         let keys = numbers(client * each..(client + 1) * each);
         connection.send(&request(&["WATCH"], keys)).await?;
-        connection.line().await?;
+        load.read(&mut connection, 1).await?;
         Ok(connection)
     };
-    let watchers: Vec<Result<_>> = join_all((0..CLIENTS).map(watch)).await;
+    let watchers: Vec<Result<_>> = join_all((0..clients).map(watch)).await;
     load.fill(fills(each).map(mset)).await?;
     watchers
         .into_iter()
         .try_for_each(|watcher| watcher.map(drop))
+}
+
+async fn fifty_watchers(load: &Load<'_>, each: usize) -> Result<()> {
+    watchers(load, 50, each).await
 }
 
 async fn holders_that_expire(load: &Load<'_>, holders: usize) -> Result<()> {
@@ -229,7 +234,8 @@ async fn holders_that_expire(load: &Load<'_>, holders: usize) -> Result<()> {
         )
     });
     load.fill(requests).await?;
-    load.until("expiries", holders).await
+    // Past the limit on one name's holders, some were refused.
+    load.until("holders", 1).await
 }
 
 async fn all_keys(load: &Load<'_>, keys: usize, command: &[&str]) -> Result<()> {

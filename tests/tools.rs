@@ -35,6 +35,14 @@ impl Outcome {
         self.output
     }
 
+    /// A `ping` that Leasehold has answered.
+    #[track_caller]
+    fn pong(self) {
+        assert_eq!((self.status, self.output.as_str()), (0, "PONG\n"));
+        let ending = format!(" is Leasehold {}\n", env!("CARGO_PKG_VERSION"));
+        assert!(self.errors.ends_with(&ending), "{}", self.errors);
+    }
+
     #[track_caller]
     fn json(self) -> Value {
         serde_json::from_str(&self.success()).unwrap()
@@ -190,7 +198,7 @@ fn ping_fails_until_the_server_is_serving() {
 
     let server = Server::start(&["--start-wait", "1s"]);
     for line in ["ping --wait", "ping --wait 1m"] {
-        assert_eq!(tool(&server, line).success(), "PONG\n");
+        tool(&server, line).pong();
     }
 }
 
@@ -226,8 +234,8 @@ fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
         ("--password-file", "LEASEHOLD_PASSWORD_FILE", path),
         ("--url", "LEASEHOLD_URL", &in_url),
     ] {
-        tool(&server, &format!("ping {flag} {value}")).success();
-        Outcome::of(command(&server, "ping").env(variable, value)).success();
+        tool(&server, &format!("ping {flag} {value}")).pong();
+        Outcome::of(command(&server, "ping").env(variable, value)).pong();
         let help = Outcome::of(command(&server, "ping --help").env(variable, value));
         assert!(!help.success().contains(PASSWORD));
     }
@@ -257,9 +265,9 @@ fn a_unix_socket_works_by_url_and_by_the_servers_variable() {
     let dir = tempfile::tempdir().unwrap();
     let path = format!("{}/socket", dir.path().display());
     let server = Server::start(&["--unix-socket", &path]);
-    tool(&server, &format!("ping --wait 30s --url unix://{path}")).success();
+    tool(&server, &format!("ping --wait 30s --url unix://{path}")).pong();
     let mut ping = command(&server, "ping");
-    Outcome::of(ping.env("LEASEHOLD_UNIX_SOCKET", &path)).success();
+    Outcome::of(ping.env("LEASEHOLD_UNIX_SOCKET", &path)).pong();
     fs::remove_file(&path).unwrap();
     Outcome::of(&mut ping).fails(69, &path);
 }
@@ -279,7 +287,7 @@ fn tls_checks_both_sides() {
     let server = Server::start(&Vec::from_iter(flags.split(' ')));
     let ping = format!("ping --url rediss://127.0.0.1:{}", server.port);
     let identity = format!("--tls-cert {client_cert} --tls-key {client_key}");
-    tool(&server, &format!("{ping} --tls-ca {cert} {identity}")).success();
+    tool(&server, &format!("{ping} --tls-ca {cert} {identity}")).pong();
     tool(&server, &format!("{ping} --tls-ca {cert}")).fails(69, "no server");
     tool(
         &server,

@@ -265,3 +265,18 @@ pub(super) fn find(word: &[u8], mode: Mode) -> Option<&'static Named> {
     };
     index.get(&packed(word)?)
 }
+
+/// The commands that a name in Redis's statistics stands for. Redis 6 counts a container as one.
+fn counted_as(name: &str) -> impl Iterator<Item = &'static Command> {
+    let commands = all().map(|(_, command)| command);
+    commands.filter(move |command| command.name == name || command.container() == Some(name))
+}
+
+/// `name` is such as `get`, `client` or `client|list`.
+pub(crate) fn exists(name: &str) -> bool {
+    counted_as(name).next().is_some()
+}
+
+pub(crate) fn writes(name: &str) -> bool {
+    counted_as(name).any(|command| command.flags.contains(WRITE))
+}

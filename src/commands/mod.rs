@@ -44,6 +44,7 @@ pub(crate) use dispatch::{execute, summarize};
 pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;
+pub(crate) use list::{exists, writes};
 pub(crate) use lists::pop_for_waiter;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
 pub(crate) use overtaking::may_overtake;

@@ -16,8 +16,9 @@ pub(super) const BORROWED: &str = "auth client|getname client|id client|setinfo 
 pub(super) const COMMANDS: &[Command] = &[
     command("info", -1, NONE, |_, _| {
         Ok(Reply::Text(format!(
-            "# Server\r\nredis_version:{REDIS_VERSION}\r\nredis_mode:sentinel\r\n\r\n\
-             # Sentinel\r\nsentinel_masters:1\r\n"
+            "# Server\r\nredis_version:{REDIS_VERSION}\r\nredis_mode:sentinel\r\n\
+             leasehold_version:{}\r\n\r\n# Sentinel\r\nsentinel_masters:1\r\n",
+            env!("CARGO_PKG_VERSION")
         )))
     }),
     command("role", 1, NONE, |_, _| {

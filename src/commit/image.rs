@@ -158,10 +158,7 @@ impl Image {
 
     /// Makes a lone server's directory, which can also seed a group. Either waits out `wait`.
     pub(crate) fn write_directory(&mut self, path: &Path) -> Result<()> {
-        require_unused(path)?;
-        let dir = Directory::lock(path)?;
-        // A server may have come and gone before the lock was taken.
-        require_unused(path)?;
+        let dir = claim_unused(path)?;
         Ok(local::write_directory(self, &dir)?)
     }
 
@@ -177,6 +174,15 @@ impl Image {
             })
         })
     }
+}
+
+/// Creates the directory if need be, and locks it.
+pub(crate) fn claim_unused(path: &Path) -> Result<Directory> {
+    require_unused(path)?;
+    let dir = Directory::lock(path)?;
+    // A server may have come and gone before the lock was taken.
+    require_unused(path)?;
+    Ok(dir)
 }
 
 /// Passes a directory that is absent, or holds only what a new volume or a failed restore leaves.

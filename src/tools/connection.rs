@@ -4,8 +4,10 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, RedisError, Value};
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, Value,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::reload::Live;
@@ -65,6 +67,13 @@ impl Connection {
         self.servers.get().0.len()
     }
 
+    /// The server that answered the last call, and that the next one begins with.
+    pub(crate) fn address(&self) -> String {
+        let servers = self.servers.get();
+        let server = servers.0[self.current][0].get_connection_info();
+        server.addr().to_string()
+    }
+
     /// Has the next call begin with the next server.
     pub(crate) fn move_on(&mut self) {
         (self.current, self.open) = ((self.current + 1) % self.server_count(), None);
@@ -107,8 +116,7 @@ impl Connection {
         let mut reasons = Vec::new();
         for _ in 0..self.server_count() {
             let outcome = self.try_current(&request).await;
-            let servers = self.servers.get();
-            let address = servers.0[self.current][0].get_connection_info().addr();
+            let address = self.address();
             match outcome {
                 Ok(reply) => {
                     return redis::from_redis_value(reply)
@@ -122,6 +130,17 @@ impl Connection {
             self.current = (self.current + 1) % self.server_count();
         }
         Err(Unavailable(reasons).into())
+    }
+
+    /// Dials the current server, once and for all.
+    pub(super) async fn pin(self) -> Result<Pinned> {
+        let (address, timeout) = (self.address(), self.timeout);
+        let open = self.dial().await.map_err(|it| it.at(&address))?;
+        Ok(Pinned {
+            address,
+            open,
+            timeout,
+        })
     }
 
     async fn try_current(
@@ -175,6 +194,36 @@ impl Connection {
         loop {
             within(self.timeout, redis::cmd("PING").exec_async(&mut second)).await?;
             sleep(PROBE_INTERVAL).await;
+        }
+    }
+}
+
+/// A connection that is never dialled again, so every reply comes from the same process.
+pub(super) struct Pinned {
+    pub address: String,
+    open: MultiplexedConnection,
+    timeout: Duration,
+}
+
+impl Pinned {
+    /// A reply for each command. A refusal is a reply too.
+    pub(super) async fn send(&mut self, commands: &Pipeline) -> Result<Vec<Value>> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        let replies = self.open.req_packed_commands(commands, 0, commands.len());
+        let replies = within(self.timeout, replies).await;
+        replies.map_err(|failure| failure.at(&self.address))
+    }
+}
+
+impl Failure {
+    fn at(self, address: &str) -> anyhow::Error {
+        match self {
+            Self::Passing(reason) | Self::Closed(reason) => {
+                Unavailable(vec![format!("{address}: {reason}")]).into()
+            }
+            Self::Refused(reason) => anyhow!("{address}: {reason}"),
         }
     }
 }

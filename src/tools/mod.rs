@@ -2,8 +2,10 @@
 
 mod backup;
 pub(crate) mod connection;
+pub(crate) mod info;
 mod inspect;
 mod last_run;
+mod migrate;
 pub(crate) mod output;
 mod ping;
 mod record;
@@ -73,7 +75,7 @@ Examples:
   leasehold ping
   leasehold ping --wait 90s && ./start-workers.sh
 
-Exits 69 if no server is serving.")]
+Standard error says what answered: Leasehold, or a Redis. Exits 69 if no server is serving.")]
     Ping(ping::Ping),
 
     /// Copy the data of a live server or group into a file
@@ -91,6 +93,16 @@ Examples:
 The new directory serves alone, or seeds a new group. Stop the old server, or every old member,
 for good before you start it.")]
     Restore(restore::Restore),
+
+    /// Make a new data directory from a Redis or Valkey, with its live locks
+    #[command(after_help = "\
+Examples:
+  leasehold migrate --from redis://10.0.0.9 --check
+  leasehold migrate --from redis://10.0.0.9 --freeze --dir leasehold-data
+
+It copies only from a Redis that refuses writes. The new directory serves alone, or seeds a new
+group. Exits 1 if anything stops the move, also with --check.")]
+    Migrate(migrate::Migrate),
 
     /// Check a backup or a stopped data directory, and say what is in it
     #[command(after_help = "\
@@ -112,6 +124,7 @@ pub(crate) fn execute(tool: Tool) -> ExitCode {
         Tool::Ping(ping) => complete(ping.execute(), 1),
         Tool::Backup(backup) => complete(backup.execute(), 1),
         Tool::Restore(restore) => complete(restore.execute(), 1),
+        Tool::Migrate(migrate) => complete(migrate.execute(), 1),
         Tool::Verify(verify) => complete(verify.execute(), 1),
     }
 }

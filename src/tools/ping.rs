@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::connection::Connection;
+use super::info::Info;
 use super::output;
 use super::target::Target;
 use crate::duration::{self, FOREVER};
@@ -28,6 +30,19 @@ impl Ping {
             .map_or(Duration::ZERO, |limit| limit.unwrap_or(FOREVER));
         let reply: String = connection.call_for(wait, &redis::cmd("PING")).await?;
         output::print(escape(reply.as_bytes()))?;
+        output::warn(identify(&mut connection).await);
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Redis says PONG too. A server that will not say more is serving all the same.
+async fn identify(connection: &mut Connection) -> String {
+    let address = connection.address();
+    let reply: Result<Vec<u8>> = connection.call(redis::cmd("INFO").arg("server")).await;
+    let text = reply.ok().filter(|_| connection.address() == address);
+    match text.as_deref().map(Info::new) {
+        Some(info) if info.is_leasehold() => format!("{address} is {}", info.product()),
+        Some(info) => format!("{address} is {}, not Leasehold", info.product()),
+        None => format!("{address} did not say what it is"),
     }
 }

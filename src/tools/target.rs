@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use redis::io::tcp::{TcpSettings, socket2::TcpKeepalive};
 use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates,
+    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
+    TlsCertificates,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::connection::{Connection, Servers};
+use super::connection::{Connection, Pinned, Servers};
 use crate::duration;
 use crate::net::tls;
 use crate::reload::Reloader;
@@ -30,6 +31,14 @@ pub(crate) struct Target {
     #[arg(env = "LEASEHOLD_URL", hide_env_values = true)]
     urls: Vec<String>,
 
+    #[command(flatten)]
+    access: Access,
+}
+
+/// How to dial a server, whichever it is.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Connection")]
+pub(super) struct Access {
     /// The password, for URLs that hold none
     #[arg(long, env = "LEASEHOLD_PASSWORD", hide_env_values = true)]
     #[arg(allow_hyphen_values = true)]
@@ -67,6 +76,28 @@ impl Target {
 
     /// As `connection`, but each dial uses what `reloader` last found in the files.
     pub(crate) fn lasting_connection(&self, reloader: &Reloader) -> Result<Connection> {
+        let mut servers = Vec::new();
+        for (url, number) in self.urls.iter().zip(1..) {
+            servers.push(parse_url(url).with_context(|| format!("URL {number} is not valid"))?);
+        }
+        if servers.is_empty() {
+            servers.push(local_server()?.into_connection_info()?);
+        }
+        self.access.connection(servers, reloader)
+    }
+}
+
+impl Access {
+    /// Dials one server, whose replies are then those of RESP2.
+    pub(super) async fn pin(&self, url: &str) -> Result<Pinned> {
+        let server = parse_url(url).context("the URL is not valid")?;
+        let settings = server.redis_settings().clone();
+        let server = server.set_redis_settings(settings.set_protocol(ProtocolVersion::RESP2));
+        let connection = self.connection(vec![server], &Reloader::default())?;
+        connection.pin().await
+    }
+
+    fn connection(&self, servers: Vec<ConnectionInfo>, reloader: &Reloader) -> Result<Connection> {
         ensure!(!self.timeout.is_zero(), "--timeout must be above 0");
         let files = [
             &self.password_file,
@@ -75,28 +106,21 @@ impl Target {
             &self.tls_key,
         ];
         let files = Vec::from_iter(files.into_iter().filter_map(Option::as_deref));
-        let target = self.clone();
-        let servers = reloader.watch("credentials", &files, move |_| target.servers())?;
+        let access = self.clone();
+        let servers = reloader.watch("credentials", &files, move |_| access.logins(&servers))?;
         Ok(Connection::new(servers, self.timeout))
     }
 
-    fn servers(&self) -> Result<Servers> {
+    fn logins(&self, servers: &[ConnectionInfo]) -> Result<Servers> {
         let passwords = match &self.password_file {
             Some(path) => Vec::from_iter(secret::read(path)?.into_iter().map(Some)),
             None => vec![self.password.clone().filter(|text| !text.is_empty())],
         };
-        let mut servers = Vec::new();
-        for (url, number) in self.urls.iter().zip(1..) {
-            servers.push(parse_url(url).with_context(|| format!("URL {number} is not valid"))?);
-        }
-        if servers.is_empty() {
-            servers.push(local_server()?.into_connection_info()?);
-        }
-        let logins = |server: ConnectionInfo| {
+        let logins = |server: &ConnectionInfo| {
             let login = |password: &Option<_>| self.client(server.clone(), password.as_deref());
             passwords.iter().map(login).collect()
         };
-        let servers = servers.into_iter().map(logins).collect::<Result<_>>()?;
+        let servers = servers.iter().map(logins).collect::<Result<_>>()?;
         Ok(Servers(servers))
     }
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from selenium import webdriver
 
-from harness import Servers
+from harness import Servers, run
 
 
 def pytest_addoption(parser):
@@ -42,6 +42,21 @@ def server(start_server):
 def call(server):
     """A RESP2 connection to `server`: `call("GET", "key")`."""
     return server.connect()
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script, which must succeed, in a scratch folder and with `leasehold` on its path."""
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    (programs / "leasehold").symlink_to(os.environ["LEASEHOLD_BIN"])
+
+    def run_script(script, **variables):
+        env = {name: str(value) for name, value in variables.items()}
+        env["PATH"] = f"{programs}:{os.environ['PATH']}"
+        return run("bash", "-ec", script, cwd=tmp_path, env=env)
+
+    return run_script
 
 
 @pytest.fixture(scope="module")

@@ -27,12 +27,13 @@ pub(crate) enum Scenario {
     GrowthIdle,
     Crowd,
     Restart,
+    Migrate,
     Cluster,
     LeaderChange,
 }
 
 impl Scenario {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Memory,
         Self::Tail,
         Self::Contention,
@@ -40,6 +41,7 @@ impl Scenario {
         Self::GrowthIdle,
         Self::Crowd,
         Self::Restart,
+        Self::Migrate,
         Self::Cluster,
         Self::LeaderChange,
     ];
@@ -53,6 +55,7 @@ impl Scenario {
             Self::GrowthIdle => "growth-idle",
             Self::Crowd => "crowd",
             Self::Restart => "restart",
+            Self::Migrate => "migrate",
             Self::Cluster => "cluster",
             Self::LeaderChange => "leader-change",
         }
@@ -67,6 +70,7 @@ impl Scenario {
             Self::GrowthIdle => growth::idle_connections(options).await,
             Self::Crowd => growth::crowd(options).await,
             Self::Restart => storage::restart(options).await,
+            Self::Migrate => storage::migrate(options).await,
             Self::Cluster => cluster::measure(options).await,
             Self::LeaderChange => leader_change::measure(options).await,
         }

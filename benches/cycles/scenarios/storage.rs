@@ -1,4 +1,6 @@
-//! What a million leases cost to hold and to load.
+//! What a million leases cost to hold, to load and to bring from Redis.
+
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
@@ -6,9 +8,10 @@ use nix::sys::signal::Signal;
 use super::MILLION;
 use crate::load::fill;
 use crate::options::Options;
+use crate::process::{command, output, scratch_dir};
 use crate::report::{Against, Results, Section, Target, with_commas};
 use crate::request::numbered;
-use crate::server::Contender;
+use crate::server::{Contender, Product};
 use crate::stats::interleave;
 use crate::workload::{HOUR, MINUTE, NAME, OWNER};
 
@@ -83,6 +86,43 @@ pub(super) async fn restart(options: &Options) -> Result<Section> {
     Ok(Section {
         title: format!("Restart with {} leases", with_commas(leases)),
         note: "From the start of the process until it serves, with its files in the page cache."
+            .to_owned(),
+        comparisons: comparisons.collect(),
+        details: Vec::new(),
+    })
+}
+
+pub(super) async fn migrate(options: &Options) -> Result<Section> {
+    let leases = options.scaled(MILLION);
+    let mut sources = Contender::peers(options);
+    sources.retain(|peer| peer.product != Product::Leasehold);
+    let rounds = interleave(&sources, options.slow_rounds(), async |source| {
+        let (server, dir) = (source.start().await?, scratch_dir()?);
+        fill(&server, leases, HOUR).await?;
+        let from = format!("redis://127.0.0.1:{}", server.port);
+        let mut migrate = command(&options.leasehold);
+        migrate.args(["migrate", "--freeze", "--from", &from, "--dir"]);
+        let start = Instant::now();
+        output(migrate.arg(dir.path()))?;
+        let seconds = start.elapsed().as_secs_f64();
+        let mut verify = command(&options.leasehold);
+        let found = output(verify.args(["verify", "--json"]).arg(dir.path()))?;
+        let found: serde_json::Value = serde_json::from_str(&found)?;
+        ensure!(found["keys"] == leases, "the copy is {found}");
+        Ok(seconds)
+    });
+    let comparisons = sources.iter().zip(rounds.await?).map(|(source, seconds)| {
+        Results::new(["Leasehold"], vec![seconds]).compare(
+            &format!("Seconds to move from {}", source.name()),
+            Against::Lowest,
+            Some(Target::Under(20.0)),
+            |seconds| *seconds,
+        )
+    });
+    Ok(Section {
+        title: format!("Moving {} leases", with_commas(leases)),
+        note: "The whole of `leasehold migrate --freeze`, which reads every key twice: before the \
+               freeze, and after it. It needs --redis or --valkey."
             .to_owned(),
         comparisons: comparisons.collect(),
         details: Vec::new(),

@@ -60,7 +60,7 @@ impl WaitCause {
     pub(super) fn reason(self) -> &'static str {
         match self {
             Self::NoState => ServingState::START_WAIT,
-            Self::Restored => "its data comes from a backup, which lacks any later leases",
+            Self::Restored => "its data comes from a backup or from Redis, and may lack leases",
             Self::NewBoot => {
                 "the machine restarted or changed, so recent leases may not be on disk"
             }

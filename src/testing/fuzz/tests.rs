@@ -28,6 +28,11 @@ fn what_clients_type() {
 }
 
 #[test]
+fn what_a_tool_is_told() {
+    replay("fuzz/seeds/server_info", super::server_info);
+}
+
+#[test]
 fn what_a_server_loads() {
     let dir = tempfile::tempdir().unwrap();
     replay("fuzz/seeds/log", |input| super::log(input, dir.path()));

@@ -123,3 +123,11 @@ pub fn secret_file(input: &[u8]) {
     let saved_on_windows = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
     assert_eq!(lines(&saved_on_windows), lines(&text));
 }
+
+/// The reply to INFO, from any server.
+pub fn server_info(input: &[u8]) {
+    let info = crate::tools::info::Info::new(input);
+    assert!(!info.product().contains(char::is_control));
+    assert!(info.key_count() == 0 || !info.databases().is_empty());
+    assert!(info.calls().all(|(_, calls)| calls > 0));
+}

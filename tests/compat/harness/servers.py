@@ -93,9 +93,9 @@ class Servers(ExitStack):
     def leasehold(self, *flags, port=None, program=None):
         return self._start(program or os.environ["LEASEHOLD_BIN"], flags, "listening on", port)
 
-    def redis(self, *flags, port=None):
+    def redis(self, *flags, port=None, program="redis-server", ready_line="Ready to accept"):
         flags = ["--bind", "127.0.0.1", "--save", "", *flags]
-        return self._start("redis-server", flags, "Ready to accept connections", port)
+        return self._start(program, flags, ready_line, port)
 
     def _start(self, program, flags, ready_line, port):
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="leasehold-compat-")))

@@ -8,6 +8,7 @@ const NAME = "job";
 const RETRY_MS = 50;
 const TRIES = 600;
 const [library, ...ports] = process.argv.slice(2);
+const connections = [];
 
 /** Whether the promise is kept. Any failure but the library's own refusal is passed on. */
 async function succeeds(promise, isRefusal) {
@@ -28,6 +29,7 @@ function connectAll(more) {
       const options = { enableOfflineQueue: false, maxRetriesPerRequest: 0, ...more };
       const client = new Redis(Number(port), "127.0.0.1", options);
       await once(client, "ready");
+      connections.push(client);
       return client.on("error", (error) => console.error(error.message));
     }),
   );
@@ -115,8 +117,15 @@ const LIBRARIES = {
   verrou,
 };
 
+/** ioredis dials again by itself, and with no offline queue it fails commands until then. */
+async function reconnect() {
+  const ready = (client) => new Promise((resolve) => client.once("ready", resolve));
+  await Promise.all(connections.map((client) => client.ping().catch(() => ready(client))));
+  return true;
+}
+
 async function main() {
-  const steps = await LIBRARIES[library]();
+  const steps = { reconnect, ...(await LIBRARIES[library]()) };
   console.log("ready");
   for await (const line of createInterface({ input: process.stdin })) {
     const [step, ms] = line.split(" ");

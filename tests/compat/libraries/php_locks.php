@@ -36,13 +36,17 @@ function succeeds(callable $action, string $refusal): bool
 function connect(string $client, int $port): object
 {
     return $client === 'predis'
-        ? new Predis\Client("tcp://127.0.0.1:$port")
+        ? $GLOBALS['predis'] = new Predis\Client("tcp://127.0.0.1:$port")
         : tap(new Redis(), fn ($redis) => $redis->connect('127.0.0.1', $port));
 }
 
 function laravel(string $client, int $port): RedisManager
 {
-    return new RedisManager(null, $client, ['default' => ['host' => '127.0.0.1', 'port' => $port]]);
+    $manager = new RedisManager(null, $client, ['default' => ['host' => '127.0.0.1', 'port' => $port]]);
+    if ($client === 'predis') {
+        $GLOBALS['predis'] = $manager->connection()->client();
+    }
+    return $manager;
 }
 
 /** Symfony's lock and semaphore have the same methods, but only the lock can wait. */
@@ -124,6 +128,8 @@ function php_lock(string $client, int $port): array
 
 [$library, $client] = explode('/', $argv[1]);
 $steps = strtr($library, '-', '_')($client, (int) $argv[2]);
+// Unlike phpredis, Predis fails one command before it dials again.
+$steps['reconnect'] = fn () => ($GLOBALS['predis'] ?? null)?->disconnect() === null;
 echo "ready\n";
 while ([$step, $ms] = fscanf(STDIN, '%s %d')) {
     echo json_encode($steps[$step]($ms / 1000)), "\n";

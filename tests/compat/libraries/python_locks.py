@@ -35,6 +35,9 @@ class Holder:
     def wait(self, ttl):
         return self.acquire(ttl, blocking=True)
 
+    def reconnect(self):
+        """These clients dial again when they find a connection closed."""
+
     def close(self):
         for client in self.clients:
             client.close()

@@ -25,6 +25,7 @@ class Remote:
     wait = partialmethod(step, "wait")
     extend = partialmethod(step, "extend")
     release = partialmethod(step, "release")
+    reconnect = partialmethod(step, "reconnect")
 
     def close(self):
         self.process.kill()

@@ -2,6 +2,7 @@
 
 An adapter gives a library four steps, each of which answers whether it worked:
 `take(ttl)` tries once, `wait(ttl)` waits in the library's own way, `extend(ttl)` and `release()`.
+`reconnect()` gets it over a change of server.
 """
 
 from collections.abc import Callable

@@ -1,9 +1,6 @@
-import os
 import re
 
 import pytest
-
-from harness import run
 
 
 @pytest.fixture
@@ -16,18 +13,3 @@ def start_site(servers):
         return server
 
     return start
-
-
-@pytest.fixture
-def shell(tmp_path):
-    """Runs a script, which must succeed, in a scratch folder and with `leasehold` on its path."""
-    programs = tmp_path / "bin"
-    programs.mkdir()
-    (programs / "leasehold").symlink_to(os.environ["LEASEHOLD_BIN"])
-
-    def run_script(script, **variables):
-        env = {name: str(value) for name, value in variables.items()}
-        env["PATH"] = f"{programs}:{os.environ['PATH']}"
-        return run("bash", "-ec", script, cwd=tmp_path, env=env)
-
-    return run_script

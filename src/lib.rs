@@ -32,6 +32,7 @@ mod table;
 #[cfg(test)]
 mod testing;
 mod tools;
+mod users;
 mod version;
 
 pub use cli::main;

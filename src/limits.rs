@@ -66,3 +66,12 @@ pub(crate) const WAITERS: usize = 100_000;
 pub(crate) const LOCK_NAMES: usize = 64;
 /// A name or an owner in a LOCK command, and the reason for a LOCK.BREAK.
 pub(crate) const LOCK_TEXT_BYTES: usize = 4 * KIB;
+
+pub(crate) const USERS_FILE_BYTES: usize = MIB;
+/// Not counting comments. It bounds the time to read the file, and the memory of its patterns.
+pub(crate) const USERS_FILE_WORDS: usize = 20_000;
+pub(crate) const USER_RULES: usize = 1000;
+pub(crate) const USER_NAME_BYTES: usize = 128;
+/// What matching the names of one request or transaction against its user's patterns may cost: one
+/// for each name and pattern, and the name's length for a pattern that is more than a prefix.
+pub(crate) const RIGHTS_WORK: usize = 16 * MIB;

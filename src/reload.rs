@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 
 /// A change is read once two looks in a row agree, so that its writer has time to finish.
@@ -51,12 +51,13 @@ pub(crate) struct ReloadStatus {
 /// The files of one value.
 struct Watched {
     paths: Vec<PathBuf>,
-    load: Box<dyn Fn() -> Result<Candidate> + Send + Sync>,
+    load: Load,
     /// Held while the files are read, so the status has a lock of its own.
     stamps: Mutex<Stamps>,
     status: Mutex<ReloadStatus>,
 }
 
+type Load = Box<dyn Fn() -> Result<Candidate> + Send + Sync>;
 /// Puts a value that was read in force, and describes it.
 type Candidate = Box<dyn FnOnce() -> String>;
 
@@ -93,9 +94,39 @@ impl Reloader {
                 value.to_string()
             }))
         };
+        self.add(name, paths, before, Box::new(load));
+        Ok(Live(receiver))
+    }
+
+    /// As [`Self::watch`], for a value that is kept elsewhere. `put` puts each in force.
+    pub(crate) fn feed<T: Display + 'static>(
+        &self,
+        name: &'static str,
+        path: &Path,
+        load: impl Fn(&Path) -> Result<T> + Send + Sync + 'static,
+        put: impl Fn(T) + Clone + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (paths, path) = (vec![path.to_owned()], path.to_owned());
+        let before = stamp(&paths);
+        put(load(&path)?);
+        if !is_special(&path) {
+            let load = move || -> Result<Candidate> {
+                let (value, put) = (load(&path)?, put.clone());
+                Ok(Box::new(move || {
+                    let description = value.to_string();
+                    put(value);
+                    description
+                }))
+            };
+            self.add(name, paths, before, Box::new(load));
+        }
+        Ok(())
+    }
+
+    fn add(&self, name: &'static str, paths: Vec<PathBuf>, before: Stamp, load: Load) {
         lock(&self.0).push(Arc::new(Watched {
             paths,
-            load: Box::new(load),
+            load,
             stamps: Mutex::new(Stamps {
                 in_force: before.clone(),
                 last_seen: before,
@@ -106,7 +137,16 @@ impl Reloader {
                 failure: None,
             }),
         }));
-        Ok(Live(receiver))
+    }
+
+    /// Reads one value's files on this thread, and leaves the logging to the caller.
+    pub(crate) fn read_now(&self, name: &str) -> Result<()> {
+        let is_named = |watched: &Arc<Watched>| lock(&watched.status).name == name;
+        let watched = self.all().into_iter().find(is_named);
+        let watched = watched.with_context(|| format!("there is no --{name} to read again"))?;
+        let outcome = watched.read(&mut lock(&watched.stamps), stamp(&watched.paths));
+        watched.count(&outcome);
+        outcome.map(drop)
     }
 
     /// Files are read on a thread of their own, because a mount can hang.
@@ -178,15 +218,17 @@ impl Watched {
         Ok(put_in_force())
     }
 
+    /// Returns the value's name.
+    fn count(&self, outcome: &Result<String>) -> &'static str {
+        let mut status = lock(&self.status);
+        status.reloads += u64::from(outcome.is_ok());
+        status.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        status.name
+    }
+
     fn report(&self, outcome: Result<String>, already_logged: Option<String>) {
-        let outcome = outcome.map_err(|error| format!("{error:#}"));
-        let name = {
-            let mut status = lock(&self.status);
-            status.reloads += u64::from(outcome.is_ok());
-            status.failure = outcome.clone().err();
-            status.name
-        };
-        match outcome {
+        let name = self.count(&outcome);
+        match outcome.map_err(|error| format!("{error:#}")) {
             Ok(value) => tracing::info!("reloaded {name}: {value}"),
             Err(why) if Some(&why) == already_logged.as_ref() => {}
             Err(why) => tracing::error!("cannot reload {name}, so the old stays in force: {why}"),

@@ -6,6 +6,13 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::version::Version;
 
+/// Why a follower takes no clients: a leader of the first release would give them every right.
+pub(crate) const USERS_NEED_UPGRADE: &str =
+    "this member has a users file, which needs every member of the group to be upgraded";
+
+pub(crate) const LEADER_LACKS_USERS: &str =
+    "this member has a users file and its leader has none, so its clients are not served";
+
 /// Whether commands may touch the table. Unless they may, the engine writes no effects.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum ServingState {
@@ -74,6 +81,7 @@ pub(crate) struct Status {
     pub evicted_clients: u64,
     /// In the last one to two minutes.
     pub longest_turn: Duration,
+    pub has_users_file: bool,
     pub commit: CommitStatus,
 }
 
@@ -116,6 +124,8 @@ pub(crate) struct GroupStatus {
     pub members: Vec<MemberStatus>,
     /// It follows a leader, and lacks part of what is committed.
     pub is_catching_up: bool,
+    /// Its leader has no users file, and so refuses its clients.
+    pub is_shut_out: bool,
     /// Only the leader hears from everybody.
     pub health: Option<GroupHealth>,
 }
@@ -206,7 +216,15 @@ impl Status {
         let group = self.commit.group.as_ref();
         let is_behind = group.is_some_and(|group| group.is_catching_up);
         let behind = || is_behind.then(|| "this member is catching up with the leader".into());
-        self.serving.obstacle(self.now).or_else(behind)
+        let is_too_old = self.has_users_file
+            && self.serving == ServingState::Following
+            && group.is_some_and(|group| group.version == Version::FIRST);
+        let too_old = || is_too_old.then(|| USERS_NEED_UPGRADE.into());
+        self.serving
+            .obstacle(self.now)
+            .or_else(behind)
+            .or_else(too_old)
+            .or_else(|| group?.is_shut_out.then(|| LEADER_LACKS_USERS.into()))
     }
 
     pub(crate) fn wait(&self) -> Option<(&'static str, u64)> {

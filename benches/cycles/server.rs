@@ -77,6 +77,10 @@ impl Contender {
         self
     }
 
+    pub(crate) fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
     /// Limits its address space to this many bytes.
     pub(crate) fn with_memory_cap(mut self, bytes: u64) -> Self {
         self.memory_cap = Some(bytes);

@@ -1,5 +1,6 @@
 //! A client's connection goes to this member's gateway. With no leader in sight it goes to this
-//! member's engine, and in a group of version 1 it goes whole to the leader.
+//! member's engine, and in a group of version 1 it goes whole to the leader, unless this member
+//! has a users file.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,12 +14,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::gateway::{self, Gateway};
 use super::peer::Peers;
-use super::peer::messages::{NodeInfo, Purpose};
+use super::peer::messages::{Login, NodeInfo, Purpose};
 use super::peer::wire::{self, Wire};
 use super::routing::{Route, Routes};
 use crate::commit::raft::types::NodeId;
 use crate::engine::{Handle, Peer};
 use crate::net::{self, ConnectionHandler, Stream};
+use crate::status::USERS_NEED_UPGRADE;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 /// Lets the last committed replies through before a connection is cut.
@@ -28,7 +30,7 @@ const GRACE: Duration = Duration::from_millis(100);
 pub(super) struct Clients {
     pub engine: Handle,
     pub seats: Arc<Semaphore>,
-    pub needs_password: bool,
+    pub login: Login,
     pub handshake_timeout: Duration,
 }
 
@@ -48,7 +50,7 @@ impl Router {
                 peers.clone(),
                 routes.clone(),
                 clients.engine.clone(),
-                clients.needs_password,
+                clients.login,
             ),
             peers,
             routes,
@@ -57,15 +59,20 @@ impl Router {
     }
 
     /// Whether to take a client that the member `via` forwards.
-    pub(super) fn check_forwarded(&self, via: &str, needs_password: bool) -> Result<()> {
+    pub(super) fn check_forwarded(&self, via: &str, theirs: Login) -> Result<()> {
         ensure!(self.routes.current() == Route::Here, "it is not leading");
-        if needs_password && !self.clients.needs_password {
-            tracing::warn!(
-                "refusing a client of {via}, which has a password while this member has none"
-            );
-            bail!("it has no password");
-        }
-        Ok(())
+        let ours = self.clients.login;
+        let lacking = if theirs.has_users_file && !ours.has_users_file {
+            "users file"
+        } else if theirs.needs_password && !ours.needs_password {
+            "password"
+        } else {
+            return Ok(());
+        };
+        tracing::warn!(
+            "refusing a client of {via}, which has a {lacking} while this member has none"
+        );
+        bail!("it has no {lacking}")
     }
 
     pub(super) async fn serve_gateway(&self, wire: Wire, from: &NodeInfo) -> Result<()> {
@@ -85,6 +92,7 @@ impl Router {
             return Ok(stream.shutdown().await?);
         };
         let deadline = clients
+            .login
             .needs_password
             .then(|| Instant::now() + clients.handshake_timeout);
         self.serve_here(stream, peer, Some(via.into()), deadline)
@@ -124,14 +132,21 @@ impl Router {
     }
 
     async fn route(&self, stream: Box<dyn Stream>, peer: Peer, auth_deadline: Option<Instant>) {
-        let consensus = &self.peers.consensus;
+        let (consensus, arrived) = (&self.peers.consensus, Instant::now());
         // For a leader that is known, but does not take the connection.
-        let give_up = Instant::now() + consensus.timing.network_timeout();
+        let give_up = arrived + consensus.timing.network_timeout();
         while !self.gateway.takes_clients() {
             let route = self.routes.current();
             let mut moved = std::pin::pin!(self.routes.until(|now| now != route));
             let elected_by = self.routes.changed_at() + consensus.timing.election_wait();
             let wait_until = match route {
+                // A group's version may be unknown for a moment after this member joins it.
+                Route::Leader(_) if self.clients.login.has_users_file => {
+                    if arrived.elapsed() >= consensus.timing.election_timeout {
+                        return drop(timeout(GRACE, refuse_for_want_of_users(stream)).await);
+                    }
+                    Instant::now() + RETRY_PAUSE
+                }
                 Route::Leader(_) if Instant::now() >= give_up => return,
                 Route::Leader(leader) => {
                     let dialled = tokio::select! {
@@ -168,13 +183,21 @@ impl Router {
         let purpose = Purpose::Client {
             address: peer.address.to_string(),
             local_address: peer.local_address.to_string(),
-            needs_password: self.clients.needs_password,
+            needs_password: self.clients.login.needs_password,
         };
         let dialled = self.peers.dial_member(leader, purpose).await;
         let dialled =
             dialled.inspect_err(|error| tracing::debug!("cannot forward a client: {error:#}"));
         Some(wire::into_stream(dialled.ok()?.0))
     }
+}
+
+async fn refuse_for_want_of_users(mut client: impl Stream) -> io::Result<u64> {
+    let refusal = format!("-CLUSTERDOWN {USERS_NEED_UPGRADE}\r\n");
+    client.write_all(refusal.as_bytes()).await?;
+    client.shutdown().await?;
+    // Closing with input unread would reset the connection and lose the refusal.
+    io::copy(&mut client, &mut io::sink()).await
 }
 
 /// Copies both ways until the leader is done. A client that has closed its side may still read.

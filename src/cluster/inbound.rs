@@ -12,7 +12,7 @@ use super::inquiry::Answerer;
 use super::membership::founding;
 use super::peer::Peers;
 use super::peer::addresses::STRANGER;
-use super::peer::messages::{Hello, Purpose, Request, Response};
+use super::peer::messages::{Hello, Login, Purpose, Request, Response};
 use super::peer::transport::Channel;
 use super::peer::wire::{Frame, Wire};
 use crate::commit::raft::format::encode;
@@ -47,7 +47,7 @@ impl Inbound {
             Purpose::Probe | Purpose::Found(_) => Ok(()),
             Purpose::Inquiry => self.answerer.serve(wire).await,
             Purpose::Raft => self.answer_requests(wire).await,
-            Purpose::Gateway { .. } => self.router.serve_gateway(wire, &hello.from).await,
+            Purpose::Gateway(_) => self.router.serve_gateway(wire, &hello.from).await,
             Purpose::Client {
                 address,
                 local_address,
@@ -56,6 +56,7 @@ impl Inbound {
                 let peer = Peer {
                     address: address.into(),
                     local_address: local_address.into(),
+                    certified: None,
                 };
                 let via = &hello.from.member.name;
                 self.router.serve_forwarded(wire, peer, via).await
@@ -86,9 +87,14 @@ impl Inbound {
         consensus.raft.wait().await;
         self.peers.check_caller(wire, &hello.from).await?;
         match hello.purpose {
-            Purpose::Client { needs_password, .. } | Purpose::Gateway { needs_password } => {
-                self.router.check_forwarded(name, needs_password)
+            Purpose::Client { needs_password, .. } => {
+                let login = Login {
+                    needs_password,
+                    has_users_file: false,
+                };
+                self.router.check_forwarded(name, login)
             }
+            Purpose::Gateway(login) => self.router.check_forwarded(name, login),
             _ => Ok(()),
         }
     }

@@ -17,6 +17,7 @@ mod routing;
 mod survey;
 
 pub(crate) use node::{Node, Options};
+pub(crate) use peer::messages::Login;
 pub(crate) use peer::messages::{Profile, Setting};
 pub(crate) use peer::transport::Tcp;
 #[cfg(test)]

@@ -13,7 +13,7 @@ use super::forwarding::{Clients, Router};
 use super::inbound::Inbound;
 use super::inquiry::{Answerer, PageAnswerer, inquire};
 use super::membership::{Changes, priority, removal, upkeep};
-use super::peer::messages::{Inquiry, Profile};
+use super::peer::messages::{Inquiry, Login, Profile};
 use super::peer::transport::{Channel, Transport};
 use super::peer::{Network, Peers};
 use super::report::GroupView;
@@ -36,7 +36,7 @@ pub(crate) struct Options {
     pub transport: Rc<dyn Transport>,
     /// Forwarded clients take these, like any other.
     pub seats: Arc<Semaphore>,
-    pub needs_password: bool,
+    pub login: Login,
     pub handshake_timeout: Duration,
     /// Whether to form the group without being asked.
     pub auto_init: bool,
@@ -62,7 +62,7 @@ impl Node {
         let clients = Clients {
             engine: options.raft.engine.clone(),
             seats: options.seats,
-            needs_password: options.needs_password,
+            login: options.login,
             handshake_timeout: options.handshake_timeout,
         };
         let consensus = Rc::new(Consensus::open(&options.me.name, options.raft)?);

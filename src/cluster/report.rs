@@ -65,6 +65,7 @@ impl Group for GroupView {
             learners: names(&metrics, membership.learner_ids()),
             is_catching_up: leader.is_some_and(|id| id != consensus.id)
                 && !consensus.follower.has_caught_up(),
+            is_shut_out: leader.is_some() && leader == self.routes.shut_out_by.get(),
             health: self.health(&metrics),
         };
         CommitStatus {

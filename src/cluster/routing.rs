@@ -23,6 +23,8 @@ pub(super) struct Routes {
     changed_at: Cell<Instant>,
     /// A leader has said so, and none has been heard since.
     pub is_removed: Cell<bool>,
+    /// The leader that last refused this member's clients, for want of a users file.
+    pub shut_out_by: Cell<Option<NodeId>>,
 }
 
 impl Routes {
@@ -32,6 +34,7 @@ impl Routes {
             route: Watched::default(),
             changed_at: Cell::new(Instant::now()),
             is_removed: Cell::new(false),
+            shut_out_by: Cell::new(None),
         }
     }
 

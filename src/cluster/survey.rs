@@ -99,6 +99,16 @@ impl Survey {
         }
     }
 
+    /// The member with the highest should lead. `None` for one that has not answered. A leader
+    /// with no users file serves no member that has one, so that counts before `--priority`.
+    pub(super) fn rank(&self, id: NodeId) -> Option<(bool, i32)> {
+        let rank = |profile: &Profile| (profile.has_users_file, profile.priority);
+        match id == self.peers.consensus.id {
+            true => Some(rank(&(self.own)())),
+            false => self.members.borrow().get(&id)?.profile.as_ref().map(rank),
+        }
+    }
+
     /// It means something only on the leader.
     pub(super) fn health(&self, metrics: &Metrics) -> GroupHealth {
         let membership = &metrics.membership_config;

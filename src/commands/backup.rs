@@ -2,18 +2,18 @@
 
 use super::arguments::integer;
 use super::error::fixed;
-use super::list::{ADMIN, Command, command};
+use super::list::{ADMIN, Command, Names, command};
 use super::{Args, CommandResult, Context};
 use crate::clock::Time;
 use crate::resp::Reply;
 use crate::status::ServingState;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("backup.begin", 1, ADMIN, begin).help(
+    command("backup.begin", 1, ADMIN, begin).names(Names::EveryKey).help(
         "",
         "Starts a backup for this connection, and counts the leases. Nil while another has one.",
     ),
-    command("backup.read", 2, ADMIN, read).help(
+    command("backup.read", 2, ADMIN, read).names(Names::EveryKey).help(
         "page",
         "Returns that page of the backup, from 0, and frees earlier ones. Nil if it is gone.",
     ),

@@ -11,6 +11,7 @@ use crate::clock::Time;
 use crate::limits;
 use crate::resp::{Reply, parse_integer, quotable};
 use crate::table::Origin;
+use crate::users::{Access, Event, User};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("client|id", 2, LOCAL_ADMIN, |ctx, _| {
@@ -30,7 +31,7 @@ pub(super) const COMMANDS: &[Command] = &[
     command("client|list", -2, ADMIN, list)
         .help("[TYPE type | ID id...]", "Describes every connection."),
     command("client|kill", -3, ADMIN, kill).help(
-        "[ID id] [ADDR address] [LADDR address] [TYPE type] [SKIPME <YES | NO>]",
+        "[ID id] [ADDR address] [LADDR address] [TYPE type] [USER username] [SKIPME <YES | NO>]",
         "Closes connections. Their leases stay.",
     ),
     command("client|tracking", -3, ADMIN, tracking).help(
@@ -70,11 +71,17 @@ pub(super) fn checked_name(name: &[u8]) -> Result<&str, CommandError> {
 }
 
 pub(super) fn set_name(ctx: &mut Context, name: &str) {
+    ctx.session.name = name.into();
+    renew_origin(ctx);
+}
+
+/// The leases that it takes from now on show its present name and user.
+pub(super) fn renew_origin(ctx: &mut Context) {
     let session = &mut *ctx.session;
-    session.name = name.into();
     let origin = Origin {
         address: session.peer.address.clone(),
         name: session.name.clone(),
+        user: session.user.name.clone(),
     };
     ctx.keys.table.release_origin(session.origin);
     session.origin = ctx.keys.table.add_origin(origin);
@@ -103,7 +110,7 @@ fn setinfo(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::OK)
 }
 
-fn describe(session: &Session, now: Time, out: &mut String) {
+pub(super) fn describe(session: &Session, now: Time, out: &mut String) {
     let flags = [
         (session.subscriptions() > 0, 'P'),
         (session.transaction.is_some(), 'x'),
@@ -119,7 +126,7 @@ fn describe(session: &Session, now: Time, out: &mut String) {
     let _ = writeln!(
         out,
         "id={} addr={} laddr={} name={} age={} idle={} flags={} db={} sub={} psub={} multi={} \
-         cmd={} user=default resp={} lib-name={} lib-ver={}",
+         cmd={} user={} resp={} lib-name={} lib-ver={}",
         session.id,
         session.peer.address,
         session.peer.local_address,
@@ -132,6 +139,7 @@ fn describe(session: &Session, now: Time, out: &mut String) {
         session.patterns,
         transaction.map_or(-1, |open| open.queued.len() as i64),
         session.last_command.map_or("NULL", |command| command.name),
+        session.user.name,
         session.protocol as u8,
         session.library_name,
         session.library_version,
@@ -144,8 +152,13 @@ fn info(ctx: &mut Context, _: Args) -> CommandResult {
     Ok(Reply::Text(text))
 }
 
-fn all_sessions<'a>(ctx: &'a Context) -> Vec<&'a Session> {
-    let mut sessions = ctx.host.other_sessions();
+/// Ending a connection can end a wait or a lock on any name. So other users' connections are only
+/// for one who has this access to every name.
+fn all_sessions<'a>(ctx: &'a Context, access: Access) -> Vec<&'a Session> {
+    let (mut sessions, me) = (ctx.host.other_sessions(), &ctx.session.user);
+    if !me.may_access_everything(access) {
+        sessions.retain(|session| session.user.name == me.name);
+    }
     sessions.push(ctx.session);
     sessions.sort_by_cached_key(|session| session.id);
     sessions
@@ -167,7 +180,7 @@ fn keep_type(sessions: &mut Vec<&Session>, word: &[u8]) -> Result<(), CommandErr
 }
 
 fn list(ctx: &mut Context, args: Args) -> CommandResult {
-    let mut sessions = all_sessions(ctx);
+    let mut sessions = all_sessions(ctx, Access::READ);
     match (args.first().map(|word| Keyword::of(word)).as_deref(), args) {
         (None, _) => {}
         (Some(b"type"), [_, kind]) => keep_type(&mut sessions, kind)?,
@@ -195,7 +208,8 @@ fn kill(ctx: &mut Context, args: Args) -> CommandResult {
             Ok(Reply::OK)
         };
     }
-    let (mut sessions, mut skips_me, mut options) = (all_sessions(ctx), true, Options(args));
+    let (mut sessions, mut skips_me, mut options) =
+        (all_sessions(ctx, Access::WRITE), true, Options(args));
     while let Some(keyword) = options.keyword() {
         let value = options.value()?;
         match (&*keyword, &*Keyword::of(value)) {
@@ -206,14 +220,24 @@ fn kill(ctx: &mut Context, args: Args) -> CommandResult {
             }
             (b"addr", _) => sessions.retain(|s| s.peer.address.as_bytes() == value),
             (b"laddr", _) => sessions.retain(|s| s.peer.local_address.as_bytes() == value),
+            (b"user", _) => {
+                let unknown = || err(format_args!("No such user '{}'", quotable(value)));
+                let user = ctx.shared.users.get(value).ok_or_else(unknown)?;
+                sessions.retain(|session| session.user.name == user.name);
+            }
             (b"type", _) => keep_type(&mut sessions, value)?,
             (b"skipme", choice @ (b"yes" | b"no")) => skips_me = choice == b"yes",
             _ => return Err(SYNTAX),
         }
     }
     let me = ctx.session.id;
-    let ids = sessions.iter().map(|session| session.id);
-    let ids: Vec<_> = ids.filter(|id| !(skips_me && *id == me)).collect();
+    sessions.retain(|session| !(skips_me && session.id == me));
+    if let [first, ..] = sessions[..] {
+        let what = format!("closed connections, {} in all", sessions.len());
+        let subject = format!("{} {}", first.user.name, first.peer.address);
+        ctx.audit(Event::Kill, &what, [Some(subject.as_bytes()), None]);
+    }
+    let ids = Vec::from_iter(sessions.iter().map(|session| session.id));
     for id in &ids {
         match *id == me {
             true => ctx.session.closing = true,
@@ -233,7 +257,10 @@ fn tracking(ctx: &mut Context, args: Args) -> CommandResult {
             b"noloop" => new.no_loop = true,
             b"redirect" => {
                 let id = integer(options.value()?)? as u64;
-                if id != ctx.session.id && !ctx.host.has_client(id) {
+                // It could flood another user's subscriber until that is closed.
+                let me = &ctx.session.user;
+                let is_mine = |other: &User| me.is_unrestricted || other.name == me.name;
+                if id != ctx.session.id && !ctx.host.user_of(id).is_some_and(is_mine) {
                     return Err(err("The client ID you want redirect to does not exist"));
                 }
                 new.redirect = Some(id);

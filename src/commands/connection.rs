@@ -5,9 +5,11 @@ use super::client::{checked_name, set_name};
 use super::error::{SYNTAX, err, fixed, wrong_arity};
 use super::info::REDIS_VERSION;
 use super::list::{ALWAYS, Command, Flags, LOCAL_ADMIN, command};
-use super::{Args, CommandError, CommandResult, Context, Mode, transactions};
+use super::login::{become_user, log_in};
+use super::{Args, CommandResult, Context, Mode, transactions};
 use crate::resp::{Protocol, Reply, parse_integer, quotable};
 use crate::table::{DATABASES, Db};
+use crate::users;
 
 const GREETS: Flags = LOCAL_ADMIN.union(Flags::NO_AUTH);
 const ENDS: Flags = GREETS
@@ -21,7 +23,7 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
     command("auth", -2, GREETS, auth).help(
         "[username] password",
-        "Authenticates. The only user is `default`.",
+        "Logs in as that user, or as `default`.",
     ),
     command("ping", -1, Flags::WHILE_SUBSCRIBED, ping)
         .help("[message]", "Answers PONG when the server is serving."),
@@ -92,26 +94,15 @@ fn hello(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn auth(ctx: &mut Context, args: Args) -> CommandResult {
     match args {
-        [_] if ctx.shared.settings.password.is_none() => Err(err(
+        [_] if ctx.shared.users.default_user().needs_no_password => Err(err(
             "AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
         )),
-        [password] => log_in(ctx, b"default", password),
+        [password] => log_in(ctx, users::DEFAULT.as_bytes(), password),
         [user, password] => log_in(ctx, user, password),
         _ => Err(SYNTAX),
     }?;
     Ok(Reply::OK)
-}
-
-fn log_in(ctx: &mut Context, user: &[u8], attempt: &[u8]) -> Result<(), CommandError> {
-    let password = ctx.shared.settings.password.as_ref();
-    if password.is_some_and(|password| !password.matches(attempt)) || user != b"default" {
-        return Err(fixed(
-            "WRONGPASS invalid username-password pair or user is disabled.",
-        ));
-    }
-    ctx.session.authenticated = true;
-    Ok(())
 }
 
 fn ping(ctx: &mut Context, args: Args) -> CommandResult {
@@ -148,7 +139,11 @@ fn reset(ctx: &mut Context, _: Args) -> CommandResult {
     ctx.host.set_tracking(ctx.session.id, None);
     let session = &mut *ctx.session;
     (session.db, session.protocol, session.tracking) = (0, Protocol::Resp2, None);
-    session.authenticated = ctx.shared.settings.password.is_none();
+    let user = ctx
+        .shared
+        .users
+        .on_arrival(session.peer.certified.as_deref());
+    become_user(ctx, user);
     Ok(Reply::status("RESET"))
 }
 

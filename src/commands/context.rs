@@ -1,19 +1,22 @@
 //! What a handler works with: the keys, its client, and the rest of the server.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{OUT_OF_MEMORY, TOO_MANY_ITEMS, WRONG_TYPE, fixed};
+use super::refusals::Refusals;
 use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Session, Tracking};
 use crate::budget;
 use crate::clock::Clock;
 use crate::limits;
-use crate::password::Password;
+use crate::reload::Reloader;
 use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
 use crate::status::{ServingState, Status};
 use crate::table::{Db, Entry, Kind, Table, Topic, Value, View};
+use crate::users::{Actor, Audit, Directory, Event, Throttle, User, Users};
 
 /// A write up to this size may be the one that fills the memory. A larger one has to fit.
 const SMALL_WRITE_BYTES: usize = 16 * 1024;
@@ -28,7 +31,8 @@ pub(crate) enum Mode {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub mode: Mode,
-    pub password: Option<Password>,
+    pub users: Directory,
+    pub reloader: Reloader,
     pub strict_del: bool,
     pub max_memory: usize,
     pub max_clients: usize,
@@ -42,6 +46,11 @@ pub(crate) struct Settings {
 /// What all clients share, besides the table.
 pub(crate) struct Shared {
     pub settings: Settings,
+    /// Those that this engine has put in force.
+    pub users: Arc<Users>,
+    pub(super) throttle: RefCell<Throttle>,
+    pub(super) audit: RefCell<Audit>,
+    pub(super) refusals: RefCell<Refusals>,
     pub(super) scripts: Scripts,
     pub(super) clock: Arc<dyn Clock>,
     /// Some clients clear their script caches when it changes.
@@ -51,6 +60,10 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(settings: Settings, clock: Arc<dyn Clock>) -> Self {
         Self {
+            users: settings.users.current(),
+            throttle: RefCell::default(),
+            audit: RefCell::default(),
+            refusals: RefCell::default(),
             scripts: Scripts::new(
                 settings.script_timeout,
                 settings.script_memory,
@@ -101,8 +114,11 @@ pub(crate) trait Host {
     /// Every client but the one that is running.
     fn other_sessions(&self) -> Vec<&Session>;
 
-    /// Whether another client has this id.
-    fn has_client(&mut self, client: ClientId) -> bool;
+    /// The user of another client, if one has this id.
+    fn user_of(&self, client: ClientId) -> Option<&User>;
+
+    /// The running client is about to become this user.
+    fn change_user(&mut self, user: &Arc<User>);
 
     fn kill(&mut self, client: ClientId);
 
@@ -124,6 +140,10 @@ pub(crate) struct Context<'a> {
     /// An earlier write command of this script or transaction has succeeded.
     pub(super) wrote: bool,
     pub(super) script_budget: Budget,
+    /// For how long the refusal of a wrong password is held back.
+    pub(super) delay: Duration,
+    /// What has counted against [`limits::RIGHTS_WORK`].
+    pub(super) work: usize,
     /// What has counted against [`limits::NESTED_ITEMS`].
     items: usize,
 }
@@ -143,8 +163,23 @@ impl<'a> Context<'a> {
             nested: false,
             wrote: false,
             script_budget: Budget::default(),
+            delay: Duration::ZERO,
+            work: 0,
             items: 0,
         }
+    }
+
+    /// Logs what this client did, with its subject and its reason.
+    pub(super) fn audit(&self, event: Event, what: &str, details: [Option<&[u8]>; 2]) {
+        let actor = Actor {
+            user: self.session.user.name.as_bytes(),
+            address: &self.session.peer.address,
+        };
+        let (mut audit, now) = (
+            self.shared.audit.borrow_mut(),
+            self.shared.clock.monotonic(),
+        );
+        audit.record(now, event, actor, what, details);
     }
 
     /// The string at a key, or WRONGTYPE.

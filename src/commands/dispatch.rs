@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use super::error::{at_most, err, fixed, wrong_arity};
 use super::list::{self, Command, Flags, Handler};
-use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, transactions};
+use super::rights::{self, Stage};
+use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, Wait, transactions};
 use crate::limits;
 use crate::resp::{Reply, quotable};
 use crate::status::ServingState;
@@ -25,10 +26,14 @@ pub(crate) fn execute(ctx: &mut Context, words: Args) -> CommandResult<Outcome> 
     {
         tracking.reversed = false;
     }
+    if outcome.is_err() && !ctx.delay.is_zero() {
+        let until = ctx.keys.now.after(ctx.delay.as_millis() as u64);
+        return Ok(Outcome::block(Wait::WrongPassword, until));
+    }
     outcome
 }
 
-fn admit(ctx: &Context, words: Args) -> Result<&'static Command, CommandError> {
+fn admit(ctx: &mut Context, words: Args) -> Result<&'static Command, CommandError> {
     let command = resolve(words, ctx.shared.settings.mode)?;
     if !command.accepts(words.len()) {
         return Err(wrong_arity(command.name));
@@ -36,6 +41,7 @@ fn admit(ctx: &Context, words: Args) -> Result<&'static Command, CommandError> {
     if !ctx.session.authenticated && !command.flags.contains(Flags::NO_AUTH) {
         return Err(fixed("NOAUTH Authentication required."));
     }
+    rights::check(ctx, command, words, Stage::Arrival)?;
     if ctx.session.is_only_subscribing() && !command.flags.contains(Flags::WHILE_SUBSCRIBED) {
         return Err(err(format_args!(
             "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
@@ -141,8 +147,8 @@ fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outco
 }
 
 /// Runs a command of a script or a transaction.
-pub(super) fn run_nested(ctx: &mut Context, command: &Command, words: Args) -> Reply {
-    match run(ctx, command, words) {
+pub(super) fn run_nested(ctx: &mut Context, command: &Command, words: Args, stage: Stage) -> Reply {
+    match rights::check(ctx, command, words, stage).and_then(|()| run(ctx, command, words)) {
         Ok(Outcome::Reply(reply)) => reply,
         Ok(Outcome::Block(_)) => unreachable!("a handler blocks only where it may"),
         Err(error) => error.into_reply(),
@@ -163,5 +169,5 @@ pub(super) fn call_from_script(ctx: &mut Context, words: Args, read_only: bool) 
     if read_only && (command.flags.contains(Flags::WRITE) || command.name == "publish") {
         return Reply::error("ERR Write commands are not allowed from read-only scripts.");
     }
-    run_nested(ctx, command, words)
+    run_nested(ctx, command, words, Stage::Script)
 }

@@ -4,6 +4,7 @@ use super::error::err;
 use super::list::{Command, LOCAL_ADMIN, command};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
+use crate::users::Event;
 
 pub(crate) enum GroupRequest {
     Status,
@@ -101,8 +102,45 @@ fn transfer(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn ask(ctx: &mut Context, request: GroupRequest) -> CommandResult {
-    match ctx.host.group(request) {
+    let change = match &request {
+        GroupRequest::Status => None,
+        GroupRequest::Change(change) => Some(change.describe()),
+    };
+    let reply = ctx.host.group(request);
+    if let Some(change) = change {
+        audit(ctx, change, &reply);
+    }
+    match reply {
         Reply::Error(text) => Err(CommandError(text)),
         reply => Ok(reply),
     }
+}
+
+impl GroupChange {
+    fn describe(&self) -> String {
+        match self {
+            Self::Init => "init".into(),
+            Self::Add { name, address } => format!("add {name}={address}"),
+            Self::Remove { name } => format!("remove {name}"),
+            Self::Transfer { heir: None } => "transfer".into(),
+            Self::Transfer { heir: Some(name) } => format!("transfer {name}"),
+        }
+    }
+}
+
+/// Logs a change as it begins and as it ends, and not each time that it is asked for between.
+fn audit(ctx: &mut Context, change: String, reply: &Reply) {
+    let is_repeated = ctx.session.pending_change.take().as_deref() == Some(&change);
+    let (what, why) = match reply {
+        Reply::Error(why) => ("could not change the group", Some(why.as_bytes())),
+        _ if *reply == Reply::OK => ("changed the group", None),
+        _ => {
+            ctx.session.pending_change = Some(change.as_str().into());
+            if is_repeated {
+                return;
+            }
+            ("began to change the group", None)
+        }
+    };
+    ctx.audit(Event::Members, what, [Some(change.as_bytes()), why]);
 }

@@ -69,8 +69,12 @@ fn describe(name: &str) -> Reply {
         Reply::Set(flags.collect()),
     ];
     fields.extend([first, last, step].map(Reply::count));
-    // ACL categories, tips and key specifications.
-    fields.extend(std::iter::repeat_n(Reply::Set(Vec::new()), 3));
+    let categories = command_named(name).map(|command| command.categories.names());
+    let categories = categories.into_iter().flatten();
+    let categories = categories.map(|name| Reply::Status(format!("@{name}").into()));
+    fields.push(Reply::Set(categories.collect()));
+    // Tips and key specifications.
+    fields.extend(std::iter::repeat_n(Reply::Set(Vec::new()), 2));
     fields.push(Reply::Array(
         subcommands(name)
             .iter()

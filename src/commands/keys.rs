@@ -2,17 +2,20 @@
 
 use super::arguments::Keyword;
 use super::error::{fixed, wrong_arity};
-use super::list::{Command, FAST_WRITE, READ, WRITE, command};
+use super::list::{Command, FAST_WRITE, Names, READ, WRITE, command};
 use super::scanning::{keys, scan};
 use super::{Args, CommandResult, Context};
 use crate::resp::Reply;
 use crate::table::Class;
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("del", -2, FAST_WRITE, del).keys(1, -1, 1).help(
-        "key... [IFEQ value]",
-        "Deletes keys. `DEL key IFEQ value` deletes one key only if it holds that value.",
-    ),
+    command("del", -2, FAST_WRITE, del)
+        .keys(1, -1, 1)
+        .names(Names::Del)
+        .help(
+            "key... [IFEQ value]",
+            "Deletes keys. `DEL key IFEQ value` deletes one key only if it holds that value.",
+        ),
     command("delex", -2, FAST_WRITE, delex).help(
         "key [IFEQ value | IFNE value]",
         "Compare-and-delete, as Redis 8.4 spells it.",
@@ -28,10 +31,13 @@ pub(super) const COMMANDS: &[Command] = &[
         .keys(1, -1, 1)
         .help("key...", "Counts the keys that exist."),
     command("type", 2, READ, key_type).help("key", "Returns a key's type."),
-    command("rename", 3, WRITE, rename).keys(1, 2, 1).help(
-        "key newkey",
-        "Renames a key. It keeps its TTL and draws a new token.",
-    ),
+    command("rename", 3, WRITE, rename)
+        .keys(1, 2, 1)
+        .names(Names::Rename)
+        .help(
+            "key newkey",
+            "Renames a key. It keeps its TTL and draws a new token.",
+        ),
     command("keys", 2, READ, keys)
         .no_keys()
         .help("pattern", "Lists every key that matches."),
@@ -41,18 +47,24 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
 ];
 
-fn del(ctx: &mut Context, args: Args) -> CommandResult {
-    let strict = ctx.shared.settings.strict_del && !ctx.nested;
+/// The key and the owner, if these arguments of DEL ask to compare first.
+pub(super) fn key_and_owner<'a>(args: Args<'a>, is_strict: bool) -> Option<(&'a [u8], &'a [u8])> {
     match args {
-        [key, option, owner] if option.eq_ignore_ascii_case(b"ifeq") => {
-            delete_if_equal(ctx, key, owner)
-        }
-        [key, owner] if strict => delete_if_equal(ctx, key, owner),
-        _ if strict => Err(fixed(
+        [key, option, owner] if option.eq_ignore_ascii_case(b"ifeq") => Some((key, owner)),
+        [key, owner] if is_strict => Some((key, owner)),
+        _ => None,
+    }
+}
+
+fn del(ctx: &mut Context, args: Args) -> CommandResult {
+    let is_strict = ctx.shared.settings.strict_del && !ctx.nested;
+    match key_and_owner(args, is_strict) {
+        Some((key, owner)) => delete_if_equal(ctx, key, owner),
+        None if is_strict => Err(fixed(
             "ERR this server runs with --strict-del: use DEL key value to release a lock that \
              you hold, or UNLINK key to delete any key",
         )),
-        _ => unlink(ctx, args),
+        None => unlink(ctx, args),
     }
 }
 

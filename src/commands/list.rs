@@ -6,10 +6,11 @@ use ahash::HashMap;
 use bitflags::bitflags;
 
 use super::{
-    Args, CommandResult, Context, Mode, Outcome, backup, client, config, connection, expiry, group,
-    hashes, info, introspection, keys, lists, lock, lock_reports, pubsub, scripting, sentinel,
-    server, sets, sorted_ranges, sorted_sets, strings, transactions,
+    Args, CommandResult, Context, Mode, Outcome, acl, backup, categories, client, config,
+    connection, expiry, group, hashes, info, introspection, keys, lists, lock, lock_reports,
+    pubsub, scripting, sentinel, server, sets, sorted_ranges, sorted_sets, strings, transactions,
 };
+use crate::users::{Access, Categories};
 
 /// Groups as COMMAND DOCS names them, each with its heading and its commands.
 pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
@@ -47,6 +48,7 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
             introspection::COMMANDS,
         ],
     ),
+    ("server", "Users", &[acl::COMMANDS]),
     ("cluster", "Replicated group", &[group::COMMANDS]),
 ];
 
@@ -88,12 +90,42 @@ pub(super) const LOCAL_ADMIN: Flags = ADMIN.union(Flags::LOCAL);
 type Immediate = fn(&mut Context, Args) -> CommandResult;
 type Blocking = fn(&mut Context, Args) -> CommandResult<Outcome>;
 
+/// Which of a request's arguments its user must have rights to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Names {
+    /// Those that [`Command::keys`] gives, if any.
+    Keys,
+    /// The first, and the one after each `ALSO` among the options, which start at this argument.
+    AndAlso {
+        options: usize,
+    },
+    /// A script, a count, and that many keys. What the script goes on to call is checked then.
+    Script,
+    /// A key to write, a count, and that many keys to read.
+    Store,
+    /// A key to take, and one to write.
+    Rename,
+    /// The first, which `GET` also reads.
+    Set,
+    /// The first, which is only read if nothing follows.
+    Stock,
+    /// All, unless the last is an owner.
+    Del,
+    /// It names none, and reaches them all.
+    EveryKey,
+    Channels,
+    Patterns,
+    Publish,
+}
+
+#[derive(Clone, Copy)]
 pub(super) enum Handler {
     Immediate(Immediate),
     /// It blocks only outside scripts and transactions.
     Blocking(Blocking),
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Command {
     /// In lower case. A subcommand is `container|subcommand`.
     pub name: &'static str,
@@ -102,12 +134,18 @@ pub(super) struct Command {
     pub flags: Flags,
     /// The first key's position, the last one's (negative from the end), and the step.
     pub keys: (i32, i32, i32),
+    pub names: Names,
     /// The arguments, in the notation of [`super::syntax`].
     pub syntax: &'static str,
     pub summary: &'static str,
     pub run: Handler,
     /// How many words of a request are its name.
     pub name_words: usize,
+    /// Its place in [`CATALOG`], which fills in this and what follows.
+    pub number: usize,
+    pub categories: Categories,
+    /// What it does with its keys.
+    pub access: Access,
 }
 
 /// A command that reads or writes has one key, its first argument, unless [`Command::keys`] is used.
@@ -146,9 +184,13 @@ const fn row(name: &'static str, arity: i32, flags: Flags, run: Handler) -> Comm
         arity,
         flags,
         keys: if has_key { (1, 1, 1) } else { (0, 0, 0) },
+        names: Names::Keys,
         syntax: "",
         summary: "",
         run,
+        number: usize::MAX,
+        categories: Categories::empty(),
+        access: Access::all(),
     }
 }
 
@@ -160,6 +202,11 @@ impl Command {
 
     pub(super) const fn no_keys(self) -> Self {
         self.keys(0, 0, 0)
+    }
+
+    pub(super) const fn names(mut self, names: Names) -> Self {
+        self.names = names;
+        self
     }
 
     pub(super) const fn help(mut self, syntax: &'static str, summary: &'static str) -> Self {
@@ -194,15 +241,37 @@ impl Command {
     }
 }
 
-/// Every command with its group.
+const SENTINEL_GROUP: &str = "sentinel";
+
+/// The rows of both ports, each with its group.
+static CATALOG: LazyLock<Vec<(&str, Command)>> = LazyLock::new(|| {
+    let files = GROUPS
+        .iter()
+        .flat_map(|(group, _, files)| files.iter().map(move |file| (*group, *file)));
+    let rows = files
+        .chain([(SENTINEL_GROUP, sentinel::COMMANDS)])
+        .flat_map(|(group, file)| file.iter().map(move |row| (group, row)));
+    let complete = |(number, (group, row)): (usize, (&'static str, &Command))| {
+        let command = Command {
+            number,
+            categories: categories::of(row, group),
+            access: categories::access(row),
+            ..*row
+        };
+        (group, command)
+    };
+    rows.enumerate().map(complete).collect()
+});
+
+/// What the rules of a users file can name, in the order of the commands' numbers.
+pub(crate) fn catalog() -> impl Iterator<Item = (&'static str, Categories)> {
+    CATALOG.iter().map(|(_, it)| (it.name, it.categories))
+}
+
+/// Every command of the server's port, with its group.
 pub(super) fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
-    GROUPS.iter().flat_map(|(group, _, files)| {
-        files
-            .iter()
-            .copied()
-            .flatten()
-            .map(|command| (*group, command))
-    })
+    let all = CATALOG.iter().map(|(group, command)| (*group, command));
+    all.filter(|(group, _)| *group != SENTINEL_GROUP)
 }
 
 /// What a first word names.
@@ -237,10 +306,10 @@ static SENTINEL_INDEX: LazyLock<Index> = LazyLock::new(|| {
             .split(' ')
             .any(|borrowed| borrowed == name)
     };
-    let borrowed = all()
-        .map(|(_, command)| command)
-        .filter(|command| is_borrowed(command.name));
-    index(borrowed.chain(sentinel::COMMANDS))
+    let offered = CATALOG
+        .iter()
+        .filter(|(group, command)| *group == SENTINEL_GROUP || is_borrowed(command.name));
+    index(offered.map(|(_, command)| command))
 });
 
 fn index(commands: impl Iterator<Item = &'static Command>) -> Index {

@@ -2,7 +2,7 @@
 
 use super::list::{Command, NONE, READ, command};
 use super::scanning::{Filter, Scanned, scan_names, scan_reply};
-use super::{Args, CommandResult, Context};
+use super::{Args, CommandResult, Context, rights};
 use crate::resp::Reply;
 use crate::table::{Claim, Ending, HolderReport, Kind, Origin, PastLease, Summary, WaiterReport};
 
@@ -63,6 +63,10 @@ fn origin_fields(origin: Option<&Origin>) -> Fields {
     ]
 }
 
+fn user(origin: Option<&Origin>) -> Reply {
+    Reply::bulk_or_null(origin.map(|origin| &*origin.user))
+}
+
 fn holder(holder: HolderReport) -> Reply {
     let who = vec![
         ("owner", Reply::bulk_or_null(holder.owner)),
@@ -76,7 +80,8 @@ fn holder(holder: HolderReport) -> Reply {
             holder.left.map_or(Reply::Integer(-1), Reply::count),
         ),
     ];
-    let origin = origin_fields(holder.origin.as_ref());
+    let mut origin = origin_fields(holder.origin.as_ref());
+    origin.push(("user", user(holder.origin.as_ref())));
     Reply::fields(
         [who, claim_fields(holder.claim), times, origin]
             .into_iter()
@@ -90,7 +95,8 @@ fn waiter(waiter: WaiterReport) -> Reply {
         ("ttl_ms", Reply::count(waiter.ttl)),
         ("waited_ms", Reply::count(waiter.waited)),
     ];
-    let origin = origin_fields(waiter.origin.as_ref());
+    let mut origin = origin_fields(waiter.origin.as_ref());
+    origin.push(("user", user(waiter.origin.as_ref())));
     Reply::fields(
         [who, claim_fields(waiter.claim), times, origin]
             .into_iter()
@@ -122,11 +128,18 @@ fn list(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn history(ctx: &mut Context, args: Args) -> CommandResult {
     let filter = Filter::parse(args, 100, Scanned::Members)?;
+    let (reader, leases) = (
+        ctx.session.user.clone(),
+        ctx.keys.table.activity().history(),
+    );
+    let work = leases.map(|lease| reader.reading_work(&lease.name)).sum();
+    rights::admit_work(ctx, work)?;
     let describe = |lease: &PastLease| {
         let (by, reason) = match &lease.ending {
             Ending::Broken { by, reason } => (by.as_ref(), reason.as_deref()),
             _ => (None, None),
         };
+        let breaker = user(by);
         let by = by.map(|by| format!("{} {}", by.address, by.name));
         let mut fields = vec![
             ("name", Reply::bulk(&lease.name)),
@@ -145,10 +158,14 @@ fn history(ctx: &mut Context, args: Args) -> CommandResult {
             Reply::bulk_or_null(by.as_deref().map(str::trim_end)),
         ));
         fields.push(("reason", Reply::bulk_or_null(reason)));
+        fields.push(("user", user(lease.origin.as_ref())));
+        fields.push(("broken_by_user", breaker));
         Reply::fields(fields)
     };
     let leases = ctx.keys.table.activity().history();
-    let wanted = leases.filter(|lease| lease.db == ctx.keys.db && filter.matches(&lease.name));
+    let wanted = leases.filter(|lease| {
+        lease.db == ctx.keys.db && filter.matches(&lease.name) && reader.may_read_kept(&lease.name)
+    });
     Ok(Reply::Array(
         wanted.take(filter.count).map(describe).collect(),
     ))

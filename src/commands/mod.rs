@@ -1,7 +1,9 @@
 //! The commands: one list, and a file for each family.
 
+mod acl;
 mod arguments;
 mod backup;
+mod categories;
 mod client;
 mod config;
 mod connection;
@@ -18,12 +20,16 @@ mod list;
 mod lists;
 mod lock;
 mod lock_reports;
+mod login;
+mod notices;
 mod outcome;
 mod overtaking;
 mod portable;
 mod pubsub;
 #[cfg(test)]
 mod reference;
+mod refusals;
+mod rights;
 mod scanning;
 mod scripting;
 mod sentinel;
@@ -44,8 +50,10 @@ pub(crate) use dispatch::{execute, summarize};
 pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;
-pub(crate) use list::{exists, writes};
+pub(crate) use list::{catalog, exists, writes};
 pub(crate) use lists::pop_for_waiter;
+pub(crate) use login::WRONG_PASSWORD;
+pub(crate) use notices::Family;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
 pub(crate) use overtaking::may_overtake;
 pub(crate) use sentinel::switch_event;

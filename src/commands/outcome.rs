@@ -22,6 +22,8 @@ pub(crate) enum Wait {
     /// An item at this end of any of these lists.
     Pop(Vec<Box<[u8]>>, End),
     Lease(WaiterId),
+    /// Only the time, after which it is told that its password was wrong.
+    WrongPassword,
 }
 
 impl Outcome {

@@ -7,6 +7,7 @@ use super::session::Transaction;
 use super::{Mode, Peer, Session, dispatch};
 use crate::resp::{Protocol, Words};
 use crate::table::{Connection, ConnectionChange, Profile, Table};
+use crate::users::Users;
 
 impl Session {
     /// What `stored` lacks of this session. The caller must store it.
@@ -19,7 +20,7 @@ impl Session {
         let profile = Profile {
             db: self.db,
             is_resp3: self.protocol == Protocol::Resp3,
-            authenticated: self.authenticated,
+            user: self.authenticated.then(|| self.user.logged_in()),
             name: self.name.to_string(),
             library_name: self.library_name.clone(),
             library_version: self.library_version.clone(),
@@ -54,9 +55,18 @@ impl Session {
         changes
     }
 
-    /// `None` if the roster could not keep all of it.
-    pub(crate) fn restore(id: u64, stored: &Connection, table: &mut Table) -> Option<Self> {
+    /// `None` if the roster could not keep all of it, or if its user is gone or off.
+    pub(crate) fn restore(
+        id: u64,
+        stored: &Connection,
+        users: &Users,
+        table: &mut Table,
+    ) -> Option<Self> {
         let profile = &stored.profile;
+        let user = match &profile.user {
+            Some(earlier) => Some(users.successor(earlier)?),
+            None => None,
+        };
         let mut transaction = Transaction {
             failed: profile.transaction_failed,
             ..Transaction::default()
@@ -70,6 +80,7 @@ impl Session {
         let peer = Peer {
             address: stored.address.as_str().into(),
             local_address: stored.local_address.as_str().into(),
+            certified: stored.certified.as_deref().map(Into::into),
         };
         let mut session = Self {
             db: profile.db,
@@ -86,7 +97,8 @@ impl Session {
                 id,
                 peer,
                 &profile.name,
-                profile.authenticated,
+                user,
+                users,
                 table,
                 stored.connected,
             )

@@ -1,8 +1,8 @@
 //! Publishing and subscribing.
 
 use super::error::{at_most, err};
-use super::list::{ADMIN, Command, Flags, command};
-use super::{Args, CommandResult, Context, Topic, introspection};
+use super::list::{ADMIN, Command, Flags, Names, command};
+use super::{Args, CommandResult, Context, Topic, introspection, rights};
 use crate::glob::Glob;
 use crate::limits;
 use crate::resp::Reply;
@@ -14,10 +14,12 @@ pub(super) const COMMANDS: &[Command] = &[
     command("subscribe", -2, SUBSCRIBES, |ctx, args| {
         subscribe(ctx, args, Topic::Channel, "subscribe")
     })
+    .names(Names::Channels)
     .help("channel...", "Listens on channels."),
     command("psubscribe", -2, SUBSCRIBES, |ctx, args| {
         subscribe(ctx, args, Topic::Pattern, "psubscribe")
     })
+    .names(Names::Patterns)
     .help("pattern...", "Listens on every channel that matches."),
     command("unsubscribe", -1, SUBSCRIBES, |ctx, args| {
         unsubscribe(ctx, args, Topic::Channel, "unsubscribe")
@@ -36,6 +38,7 @@ pub(super) const COMMANDS: &[Command] = &[
     command("publish", 3, ASKS, |ctx, args| {
         Ok(Reply::count(ctx.host.publish(args[0], args[1])))
     })
+    .names(Names::Publish)
     .help(
         "channel message",
         "Sends a message, and returns how many subscriptions it reached.",
@@ -101,23 +104,33 @@ fn channels(ctx: &mut Context, args: Args) -> CommandResult {
             ));
         }
     };
-    let channels = ctx.host.channels();
-    if channels.len() > limits::LISTED_TOPICS {
+    if ctx.host.channels().len() > limits::LISTED_TOPICS {
         return Err(err(format_args!(
             "more than {} channels have subscribers, which is too many to list",
             limits::LISTED_TOPICS
         )));
     }
-    Ok(Reply::bulks(channels.filter(|name| pattern.matches(name))))
+    let user = ctx.session.user.clone();
+    let work = ctx
+        .host
+        .channels()
+        .map(|name| user.channel_work(name))
+        .sum();
+    rights::admit_work(ctx, work)?;
+    let is_shown = |name: &&[u8]| pattern.matches(name) && rights::may_know_of(&user, name);
+    Ok(Reply::bulks(ctx.host.channels().filter(is_shown)))
 }
 
 fn numsub(ctx: &mut Context, channels: Args) -> CommandResult {
     at_most(limits::LISTED_TOPICS, channels)?;
+    let user = ctx.session.user.clone();
+    rights::admit_work(ctx, channels.iter().map(|it| user.channel_work(it)).sum())?;
     let count = |name: &&[u8]| {
-        [
-            Reply::bulk(name),
-            Reply::count(ctx.host.subscriber_count(name)),
-        ]
+        let count = match rights::may_know_of(&user, name) {
+            true => ctx.host.subscriber_count(name),
+            false => 0,
+        };
+        [Reply::bulk(name), Reply::count(count)]
     };
     Ok(Reply::Array(channels.iter().flat_map(count).collect()))
 }

@@ -19,13 +19,13 @@ pub(super) fn keys(ctx: &mut Context, args: Args) -> CommandResult {
     let pattern = Glob::new(args[0])?;
     // Looking at a key costs half of what listing it does.
     ctx.admit_items(ctx.keys.table.key_counts(ctx.keys.db).0.div_ceil(2))?;
-    let (mut names, mut bytes) = (Vec::new(), 0);
+    let (mut names, mut bytes, user) = (Vec::new(), 0, &*ctx.session.user);
     for name in ctx.keys.scan(0).filter_map(|(_, entry)| Some(entry?.key())) {
-        bytes += name.len() * pattern.passes();
+        bytes += name.len() * pattern.passes() + user.reading_work(name);
         if bytes > KEYS_BYTES {
             return Err(fixed("ERR the keys are too long for KEYS: use SCAN"));
         }
-        names.extend(pattern.matches(name).then_some(name));
+        names.extend((pattern.matches(name) && user.may_read(name)).then_some(name));
         if names.len() > limits::ITEMS {
             return Err(TOO_MANY_ITEMS);
         }
@@ -119,7 +119,8 @@ impl Filter {
     }
 }
 
-/// One step of a scan of keys: the next cursor, and the names that pass the options.
+/// One step of a scan of keys: the next cursor, and the names that pass the options and that the
+/// user may read.
 pub(super) fn scan_names(
     ctx: &mut Context,
     args: Args,
@@ -132,10 +133,12 @@ pub(super) fn scan_names(
             let kind = entry.kind().name().as_bytes();
             filter.kind.as_deref().is_none_or(|wanted| wanted == kind)
                 && filter.matches(entry.key())
+                && ctx.session.user.may_read(entry.key())
         });
         names.extend(wanted.map(|entry| entry.key().to_vec()));
         cursor = next;
-        if filter.fills_page(entry.map_or(&[], Entry::key), 0) {
+        let name = entry.map_or(&[][..], Entry::key);
+        if filter.fills_page(name, ctx.session.user.reading_work(name)) {
             break;
         }
     }

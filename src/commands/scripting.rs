@@ -2,12 +2,13 @@
 
 use super::arguments::integer;
 use super::error::{OUT_OF_MEMORY, fixed};
-use super::list::{Command, Flags, LOCAL_ADMIN, command};
+use super::list::{Command, Flags, LOCAL_ADMIN, Names, command};
 use super::server::is_flush_mode;
 use super::{Args, CommandError, CommandResult, Context, dispatch, introspection};
 use crate::limits;
 use crate::resp::Reply;
 use crate::script::{Script, Sha};
+use crate::users::Event;
 
 const RUNS: Flags = Flags::NOSCRIPT;
 const BY_BODY: &str = "script numkeys [key]... [arg]...";
@@ -19,18 +20,22 @@ pub(super) const COMMANDS: &[Command] = &[
     command("eval", -3, RUNS, |ctx, args| {
         eval(ctx, args, compile, false)
     })
+    .names(Names::Script)
     .help(BY_BODY, "Runs a Lua script at one instant."),
     command("evalsha", -3, RUNS, |ctx, args| {
         eval(ctx, args, look_up, false)
     })
+    .names(Names::Script)
     .help(BY_SHA, "Runs a script that the server has seen."),
     command("eval_ro", -3, RUNS, |ctx, args| {
         eval(ctx, args, compile, true)
     })
+    .names(Names::Script)
     .help(BY_BODY, "As EVAL, for a script that may not write."),
     command("evalsha_ro", -3, RUNS, |ctx, args| {
         eval(ctx, args, look_up, true)
     })
+    .names(Names::Script)
     .help(BY_SHA, "As EVALSHA, for a script that may not write."),
     command("script|load", 3, RUNS, load).help("script", "Stores a script and returns its SHA-1."),
     command("script|exists", -3, RUNS, exists)
@@ -137,5 +142,6 @@ fn flush(ctx: &mut Context, args: Args) -> CommandResult {
     }
     ctx.shared.scripts.flush();
     ctx.keys.table.flush_scripts();
+    ctx.audit(Event::Flush, "flushed the scripts", [None, None]);
     Ok(Reply::OK)
 }

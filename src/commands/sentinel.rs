@@ -10,8 +10,8 @@ use crate::status::{GroupStatus, MemberStatus};
 const SERVICE: &str = "leasehold";
 
 /// The server's own commands that work on this port too.
-pub(super) const BORROWED: &str = "auth client|getname client|id client|setinfo client|setname \
-    hello ping psubscribe punsubscribe quit subscribe unsubscribe";
+pub(super) const BORROWED: &str = "acl|whoami auth client|getname client|id client|setinfo \
+    client|setname hello ping psubscribe punsubscribe quit subscribe unsubscribe";
 
 pub(super) const COMMANDS: &[Command] = &[
     command("info", -1, NONE, |_, _| {

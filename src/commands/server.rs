@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::arguments::integer;
 use super::error::{SYNTAX, err, fixed};
-use super::list::{ADMIN, ALWAYS, Command, Flags, READ, WRITE, command};
+use super::list::{ADMIN, ALWAYS, Command, Flags, Names, READ, WRITE, command};
 use super::{Args, CommandResult, Context};
 use crate::resp::{Reply, parse_integer};
 use crate::table::{DATABASES, Db};
+use crate::users::Event;
 
 pub(super) const COMMANDS: &[Command] = &[
     command("time", 1, ALWAYS, time).help("", "Returns the wall clock."),
@@ -20,6 +21,7 @@ pub(super) const COMMANDS: &[Command] = &[
         flush(ctx, args, ctx.keys.db..ctx.keys.db + 1)
     })
     .no_keys()
+    .names(Names::EveryKey)
     .help(
         "[ASYNC | SYNC]",
         "Deletes every key in this database, held locks included.",
@@ -28,6 +30,7 @@ pub(super) const COMMANDS: &[Command] = &[
         flush(ctx, args, 0..DATABASES as Db)
     })
     .no_keys()
+    .names(Names::EveryKey)
     .help("[ASYNC | SYNC]", "Deletes every key, held locks included."),
     command("bgsave", -1, Flags::NOSCRIPT, bgsave).help(
         "[SCHEDULE]",
@@ -74,6 +77,11 @@ fn flush(ctx: &mut Context, args: Args, databases: Range<Db>) -> CommandResult {
              use SCAN and UNLINK",
         )
     })?;
+    let what = match databases.len() {
+        1 => format!("flushed db {}", databases.start),
+        _ => "flushed every database".into(),
+    };
+    ctx.audit(Event::Flush, &what, [None, None]);
     ctx.host.flushing(&mut ctx.keys, databases.clone());
     databases.for_each(|db| ctx.keys.flush(db));
     Ok(Reply::OK)

@@ -10,12 +10,15 @@ use crate::glob::Glob;
 use crate::limits;
 use crate::resp::Protocol;
 use crate::table::{Db, Origin, OriginId, Table};
+use crate::users::{User, Users};
 
 /// The two ends of a client's connection.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Peer {
     pub address: Arc<str>,
     pub local_address: Arc<str>,
+    /// The user that its certificate names, under `--tls-client-user`.
+    pub certified: Option<Arc<str>>,
 }
 
 pub(crate) struct Session {
@@ -23,6 +26,8 @@ pub(crate) struct Session {
     pub db: Db,
     pub protocol: Protocol,
     pub authenticated: bool,
+    /// `default` until it has logged in.
+    pub user: Arc<User>,
     pub origin: OriginId,
     pub tracking: Option<Tracking>,
     pub blocked: bool,
@@ -47,6 +52,8 @@ pub(crate) struct Session {
     pub(super) connected: Time,
     pub(super) last_active: Time,
     pub(super) last_command: Option<&'static Command>,
+    /// The change of members that it is asking for until that is done.
+    pub(super) pending_change: Option<Box<str>>,
 }
 
 #[derive(Default)]
@@ -82,24 +89,29 @@ impl Transaction {
 }
 
 impl Session {
+    /// With no `user` it has yet to log in.
     pub(crate) fn new(
         id: ClientId,
         peer: Peer,
         name: &str,
-        authenticated: bool,
+        user: Option<&Arc<User>>,
+        users: &Users,
         table: &mut Table,
         now: Time,
     ) -> Self {
         let name = Arc::<str>::from(name);
+        let (authenticated, user) = (user.is_some(), user.unwrap_or(users.default_user()));
         let origin = Origin {
             address: peer.address.clone(),
             name: name.clone(),
+            user: user.name.clone(),
         };
         Self {
             id,
             db: 0,
             protocol: Protocol::Resp2,
             authenticated,
+            user: user.clone(),
             origin: table.add_origin(origin),
             tracking: None,
             blocked: false,
@@ -119,6 +131,7 @@ impl Session {
             connected: now,
             last_active: now,
             last_command: None,
+            pending_change: None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::arguments::{Keyword, Options, double, integer};
 use super::error::{SYNTAX, WRONG_TYPE, fixed, wrong_arity};
-use super::list::{Command, READ, WRITE, command};
+use super::list::{Command, Names, READ, WRITE, command};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::{Reply, parse_double};
 use crate::table::{Change, Class, Entry, Kind, Sorted, Value, member_footprint};
@@ -23,10 +23,12 @@ pub(super) const COMMANDS: &[Command] = &[
         "Returns a member's position, from the lowest score.",
     ),
     command("zcard", 2, READ, zcard).help("key", "Counts the members."),
-    command("zinterstore", -4, WRITE, zinterstore).help(
-        "destination numkeys key... [WEIGHTS weight...] [AGGREGATE <SUM | MIN | MAX | COUNT>]",
-        "Stores the members that are in every one of several sets.",
-    ),
+    command("zinterstore", -4, WRITE, zinterstore)
+        .names(Names::Store)
+        .help(
+            "destination numkeys key... [WEIGHTS weight...] [AGGREGATE <SUM | MIN | MAX | COUNT>]",
+            "Stores the members that are in every one of several sets.",
+        ),
 ];
 
 pub(super) fn sorted<'a>(

@@ -3,7 +3,7 @@
 use super::arguments::{Options, integer};
 use super::error::{HUGE_REPLY, OVERFLOW, SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::expiry::{Unit, apply_deadline};
-use super::list::{Command, FAST_WRITE, READ, WRITE, command};
+use super::list::{Command, FAST_WRITE, Names, READ, WRITE, command};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::clock::Time;
 use crate::limits;
@@ -11,7 +11,7 @@ use crate::resp::Reply;
 use crate::table::{Class, Entry, Kind};
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("set", -3, FAST_WRITE, set).help(
+    command("set", -3, FAST_WRITE, set).names(Names::Set).help(
         "key value [NX | XX | IFEQ value | IFNE value] [GET] \
          [EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds | KEEPTTL]",
         "Sets a string. With NX and a TTL, takes a lock.",

@@ -2,6 +2,7 @@
 
 use super::error::fixed;
 use super::list::{ALWAYS, Command, Flags, LOCAL_ADMIN, command};
+use super::rights::Stage;
 use super::session::Transaction;
 use super::{Args, CommandError, CommandResult, Context, Topic, dispatch, scripting};
 use crate::limits;
@@ -9,7 +10,7 @@ use crate::resp::{Reply, Words};
 
 const CONTROL: Flags = LOCAL_ADMIN.union(Flags::NEVER_QUEUED);
 
-/// Commands that change nothing, and may cost far more than the bytes that ask for them.
+/// Commands that change no key, and may cost far more than the bytes that ask for them.
 const SURVEYS: &[&str] = &[
     "keys",
     "scan",
@@ -30,6 +31,11 @@ const SURVEYS: &[&str] = &[
     "pubsub|channels",
     "info",
     "command",
+    "acl|list",
+    "acl|users",
+    "acl|getuser",
+    "acl|log",
+    "acl|load",
 ];
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -121,7 +127,7 @@ fn exec(ctx: &mut Context, _: Args) -> CommandResult {
         let reply = if SURVEYS.contains(&command.name) && clock.monotonic() > deadline {
             Reply::error("ERR this read was skipped: the transaction ran past --script-timeout")
         } else {
-            dispatch::run_nested(ctx, command, &words)
+            dispatch::run_nested(ctx, command, &words, Stage::Exec)
         };
         weight += reply.weight();
         if weight <= limits::UNSENT_BYTES {

@@ -7,7 +7,9 @@ use ahash::HashMap;
 use super::Engine;
 use super::client::Client;
 use crate::clock::{Now, Time};
-use crate::commands::{BlockOn, ClientId, CommandError, Wait, may_overtake, pop_for_waiter};
+use crate::commands::{
+    BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait, may_overtake, pop_for_waiter,
+};
 use crate::resp::{Reply, Requests};
 use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId, Place};
 
@@ -83,8 +85,8 @@ impl Engine {
         let earlier = client.relayed().and_then(|relayed| relayed.place);
         let rank = match (&block_on.wait, earlier) {
             (Wait::Lease(waiter), _) => waiter.0,
-            (Wait::Pop(..), Some(earlier)) => earlier.rank,
-            (Wait::Pop(..), None) => self.table.next_rank(),
+            (_, Some(earlier)) => earlier.rank,
+            (_, None) => self.table.next_rank(),
         };
         let (since, until) =
             earlier.map_or((now.time(), block_on.until), |it| (it.since, it.until));
@@ -105,7 +107,7 @@ impl Engine {
         }
         if let (true, Wait::Lease(waiter)) = (self.blocked.is_behind, &block_on.wait) {
             // It pays for the work that it adds, so that newcomers cannot keep the engine behind.
-            self.blocked.allowance += 2 * self.table.awaited_names(*waiter);
+            self.blocked.allowance += 2 * self.table.awaited_names(*waiter).len();
         }
         client.session.blocked = true;
         self.blocked.timeouts.insert((block_on.until, id));
@@ -136,17 +138,35 @@ impl Engine {
     pub(super) fn unblock(&mut self, id: ClientId, why: Departure, now: Now) -> Option<Reply> {
         Some(match self.forget_block(id)? {
             Wait::Pop(..) => Reply::NullArray,
+            Wait::WrongPassword => WRONG_PASSWORD.into_reply(),
             Wait::Lease(waiter) => {
                 let allowance = &mut self.blocked.allowance;
                 if *allowance == 0 && why == Departure::Disconnected {
                     self.table.abandon_wait(waiter, id);
                 } else {
-                    *allowance = allowance.saturating_sub(self.table.awaited_names(waiter));
+                    *allowance = allowance.saturating_sub(self.table.awaited_names(waiter).len());
                     self.table.stop_waiting(waiter, id, why, now);
                 }
                 Reply::Null
             }
         })
+    }
+
+    /// Ends a client's wait if its user may no longer have what it waits for.
+    pub(super) fn review_wait(&mut self, id: ClientId, now: Now) {
+        let Some((block, client)) = self.blocked.clients.get(&id).zip(self.clients.get(id)) else {
+            return;
+        };
+        let session = &client.session;
+        let objection = match &block.block_on.wait {
+            Wait::Pop(keys, _) => session.objection_to_waiting(keys.iter().map(|key| &**key)),
+            Wait::Lease(waiter) => session.objection_to_waiting(self.table.awaited_names(*waiter)),
+            Wait::WrongPassword => None,
+        };
+        if let Some(error) = objection {
+            self.unblock(id, Departure::TimedOut, now);
+            self.resume(id, &error.into_reply());
+        }
     }
 
     /// Answers a client that was waiting, and lets its next request run.

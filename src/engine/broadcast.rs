@@ -19,6 +19,7 @@ use super::subscriptions::{Audience, Listeners};
 use crate::budget::Budget;
 use crate::commands::ClientId;
 use crate::resp::{Protocol, encode_bulk};
+use crate::users::User;
 
 /// Messages are handed over early once this much has gathered.
 const GATHERED_BYTES: usize = 1 << 20;
@@ -75,17 +76,46 @@ struct Feed {
 }
 
 type Run = (usize, Range<usize>);
+type Parts = Rc<[(Arc<User>, Audience)]>;
 
 #[derive(Default)]
 pub(super) struct Broadcast {
-    /// By the ids of their audiences.
-    feeds: BTreeMap<u64, Feed>,
+    /// By the ids and the parts of their audiences.
+    feeds: BTreeMap<(u64, usize), Feed>,
+    /// Audiences by their ids, each split by user. So a notice costs a check for each user, and
+    /// not for each subscriber.
+    split: BTreeMap<u64, Parts>,
     bytes: usize,
 }
 
 impl Broadcast {
-    /// Call [`Self::hand_over`] before an audience changes, or its clients are sent anything else.
+    /// A message about a `key` goes only to those who may read that.
+    ///
+    /// Call [`Self::hand_over`] before an audience or the user of one of its clients changes, or
+    /// they are sent anything else.
     pub(super) fn add(
+        &mut self,
+        audiences: &[&Audience],
+        key: Option<&[u8]>,
+        channel: &[u8],
+        message: &[u8],
+        clients: &mut Clients,
+    ) {
+        let Some(key) = key else {
+            return self.add_for_all(audiences, channel, message, clients);
+        };
+        let parts = audiences.iter().map(|audience| {
+            let parts = self.split.entry(audience.id);
+            parts.or_insert_with(|| by_user(audience, clients)).clone()
+        });
+        let parts: SmallVec<[Parts; 4]> = parts.collect();
+        let readers = parts.iter().flat_map(|parts| &**parts);
+        let readers = readers.filter_map(|(user, part)| user.may_read(key).then_some(part));
+        let readers: SmallVec<[&Audience; 4]> = readers.collect();
+        self.add_for_all(&readers, channel, message, clients);
+    }
+
+    fn add_for_all(
         &mut self,
         audiences: &[&Audience],
         channel: &[u8],
@@ -97,10 +127,13 @@ impl Broadcast {
             return send_large(audiences, channel, message, clients);
         }
         for audience in audiences {
-            let feed = self.feeds.entry(audience.id).or_insert_with(|| Feed {
-                listeners: audience.listeners.clone(),
-                ..Feed::default()
-            });
+            let feed = self
+                .feeds
+                .entry((audience.id, audience.part))
+                .or_insert_with(|| Feed {
+                    listeners: audience.listeners.clone(),
+                    ..Feed::default()
+                });
             let start = feed.bytes.len();
             encode_head(audience, &mut feed.bytes);
             encode_bulk(channel, &mut feed.bytes);
@@ -121,10 +154,31 @@ impl Broadcast {
     /// Gives each subscriber its messages, in the order in which they were published.
     #[inline]
     pub(super) fn hand_over(&mut self, clients: &mut Clients) {
-        if self.bytes > 0 {
+        if self.bytes > 0 || !self.split.is_empty() {
             send_feeds(std::mem::take(self).feeds.into_values(), clients);
         }
     }
+}
+
+fn by_user(audience: &Audience, clients: &Clients) -> Parts {
+    let mut parts = BTreeMap::<&str, (Arc<User>, Audience)>::new();
+    for id in audience.listeners.iter() {
+        // One that has closed may be listed for a while longer.
+        let Some(user) = clients.user_of(*id) else {
+            continue;
+        };
+        let part = Audience {
+            id: audience.id,
+            part: parts.len() + 1,
+            pattern: audience.pattern.clone(),
+            listeners: Listeners::default(),
+        };
+        let (_, part) = parts
+            .entry(&user.name)
+            .or_insert_with(|| (user.clone(), part));
+        part.listeners.insert(*id);
+    }
+    parts.into_values().collect()
 }
 
 fn encode_head(audience: &Audience, out: &mut BytesMut) {

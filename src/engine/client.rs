@@ -186,6 +186,9 @@ impl Client {
     }
 
     pub(super) fn push(&mut self, push: &Push) {
+        if matches!(push, Push::Invalidation(Some(key)) if !self.session.user.may_read(key)) {
+            return;
+        }
         if let Some(relayed) = self.relayed() {
             relayed.is_unrepeatable = true;
         }

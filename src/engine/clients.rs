@@ -9,6 +9,7 @@ use super::client::{Client, Push};
 use crate::budget::Budget;
 use crate::commands::ClientId;
 use crate::limits;
+use crate::users::User;
 
 pub(super) struct Clients {
     pub budget: Arc<Budget>,
@@ -17,6 +18,8 @@ pub(super) struct Clients {
     /// All but the one that is running.
     idle: HashMap<ClientId, Box<Client>>,
     running: Option<ClientId>,
+    /// The user of the running client, or of the last one that ran.
+    pub running_user: Option<Arc<User>>,
     /// Pushes for the running client, which must not come before the reply that it is waiting for.
     deferred: VecDeque<Push>,
     deferred_bytes: usize,
@@ -37,6 +40,7 @@ impl Clients {
             budget,
             idle: HashMap::default(),
             running: None,
+            running_user: None,
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             touched: Vec::new(),
@@ -59,6 +63,18 @@ impl Clients {
         self.idle.values().map(|client| &**client)
     }
 
+    pub(super) fn get(&self, id: ClientId) -> Option<&Client> {
+        self.idle.get(&id).map(|client| &**client)
+    }
+
+    /// Of any client, even the running one.
+    pub(super) fn user_of(&self, id: ClientId) -> Option<&Arc<User>> {
+        match self.running == Some(id) {
+            true => self.running_user.as_ref(),
+            false => Some(&self.get(id)?.session.user),
+        }
+    }
+
     pub(super) fn get_mut(&mut self, id: ClientId) -> Option<&mut Client> {
         self.idle.get_mut(&id).map(|client| &mut **client)
     }
@@ -74,6 +90,10 @@ impl Clients {
     pub(super) fn take_running(&mut self, id: ClientId) -> Option<Box<Client>> {
         let client = self.idle.remove(&id)?;
         self.running = Some(id);
+        let user = &client.session.user;
+        if !matches!(&self.running_user, Some(last) if Arc::ptr_eq(last, user)) {
+            self.running_user = Some(user.clone());
+        }
         Some(client)
     }
 

@@ -13,6 +13,7 @@ use crate::commands::{ClientId, Host, Peer, Shared};
 use crate::resp::Requests;
 use crate::status::{ServingState, Status};
 use crate::table::Table;
+use crate::users::Directory;
 
 /// How many connections may be about to write a backlog at once.
 const BACKLOG_WRITERS: usize = 8;
@@ -63,6 +64,14 @@ impl Handle {
     /// Returns whether the engine is still running.
     pub(crate) fn send(&self, message: Message) -> bool {
         self.messages.send(message).is_ok()
+    }
+
+    /// Gives the engine a turn whenever the users change, so that it puts them in force.
+    pub(crate) fn wake_for_new_users(&self, users: &Directory) {
+        let (engine, mut changes) = (self.clone(), users.follow());
+        tokio::task::spawn_local(async move {
+            while changes.changed().await.is_ok() && engine.send(Message::Wake) {}
+        });
     }
 
     /// `None` if the engine has stopped.

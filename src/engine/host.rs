@@ -1,6 +1,7 @@
 //! The engine's parts, lent to one command or one inspection.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::clients::Clients;
@@ -14,6 +15,7 @@ use crate::commands::{
 use crate::resp::Reply;
 use crate::status::{ServingState, Status};
 use crate::table::{Db, Table, View};
+use crate::users::User;
 
 /// What holds for the whole of a turn.
 pub(super) struct Turn {
@@ -21,6 +23,7 @@ pub(super) struct Turn {
     pub began: Time,
     pub server_started: Instant,
     pub timer: TurnTimer,
+    pub has_users_file: bool,
 }
 
 pub(super) struct Parts<'a> {
@@ -111,9 +114,14 @@ impl Host for Parts<'_> {
         sessions.filter(|session| !session.closing).collect()
     }
 
-    fn has_client(&mut self, client: ClientId) -> bool {
-        let client = self.clients.get_mut(client);
-        client.is_some_and(|client| !client.session.closing)
+    fn user_of(&self, client: ClientId) -> Option<&User> {
+        let session = &self.clients.get(client)?.session;
+        (!session.closing).then_some(&session.user)
+    }
+
+    fn change_user(&mut self, user: &Arc<User>) {
+        self.notifier.broadcast.hand_over(self.clients);
+        self.clients.running_user = Some(user.clone());
     }
 
     fn kill(&mut self, client: ClientId) {
@@ -137,6 +145,7 @@ impl Host for Parts<'_> {
             max_client_memory: self.clients.budget.limit(),
             evicted_clients: self.clients.budget.closed(),
             longest_turn: self.turn.timer.longest_recent(),
+            has_users_file: self.turn.has_users_file,
             commit,
         }
     }

@@ -17,6 +17,7 @@ mod outbox;
 mod output;
 mod patterns;
 mod relay;
+mod rights;
 mod run_queue;
 mod slow;
 mod subscriptions;
@@ -25,6 +26,8 @@ mod tests;
 mod tracking;
 
 use std::sync::Arc;
+
+use tokio::sync::watch;
 
 pub(crate) use commit::{Commit, Failure, RoleChange, Ticket};
 pub(crate) use driver::drive;
@@ -41,6 +44,7 @@ use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Share
 use crate::resp::Requests;
 use crate::status::ServingState;
 use crate::table::{Departure, Table};
+use crate::users::Users;
 use blocking::Blocked;
 use client::{Client, Outlet};
 use clients::Clients;
@@ -67,6 +71,7 @@ pub(crate) struct Engine {
     table: Table,
     clock: LeaseClock,
     shared: Shared,
+    users: watch::Receiver<Arc<Users>>,
     commit: Box<dyn Commit>,
     turn: Turn,
     clients: Clients,
@@ -89,6 +94,9 @@ impl Engine {
         commit: Box<dyn Commit>,
     ) -> Self {
         let budget = settings.client_budget.clone();
+        // In this order, so that a change between the two is not missed.
+        let users = settings.users.follow();
+        let shared = Shared::new(settings, clock.source().clone());
         Self {
             table,
             commit,
@@ -97,10 +105,12 @@ impl Engine {
                 began: clock.now().time(),
                 server_started: std::time::Instant::now(),
                 timer: TurnTimer::default(),
+                has_users_file: shared.users.is_from_file,
             },
             clients: Clients::new(budget.clone()),
-            notifier: Notifier::new(settings.keyspace_events),
-            shared: Shared::new(settings, clock.source().clone()),
+            notifier: Notifier::new(&shared),
+            shared,
+            users,
             clock,
             blocked: Blocked::default(),
             runnable: RunQueue::default(),
@@ -133,6 +143,9 @@ impl Engine {
         self.turn.begin(serving, began.time());
         self.blocked.begin_turn();
         self.outbox.release(self.commit.committed());
+        if !self.paused && self.has_new_users() {
+            self.adopt_users(began);
+        }
         if role_change == RoleChange::Now && serving.is_in_charge() {
             self.inherit_connections(began);
         }
@@ -156,6 +169,9 @@ impl Engine {
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
             self.table.forget_places(now);
+            self.serve_waiters(now);
+        } else if may_run {
+            // Only those who gave a wrong password can be waiting.
             self.serve_waiters(now);
         }
         self.close_doomed(now);
@@ -254,7 +270,7 @@ impl Engine {
             self.table.release_origin(client.session.origin);
         }
         self.table.forget_clients();
-        self.notifier = Notifier::new(self.shared.settings.keyspace_events);
+        self.notifier = Notifier::new(&self.shared);
         (self.blocked, self.runnable) = Default::default();
     }
 
@@ -278,9 +294,8 @@ impl Engine {
     fn receive(&mut self, message: Message, now: Now) {
         match message {
             Message::Connect(id, peer, link) => {
-                let authenticated = self.shared.settings.password.is_none();
-                let session =
-                    Session::new(id, peer, "", authenticated, &mut self.table, now.time());
+                let (user, users) = (self.shared.greet(&peer), &self.shared.users);
+                let session = Session::new(id, peer, "", user, users, &mut self.table, now.time());
                 let account = link.account.clone();
                 self.clients
                     .insert(Client::new(session, Outlet::Direct(link), account));
@@ -331,7 +346,7 @@ impl Engine {
         while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
             // The first always runs, or a returning waiter would go to the back of the line.
             let is_late = now.lease_micros - turn_began.lease_micros >= TURN_MICROS;
-            if ran == most || (ran > 0 && is_late) {
+            if ran == most || (ran > 0 && (is_late || self.has_new_users())) {
                 has_more = true;
                 break;
             }
@@ -362,6 +377,9 @@ impl Engine {
             self.runnable.push(&client);
         }
         self.clients.put_back(client);
+        if self.has_new_users() {
+            self.adopt_users(now);
+        }
         self.clients.enforce_budget();
         self.close_doomed(now);
         now
@@ -404,6 +422,7 @@ impl Engine {
                         .sum(),
                     // The table counts it against --max-memory.
                     Wait::Lease(_) => 0,
+                    Wait::WrongPassword => 0,
                 };
                 self.block(client, *block_on, now);
                 client.session.closing = client.hung_up;

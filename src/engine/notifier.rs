@@ -7,10 +7,10 @@ use super::blocking::ListWaiters;
 use super::broadcast::Broadcast;
 use super::client::Push;
 use super::clients::Clients;
-use super::subscriptions::{Family, Subscriptions};
+use super::subscriptions::Subscriptions;
 use super::tracking::{Trackers, Watches};
 use crate::budget::Charge;
-use crate::commands::{ClientId, CommandError, KeyspaceEvents, Topic};
+use crate::commands::{ClientId, CommandError, Family, KeyspaceEvents, Shared, Topic};
 use crate::limits;
 use crate::table::{Class, Db, Event, Interest, Table, Token, View};
 
@@ -34,14 +34,17 @@ pub(super) struct Notifier {
     pub keyspace_events: KeyspaceEvents,
     /// CONFIG SET has changed them, and the roster has yet to hear.
     pub has_new_events: bool,
+    /// Some user may not read every name, so not every subscriber gets every notice.
+    pub hides_names: bool,
     pub broadcast: Broadcast,
     leavers: VecDeque<Leaver>,
 }
 
 impl Notifier {
-    pub(super) fn new(keyspace_events: KeyspaceEvents) -> Self {
+    pub(super) fn new(shared: &Shared) -> Self {
         Self {
-            keyspace_events,
+            keyspace_events: shared.settings.keyspace_events,
+            hides_names: shared.users.hides_names,
             ..Self::default()
         }
     }
@@ -162,7 +165,10 @@ impl Notifier {
         clients: &mut Clients,
     ) -> usize {
         let audiences = self.subscriptions.audiences(channel);
-        self.broadcast.add(&audiences, channel, message, clients);
+        let subject = self.hides_names.then(|| Family::subject(channel, message));
+        let key = subject.flatten().map(|(_, key)| key);
+        self.broadcast
+            .add(&audiences, key, channel, message, clients);
         audiences.iter().map(|it| it.listeners.len()).sum()
     }
 
@@ -194,14 +200,14 @@ impl Notifier {
             Event::Keyspace(db, key, name) => {
                 if self.keyspace_events.by_key() {
                     self.publish(
-                        &channel(Family::Keyspace, db, &key),
+                        &Family::Keyspace.channel(db, &key),
                         name.as_bytes(),
                         clients,
                     );
                 }
                 if self.keyspace_events.by_event() {
                     self.publish(
-                        &channel(Family::Keyevent, db, name.as_bytes()),
+                        &Family::Keyevent.channel(db, name.as_bytes()),
                         &key,
                         clients,
                     );
@@ -222,16 +228,19 @@ impl Notifier {
         clients: &mut Clients,
     ) {
         let message = |token: &Token| format!("{notice} {}", token.0).into_bytes();
-        let of_name = channel(Family::Lease, db, name);
+        let (of_name, key) = (
+            Family::Lease.channel(db, name),
+            self.hides_names.then_some(name),
+        );
         let audiences = self.subscriptions.audiences(&of_name);
         for token in tokens.iter().take_while(|_| !audiences.is_empty()) {
             self.broadcast
-                .add(&audiences, &of_name, &message(token), clients);
+                .add(&audiences, key, &of_name, &message(token), clients);
         }
         if !self.subscriptions.may_hear(Family::Holder) {
             return;
         }
-        let mut of_holder = channel(Family::Holder, db, name);
+        let mut of_holder = Family::Holder.channel(db, name);
         of_holder.push(b':');
         let stem = of_holder.len();
         for token in tokens {
@@ -240,13 +249,8 @@ impl Notifier {
             // No pattern hears these, or `*` would get every notice twice.
             if let Some(audience) = self.subscriptions.audience(&of_holder) {
                 self.broadcast
-                    .add(&[audience], &of_holder, &message(token), clients);
+                    .add(&[audience], key, &of_holder, &message(token), clients);
             }
         }
     }
-}
-
-fn channel(family: Family, db: Db, name: &[u8]) -> Vec<u8> {
-    let mut digits = itoa::Buffer::new();
-    [family.prefix(), digits.format(db).as_bytes(), b"__:", name].concat()
 }

@@ -6,31 +6,9 @@ use ahash::HashMap;
 use smallvec::SmallVec;
 
 use super::patterns::Patterns;
-use crate::commands::{ClientId, CommandError};
+use crate::commands::{ClientId, CommandError, Family};
 use crate::glob::Glob;
 use crate::limits;
-
-/// The channels on which the server itself publishes.
-#[derive(Clone, Copy)]
-pub(super) enum Family {
-    Lease,
-    Holder,
-    Keyspace,
-    Keyevent,
-}
-
-impl Family {
-    const ALL: [Self; 4] = [Self::Lease, Self::Holder, Self::Keyspace, Self::Keyevent];
-
-    pub(super) fn prefix(self) -> &'static [u8] {
-        match self {
-            Self::Lease => b"__lease@",
-            Self::Holder => b"__holder@",
-            Self::Keyspace => b"__keyspace@",
-            Self::Keyevent => b"__keyevent@",
-        }
-    }
-}
 
 /// A set of clients, in order. Most have one, which takes no allocation.
 #[derive(Clone, Default)]
@@ -64,6 +42,8 @@ impl std::ops::Deref for Listeners {
 /// The subscribers of one channel or one pattern.
 pub(super) struct Audience {
     pub id: u64,
+    /// Above zero if it has only those of the subscribers that are one user.
+    pub part: usize,
     pub pattern: Option<Rc<[u8]>>,
     pub listeners: Listeners,
 }
@@ -134,6 +114,7 @@ impl Subscriptions {
         self.last_id += 1;
         Audience {
             id: self.last_id,
+            part: 0,
             pattern,
             listeners: Listeners([client][..].into()),
         }

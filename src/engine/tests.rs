@@ -2,11 +2,10 @@
 
 use redis::Value;
 
-use super::subscriptions::Family;
 use super::{Commit, Engine, Failure, Ticket};
 use crate::budget::Budget;
 use crate::clock::{LeaseClock, ManualClock, Now};
-use crate::commands::{ClientId, Settings};
+use crate::commands::{ClientId, Family, Settings};
 use crate::status::{CommitStatus, ServingState};
 use crate::table::Table;
 use crate::testing::rig::{Rig, settings};

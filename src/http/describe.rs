@@ -25,8 +25,9 @@ fn id_if_whole(name: &[u8]) -> Option<String> {
 
 fn client(origin: Option<&Origin>) -> Value {
     origin.map_or(Value::Null, |origin| {
-        let [address, name] = [&origin.address, &origin.name].map(|it| text(it.as_bytes()));
-        json!({ "address": address, "name": name })
+        let [address, name, user] =
+            [&origin.address, &origin.name, &origin.user].map(|it| text(it.as_bytes()));
+        json!({ "address": address, "name": name, "user": user })
     })
 }
 

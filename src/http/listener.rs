@@ -1,11 +1,13 @@
 //! Accepting HTTP connections, within bounds.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -13,7 +15,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use crate::engine::Peer;
 use crate::net::ServerTls;
+use crate::net::tls::common_name;
 use crate::reload::Live;
 
 /// Fits in the descriptors that are kept from Redis clients.
@@ -25,6 +29,7 @@ const HEAD_BYTES: usize = 32 * 1024;
 pub(super) struct Site {
     pub router: Router,
     pub tls: Option<Live<ServerTls>>,
+    pub certificate_names_user: bool,
     /// For the TLS handshake, and again for each request's headers.
     pub handshake_timeout: Duration,
 }
@@ -51,25 +56,36 @@ impl Site {
             }
             let site = self.clone();
             open.push_back(tokio::spawn(async move {
-                if let Err(error) = site.admit(stream).await {
+                if let Err(error) = site.admit(stream, address).await {
                     tracing::debug!("the HTTP connection from {address} ended: {error}");
                 }
             }));
         }
     }
 
-    async fn admit(&self, stream: TcpStream) -> Result<()> {
+    async fn admit(&self, stream: TcpStream, address: SocketAddr) -> Result<()> {
         stream.set_nodelay(true)?;
+        let mut peer = Peer {
+            address: address.to_string().into(),
+            ..Peer::default()
+        };
         let Some(tls) = &self.tls else {
-            return self.serve(stream).await;
+            return self.serve(stream, peer).await;
         };
         let tls = tls.get().acceptor();
         let stream = timeout(self.handshake_timeout, tls.accept(stream)).await??;
-        self.serve(stream).await
+        if self.certificate_names_user {
+            peer.certified = Some(common_name(stream.get_ref().1));
+        }
+        self.serve(stream, peer).await
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
-        let service = TowerToHyperService::new(self.router.clone());
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) -> Result<()> {
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(|mut request| {
+            request.extensions_mut().insert(peer.clone());
+            router.call(request)
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.handshake_timeout)

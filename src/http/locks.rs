@@ -1,6 +1,8 @@
 //! The status page's questions about locks.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ use super::sweep::{MATCHES, Name, Oldest, RANKED, Search, sweep};
 use crate::engine::Handle;
 use crate::limits;
 use crate::table::{DATABASES, Db, PastLease, Report};
+use crate::users::User;
 
 /// How many holders of one lock are shown, and how many waiters.
 const SHOWN: usize = 100;
@@ -26,35 +29,43 @@ type Answer = Result<Value, Unavailable>;
 
 pub(super) struct Lookout {
     pub engine: Inspector,
-    /// The latest ranking, and until when it serves. Viewers queue here, so they share one sweep.
-    oldest: Mutex<(Oldest, Instant)>,
+    /// The latest ranking of each user. Viewers queue here, so one user's share one sweep.
+    rankings: Mutex<HashMap<Arc<str>, Ranking>>,
     searching: Mutex<()>,
+}
+
+struct Ranking {
+    oldest: Oldest,
+    serves_until: Instant,
 }
 
 impl Lookout {
     pub(super) fn new(engine: Handle) -> Self {
         Self {
             engine: Inspector::new(engine),
-            oldest: Mutex::new((Oldest::default(), Instant::now())),
+            rankings: Mutex::default(),
             searching: Mutex::default(),
         }
     }
 
-    pub(super) async fn answer(&self, question: Question) -> Answer {
+    /// Shows only the names that `reader` may read.
+    pub(super) async fn answer(&self, question: Question, reader: &Arc<User>) -> Answer {
+        let reader = reader.clone();
         match question {
             Question::Figures => Ok(json!(self.engine.figures().await?)),
-            Question::Activity => self.activity().await,
-            Question::Longest => self.longest().await,
-            Question::Search(text) => self.search(text).await,
-            Question::Lock(db, name) => self.lock(db, name).await,
+            Question::Activity => self.activity(reader).await,
+            Question::Longest => self.longest(reader).await,
+            Question::Search(text) => self.search(text, reader).await,
+            Question::Lock(db, name) => self.lock(db, name, reader).await,
         }
     }
 
     /// The most contended names, and the latest leases that expired or were broken.
-    async fn activity(&self) -> Answer {
-        let found = self.engine.locks(|mut locks| {
+    async fn activity(&self, reader: Arc<User>) -> Answer {
+        let found = self.engine.locks(move |mut locks| {
             let contended = locks.table.activity().contended(locks.now.time());
             let mut contended: Vec<_> = contended
+                .filter(|(_, name, _)| reader.may_read_kept(name))
                 .map(|(db, name, n)| (Reverse(n), db, name))
                 .collect();
             if contended.len() > RANKED {
@@ -65,7 +76,7 @@ impl Lookout {
             let owned = |(Reverse(count), db, name): (_, _, &[u8])| (count, (db, name.to_vec()));
             let (counts, names): (Vec<u64>, Vec<Name>) = contended.into_iter().map(owned).unzip();
             let rows = glance(&mut locks, &names);
-            (counts, rows, history(&locks, |_| true), locks.now)
+            (counts, rows, history(&locks, &reader, |_| true), locks.now)
         });
         let (counts, rows, history, now) = found.await?;
         let contended = rows.iter().zip(counts);
@@ -77,10 +88,13 @@ impl Lookout {
         }))
     }
 
-    async fn longest(&self) -> Answer {
-        let Oldest { expiring, lasting } = self.ranking().await?;
-        let lists: [Vec<Name>; 2] =
-            [expiring, lasting].map(|list| list.into_iter().map(|(_, name)| name).collect());
+    async fn longest(&self, reader: Arc<User>) -> Answer {
+        let Oldest { expiring, lasting } = self.ranking(&reader).await?;
+        let lists: [Vec<Name>; 2] = [expiring, lasting].map(|list| {
+            // The user's rights may have changed since the sweep.
+            let names = list.into_iter().map(|(_, name)| name);
+            names.filter(|(_, name)| reader.may_read(name)).collect()
+        });
         let found = self
             .engine
             .locks(move |mut locks| lists.map(|names| glance(&mut locks, &names)));
@@ -93,20 +107,28 @@ impl Lookout {
         Ok(json!({ "expiring": expiring, "lasting": lasting }))
     }
 
-    async fn ranking(&self) -> Result<Oldest, Unavailable> {
-        let mut latest = self.oldest.lock().await;
+    async fn ranking(&self, reader: &Arc<User>) -> Result<Oldest, Unavailable> {
+        let mut rankings = self.rankings.lock().await;
         let began = Instant::now();
-        if latest.1 <= began {
-            let oldest = sweep(&self.engine, Oldest::default()).await?;
-            let rest = (began.elapsed() * REST_PER_SWEEP).max(SHORTEST_REST);
-            *latest = (oldest, Instant::now() + rest);
+        rankings.retain(|_, ranking| began < ranking.serves_until);
+        if let Some(ranking) = rankings.get(&reader.name) {
+            return Ok(ranking.oldest.clone());
         }
-        Ok(latest.0.clone())
+        let oldest = sweep(&self.engine, reader, Oldest::default()).await?;
+        let rest = (began.elapsed() * REST_PER_SWEEP).max(SHORTEST_REST);
+        let ranking = Ranking {
+            oldest: oldest.clone(),
+            serves_until: Instant::now() + rest,
+        };
+        rankings.insert(reader.name.clone(), ranking);
+        Ok(oldest)
     }
 
-    async fn search(&self, text: String) -> Answer {
+    async fn search(&self, text: String, reader: Arc<User>) -> Answer {
         let _alone = self.searching.lock().await;
-        let mut names = sweep(&self.engine, Search::new(&text)).await?.found;
+        let mut names = sweep(&self.engine, &reader, Search::new(&text))
+            .await?
+            .found;
         let more = names.len() > MATCHES;
         names.truncate(MATCHES);
         names.retain(|(_, name)| name != text.as_bytes());
@@ -114,6 +136,7 @@ impl Lookout {
         let found = self.engine.locks(move |mut locks| {
             // The very name comes first, however many others contain it.
             let exact = (0..DATABASES as Db).map(|db| (db, text.clone().into_bytes()));
+            let exact = exact.filter(|(_, name)| reader.may_read(name));
             let mut rows = glance(&mut locks, &exact.chain(names).collect::<Vec<_>>());
             rows.retain(|(_, report)| report.summary.kind.is_some() || report.summary.waiters > 0);
             rows
@@ -121,11 +144,11 @@ impl Lookout {
         Ok(json!({ "locks": describe::rows(&found.await?), "more": more }))
     }
 
-    async fn lock(&self, db: Db, name: Vec<u8>) -> Answer {
+    async fn lock(&self, db: Db, name: Vec<u8>, reader: Arc<User>) -> Answer {
         let found = self.engine.locks(move |mut locks| {
             let report = locks.view(db).report(&name, SHOWN);
             let is_its = |lease: &PastLease| lease.db == db && *lease.name == *name;
-            (report, history(&locks, is_its), locks.now)
+            (report, history(&locks, &reader, is_its), locks.now)
         });
         let (report, history, now) = found.await?;
         let mut lock = describe::lock(db, &report);
@@ -152,8 +175,8 @@ fn glance(locks: &mut Locks, names: &[Name]) -> Vec<(Db, Report)> {
     names.iter().map(row).collect()
 }
 
-fn history(locks: &Locks, is_wanted: impl Fn(&PastLease) -> bool) -> Vec<PastLease> {
+fn history(locks: &Locks, reader: &User, is_wanted: impl Fn(&PastLease) -> bool) -> Vec<PastLease> {
     let leases = locks.table.activity().history();
-    let wanted = leases.filter(|lease| is_wanted(lease));
+    let wanted = leases.filter(|lease| is_wanted(lease) && reader.may_read_kept(&lease.name));
     wanted.take(PAST_LEASES).cloned().collect()
 }

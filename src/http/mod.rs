@@ -26,7 +26,6 @@ use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
 use crate::net::{Listener, ServerTls};
-use crate::password::Password;
 use crate::reload::{Live, Reloader};
 use guard::Guard;
 use metrics::Instruments;
@@ -34,7 +33,8 @@ pub(crate) use source::{Referral, Source};
 
 pub(crate) struct Options {
     pub address: SocketAddr,
-    pub password: Option<Password>,
+    /// A client's certificate logs it in.
+    pub certificate_names_user: bool,
     pub tls: Option<Live<ServerTls>>,
     pub reloader: Reloader,
     pub handshake_timeout: Duration,
@@ -55,7 +55,7 @@ pub(crate) fn start(options: Options) -> Result<Running> {
         TcpListener::from_std(socket)?
     };
     let is_encrypted = options.tls.is_some();
-    let guard = Guard::new(options.password, address.ip(), is_encrypted);
+    let guard = Guard::new(options.source.users.clone(), address.ip(), is_encrypted);
     let instruments = Instruments {
         sync_seconds: options.sync_seconds,
         reloader: options.reloader,
@@ -64,6 +64,7 @@ pub(crate) fn start(options: Options) -> Result<Running> {
     let site = listener::Site {
         router: routes::router(options.source, instruments, guard),
         tls: options.tls,
+        certificate_names_user: options.certificate_names_user,
         handshake_timeout: options.handshake_timeout,
     };
     let (stop, stopped) = oneshot::channel();

@@ -4,8 +4,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::guard;
 use crate::limits;
 use crate::table::{DATABASES, Db};
+use crate::users::User;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Question {
@@ -17,6 +19,16 @@ pub(super) enum Question {
 }
 
 impl Question {
+    pub(super) fn check_rights(&self, reader: &User) -> Result<(), String> {
+        guard::may_see_page(reader)?;
+        match self {
+            Self::Lock(_, name) if !reader.may_read(name) => {
+                Err(format!("the user {} may not read that name", reader.name))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         let most = limits::PATTERN_BYTES;
         match self {

@@ -10,11 +10,11 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Result};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::guard::{self, Guard};
+use super::guard::{self, Guard, Viewer};
 use super::metrics::{self, Instruments};
 use super::question::Question;
 use super::source::Source;
@@ -40,16 +40,23 @@ const PAGE: [(&str, &str, &str); 7] = [
 ];
 
 type Shared = State<Arc<Source>>;
+type Reader = Extension<Viewer>;
 
-pub(super) fn router(source: Arc<Source>, instruments: Instruments, guard: Guard) -> Router {
+pub(super) fn router(source: Arc<Source>, instruments: Instruments, guard: Arc<Guard>) -> Router {
     let mut guarded = Router::new()
-        .route("/metrics", get(|source| scrape(source, instruments)))
+        .route(
+            "/metrics",
+            get(|source, reader| scrape(source, reader, instruments)),
+        )
         .route("/api/overview", get(overview))
         .route(
             "/api/activity",
-            get(|source| ask(source, Question::Activity)),
+            get(|source, reader| ask(source, reader, Question::Activity)),
         )
-        .route("/api/longest", get(|source| ask(source, Question::Longest)))
+        .route(
+            "/api/longest",
+            get(|source, reader| ask(source, reader, Question::Longest)),
+        )
         .route("/api/search", get(search))
         .route("/api/lock", get(lock));
     for (path, kind, content) in PAGE {
@@ -78,18 +85,24 @@ async fn readiness(State(source): Shared) -> (StatusCode, String) {
     }
 }
 
-async fn scrape(State(source): Shared, instruments: Instruments) -> impl IntoResponse {
+async fn scrape(
+    State(source): Shared,
+    reader: Reader,
+    instruments: Instruments,
+) -> Result<impl IntoResponse> {
+    guard::may_run(&reader.user, "info").map_err(forbidden)?;
     let vitals = source
         .lookout
         .engine
         .ask(VITALS_PATIENCE, Vitals::read)
         .await;
     let page = metrics::render(vitals.ok().as_ref(), &instruments);
-    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page)
+    Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
 }
 
 /// The figures are those of whoever serves the locks. The rest is about this server.
-async fn overview(State(source): Shared) -> Result<Json<Value>> {
+async fn overview(State(source): Shared, reader: Reader) -> Result<Json<Value>> {
+    guard::may_see_page(&reader.user).map_err(forbidden)?;
     let vitals = source
         .lookout
         .engine
@@ -100,7 +113,7 @@ async fn overview(State(source): Shared) -> Result<Json<Value>> {
         .map(|field| (field.name, field.value));
     let mut overview = json!(vitals);
     if vitals.status.serving == ServingState::Following {
-        match source.answer(Question::Figures).await {
+        match source.answer(Question::Figures, &reader).await {
             Ok(figures) => overview = figures,
             Err(why) => overview["why_no_locks"] = why.to_string().into(),
         }
@@ -112,9 +125,14 @@ async fn overview(State(source): Shared) -> Result<Json<Value>> {
     Ok(Json(overview))
 }
 
-async fn ask(State(source): Shared, question: Question) -> Result<Json<Value>> {
+async fn ask(State(source): Shared, reader: Reader, question: Question) -> Result<Json<Value>> {
     question.check().map_err(bad_request)?;
-    Ok(Json(source.answer(question).await?))
+    question.check_rights(&reader.user).map_err(forbidden)?;
+    Ok(Json(source.answer(question, &reader).await?))
+}
+
+fn forbidden(why: String) -> (StatusCode, String) {
+    (StatusCode::FORBIDDEN, why + "\n")
 }
 
 fn bad_request(why: impl ToString) -> (StatusCode, String) {
@@ -126,8 +144,12 @@ struct SearchQuery {
     text: String,
 }
 
-async fn search(source: Shared, Query(query): Query<SearchQuery>) -> Result<Json<Value>> {
-    ask(source, Question::Search(query.text)).await
+async fn search(
+    source: Shared,
+    reader: Reader,
+    Query(query): Query<SearchQuery>,
+) -> Result<Json<Value>> {
+    ask(source, reader, Question::Search(query.text)).await
 }
 
 #[derive(Deserialize)]
@@ -137,9 +159,13 @@ struct LockQuery {
     id: String,
 }
 
-async fn lock(source: Shared, Query(query): Query<LockQuery>) -> Result<Json<Value>> {
+async fn lock(
+    source: Shared,
+    reader: Reader,
+    Query(query): Query<LockQuery>,
+) -> Result<Json<Value>> {
     let name = hex::decode(query.id).map_err(|_| bad_request("id must be a name in hex"))?;
-    ask(source, Question::Lock(query.db, name)).await
+    ask(source, reader, Question::Lock(query.db, name)).await
 }
 
 #[cfg(test)]
@@ -154,8 +180,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_engine_that_is_still_loading_is_healthy_but_not_ready() {
         let (engine, unread) = crate::engine::channel(crate::budget::Budget::new(usize::MAX));
-        let (source, _) = Source::new(engine, false);
-        let site = TowerToHyperService::new(router(source, Instruments::unused(), Guard::Open));
+        let users = crate::users::Directory::new(None);
+        let (source, _) = Source::new(engine, users.clone(), false);
+        let guard = Guard::new(users, [0; 4].into(), false);
+        let site = TowerToHyperService::new(router(source, Instruments::unused(), guard));
         let get = async |path| {
             let request = Request::get(path).body(Body::empty()).unwrap();
             let (head, body) = site.call(request).await.unwrap().into_parts();

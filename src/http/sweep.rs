@@ -1,5 +1,6 @@
 //! Walks over every key of every database, in slices that each take the engine very little time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use memchr::memmem::Finder;
@@ -10,6 +11,7 @@ use crate::clock::Time;
 use crate::glob::Glob;
 use crate::limits;
 use crate::table::{DATABASES, Db, Entry, Kind};
+use crate::users::User;
 
 /// The work of one slice, in units of about the time that it takes to compare one byte.
 const SLICE_WORK: usize = 48 * 1024;
@@ -37,13 +39,16 @@ struct Place {
     cursor: usize,
 }
 
+/// Visits only the keys that `reader` may read.
 pub(super) async fn sweep<V: Visitor>(
     engine: &Inspector,
+    reader: &Arc<User>,
     mut visitor: V,
 ) -> Result<V, Unavailable> {
     let mut next = Some(Place::default());
     while let Some(place) = next {
-        let step = move |locks: Locks| (slice(locks, place, &mut visitor), visitor);
+        let reader = reader.clone();
+        let step = move |locks: Locks| (slice(locks, &reader, place, &mut visitor), visitor);
         (next, visitor) = engine.locks(step).await?;
         sleep(PAUSE).await;
     }
@@ -51,7 +56,12 @@ pub(super) async fn sweep<V: Visitor>(
 }
 
 /// Returns where to go on, if anywhere.
-fn slice(mut locks: Locks, from: Place, visitor: &mut impl Visitor) -> Option<Place> {
+fn slice(
+    mut locks: Locks,
+    reader: &User,
+    from: Place,
+    visitor: &mut impl Visitor,
+) -> Option<Place> {
     let (now, mut work) = (locks.now.time().0, 0);
     for db in from.db..DATABASES as Db {
         let view = locks.view(db);
@@ -62,7 +72,10 @@ fn slice(mut locks: Locks, from: Place, visitor: &mut impl Visitor) -> Option<Pl
             passed = cursor;
             // Any other key can be megabytes long.
             if let Some(entry) = entry.filter(|it| it.key().len() <= limits::LOCK_TEXT_BYTES) {
-                work += visitor.visit(db, entry, view.age(entry).map(|age| now - age));
+                work += reader.reading_work(entry.key());
+                if reader.may_read(entry.key()) {
+                    work += visitor.visit(db, entry, view.age(entry).map(|age| now - age));
+                }
             }
             if visitor.has_enough() {
                 return None;
@@ -172,10 +185,11 @@ mod tests {
             view.put(&name, b"owner", Time::NEVER);
             all.push((db, name));
         }
+        let users = crate::users::Directory::new(None).current();
         let (mut seen, mut next) = (Vec::new(), Some(Place::default()));
         while let Some(place) = next {
             let (table, before) = (&mut table, seen.len());
-            next = slice(Locks { table, now }, place, &mut seen);
+            next = slice(Locks { table, now }, users.default_user(), place, &mut seen);
             assert!(seen.len() - before <= SLICE_WORK / ENTRY_WORK);
         }
         seen.sort();

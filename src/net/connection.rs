@@ -226,7 +226,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         // While the engine is busy, reading ahead is only to notice a close. That matters most
         // for a blocked client, so it is read on, up to a limit.
         let is_ahead = self.requests.is_none() && buffer.len() >= READ_BYTES;
-        if self.ended || (is_ahead && !self.blocked) {
+        if self.ended || (is_ahead && !(self.blocked && self.authenticated)) {
             return Poll::Pending;
         }
         if is_ahead && buffer.len() > limits::REQUEST_BYTES {

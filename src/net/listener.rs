@@ -23,6 +23,7 @@ use super::{ServerTls, connection};
 use crate::commands::Peer;
 use crate::engine::Handle;
 use crate::reload::Live;
+use crate::users::Directory;
 
 /// Descriptors kept from clients, so that they can never starve the log, HTTP or the peers.
 const RESERVED_DESCRIPTORS: u64 = 256;
@@ -77,7 +78,9 @@ pub(crate) struct Acceptor {
     /// One permit for each client that may be connected.
     pub seats: Arc<Semaphore>,
     pub tls: Option<Live<ServerTls>>,
-    pub needs_password: bool,
+    pub users: Directory,
+    /// A client's certificate logs it in.
+    pub certificate_names_user: bool,
     /// For the TLS handshake and AUTH together.
     pub handshake_timeout: Duration,
     pub handler: Option<Rc<dyn ConnectionHandler>>,
@@ -154,6 +157,7 @@ impl Listener {
                     let peer = Peer {
                         local_address: address.clone(),
                         address,
+                        certified: None,
                     };
                     spawn_local(async move {
                         acceptor
@@ -191,9 +195,10 @@ impl Acceptor {
         let deadline = Instant::now() + self.handshake_timeout;
         tune(&stream)?;
         let local_address = stream.local_addr()?.to_string().into();
-        let peer = Peer {
+        let mut peer = Peer {
             address: address.to_string().into(),
             local_address,
+            certified: None,
         };
         match &self.tls {
             None => self.admit(stream, peer, deadline).await,
@@ -201,6 +206,9 @@ impl Acceptor {
             Some(tls) => {
                 let tls = tls.get().acceptor();
                 let stream = Box::pin(timeout_at(deadline, tls.accept(stream))).await??;
+                if self.certificate_names_user {
+                    peer.certified = Some(super::tls::common_name(stream.get_ref().1));
+                }
                 Box::pin(self.admit(Box::new(stream), peer, deadline)).await;
             }
         }
@@ -208,7 +216,9 @@ impl Acceptor {
     }
 
     async fn admit(&self, stream: impl Stream + 'static, peer: Peer, deadline: Instant) {
-        let auth_deadline = self.needs_password.then_some(deadline);
+        let certified = peer.certified.as_deref();
+        let must_log_in = self.users.current().on_arrival(certified).is_none();
+        let auth_deadline = must_log_in.then_some(deadline);
         match &self.handler {
             None => connection::serve(stream, peer, None, &self.engine, auth_deadline).await,
             Some(handler) => handler.admit(Box::new(stream), peer, auth_deadline).await,

@@ -8,7 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::der::Decode;
+use x509_cert::der::oid::ObjectIdentifier;
+
+use crate::limits;
 
 #[allow(
     deprecated,
@@ -16,6 +21,21 @@ use rustls::{RootCertStore, ServerConfig};
 )]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The CN of the client's certificate. It is empty, which no user's name is, unless there is
+/// exactly one that could be a user's.
+pub(crate) fn common_name(connection: &ServerConnection) -> Arc<str> {
+    const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
+    let read = || {
+        let certificate =
+            CertificateInner::<Raw>::from_der(connection.peer_certificates()?.first()?).ok()?;
+        let subject = certificate.tbs_certificate().subject();
+        let count = subject.iter().filter(|it| it.oid == COMMON_NAME).count();
+        let name = String::from(subject.common_name().ok()??);
+        (count == 1 && name.len() <= limits::USER_NAME_BYTES).then_some(name)
+    };
+    read().unwrap_or_default().into()
 }
 
 /// TLS 1.3 with a new key that only this process knows, for peers that prove more than a name.

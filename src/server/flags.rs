@@ -13,7 +13,7 @@ use crate::duration;
 
 #[derive(Args, Clone)]
 pub(crate) struct Flags {
-    /// The address to listen on. Any but loopback needs a password, client certificates or
+    /// The address to listen on. Any but loopback needs a password, users, client certificates or
     /// --allow-no-password
     #[arg(long, env = "LEASEHOLD_BIND", value_name = "ADDR", default_value = "127.0.0.1", value_parser = address, help_heading = "Listening")]
     pub bind: IpAddr,
@@ -89,6 +89,15 @@ pub(crate) struct Flags {
     )]
     pub password_file: Option<PathBuf>,
 
+    /// A file of users and their rights, in the format of Redis's ACL file
+    #[arg(
+        long,
+        env = "LEASEHOLD_USERS_FILE",
+        value_name = "PATH",
+        help_heading = "Security"
+    )]
+    pub users_file: Option<PathBuf>,
+
     /// Let anyone who can reach the address take and break locks
     #[arg(long, env = "LEASEHOLD_ALLOW_NO_PASSWORD", value_parser = BoolishValueParser::new(), help_heading = "Security")]
     pub allow_no_password: bool,
@@ -122,6 +131,16 @@ pub(crate) struct Flags {
         help_heading = "Security"
     )]
     pub tls_client_ca: Option<PathBuf>,
+
+    /// Log a client in as the user that this field of its certificate names
+    #[arg(
+        long,
+        env = "LEASEHOLD_TLS_CLIENT_USER",
+        value_name = "FIELD",
+        ignore_case = true
+    )]
+    #[arg(requires_all = ["tls_client_ca", "users_file"], help_heading = "Security")]
+    pub tls_client_user: Option<CertificateField>,
 
     /// Refuse new data past this size. Nothing is ever evicted
     #[arg(long, env = "LEASEHOLD_MAX_MEMORY", value_name = "SIZE", default_value = "1gb", value_parser = size, help_heading = "Limits")]
@@ -204,6 +223,12 @@ pub(crate) enum Durability {
     Sync,
     /// Nothing. A restart loses every lock
     Memory,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum CertificateField {
+    /// The subject's common name
+    Cn,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

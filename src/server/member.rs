@@ -26,7 +26,6 @@ use crate::commit::startup::Storage;
 use crate::duration;
 use crate::http::{Referral, Source};
 use crate::net::{Acceptor, Listener, StallGuard};
-use crate::reload::Reloader;
 use crate::secret::Secrets;
 
 #[derive(clap::Args, Clone)]
@@ -126,7 +125,6 @@ pub(super) struct Surroundings<'a> {
     pub listeners: &'a mut JoinSet<()>,
     pub address: SocketAddr,
     pub settings: &'a Settings,
-    pub reloader: &'a Reloader,
     pub page: Arc<Source>,
     pub referrals: UnboundedReceiver<Referral>,
     pub clock: Arc<dyn Clock>,
@@ -149,7 +147,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         .cluster_secret_file
         .as_deref()
         .expect("--node requires it");
-    let secrets = Secrets::watch(secret_file, server.reloader)?;
+    let secrets = Secrets::watch(secret_file, &server.settings.reloader)?;
     let founders = group.cluster.as_ref().expect("--node requires it");
     let address = founders
         .get(name)
@@ -197,7 +195,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
         start_wait: flags.start_wait,
         transport: tcp.clone(),
         seats: acceptor.seats.clone(),
-        needs_password: acceptor.needs_password,
+        login: super::login(&acceptor.users),
         handshake_timeout: acceptor.handshake_timeout,
         auto_init: group.auto_init,
         profile: Box::new(move || profile::of(&own_flags, &settings, priority)),

@@ -26,6 +26,7 @@ pub(crate) use systemd::report_to_systemd;
 
 use crate::budget::Budget;
 use crate::clock::{Clock, LeaseClock};
+use crate::cluster::Login;
 use crate::commands::{Mode, Settings};
 use crate::commit::local::{Durable, Policy, Tuning, bypass_directory};
 use crate::commit::memory::Memory;
@@ -33,9 +34,9 @@ use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Handle, Message};
 use crate::http;
 use crate::net::{self, Acceptor, Listener, ServerTls};
-use crate::password::Password;
 use crate::reload::Reloader;
 use crate::table::Table;
+use crate::users::Directory;
 use flags::Durability;
 
 /// How long connections get to send their last replies when the server stops.
@@ -59,7 +60,8 @@ pub(crate) async fn serve(
     started: impl FnOnce(SocketAddr, Handle),
     stop: impl Future<Output = ()> + 'static,
 ) -> Result<()> {
-    let password = password(&flags, &reloader)?;
+    let users = users(&flags, &reloader)?;
+    let certificate_names_user = flags.tls_client_user.is_some();
     let tls = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref());
     let client_ca = flags.tls_client_ca.as_deref();
     let tls = tls.map(|(cert, key)| ServerTls::watch(cert, key, client_ca, &reloader));
@@ -75,13 +77,14 @@ pub(crate) async fn serve(
     let client_budget = Budget::new(flags.max_client_memory);
     let (handle, inbox) = engine::channel(client_budget.clone());
     let sync_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
-    let is_guarded = password.is_some() || flags.tls_client_ca.is_some();
-    let (page, referrals) = http::Source::new(handle.clone(), is_guarded);
+    handle.wake_for_new_users(&users);
+    let is_guarded = login(&users).needs_password || flags.tls_client_ca.is_some();
+    let (page, referrals) = http::Source::new(handle.clone(), users.clone(), is_guarded);
     // HTTP starts first, so that /healthz answers while the log is loading.
     let http = flags.http_port.map(|port| {
         http::start(http::Options {
             address: (flags.bind, port).into(),
-            password: password.clone(),
+            certificate_names_user,
             tls: tls.clone(),
             reloader: reloader.clone(),
             handshake_timeout: flags.handshake_timeout,
@@ -94,7 +97,8 @@ pub(crate) async fn serve(
     let (mut table, mut clock) = (Table::default(), LeaseClock::new(clock));
     let settings = Settings {
         mode: Mode::Standalone,
-        password,
+        users: users.clone(),
+        reloader: reloader.clone(),
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
         max_clients: net::usable_client_limit(flags.max_clients as usize)?,
@@ -109,7 +113,8 @@ pub(crate) async fn serve(
         engine: handle,
         seats: Arc::new(Semaphore::new(settings.max_clients)),
         tls,
-        needs_password: settings.password.is_some(),
+        users,
+        certificate_names_user,
         handshake_timeout: flags.handshake_timeout,
         handler: None,
     };
@@ -120,7 +125,6 @@ pub(crate) async fn serve(
             listeners: &mut listeners,
             address,
             settings: &settings,
-            reloader: &reloader,
             page,
             referrals,
             clock: clock.source().clone(),
@@ -183,19 +187,33 @@ pub(crate) async fn serve(
     Ok(())
 }
 
-fn password(flags: &Flags, reloader: &Reloader) -> Result<Option<Password>> {
-    let password = match &flags.password_file {
-        Some(path) => Some(Password::watch(path, reloader)?),
-        None => flags.password.as_deref().map(Password::new),
-    };
-    let is_guarded = password.is_some() || flags.tls_client_ca.is_some();
+fn users(flags: &Flags, reloader: &Reloader) -> Result<Directory> {
+    let users = Directory::new(flags.password.as_deref());
+    if let Some(path) = &flags.password_file {
+        users.follow_password_file(path, reloader)?;
+    }
+    let may_be_open = flags.tls_client_ca.is_some()
+        || flags.bind.to_canonical().is_loopback()
+        || flags.allow_no_password;
+    if let Some(path) = &flags.users_file {
+        users.follow_users_file(path, may_be_open, reloader)?;
+    }
     ensure!(
-        is_guarded || flags.bind.to_canonical().is_loopback() || flags.allow_no_password,
-        "anyone who can reach {} could break every lock: set --password, --password-file or \
-         --tls-client-ca, or pass --allow-no-password",
+        may_be_open || login(&users).needs_password,
+        "anyone who can reach {} could break every lock: set --password, --password-file, \
+         --users-file or --tls-client-ca, or pass --allow-no-password",
         flags.bind
     );
-    Ok(password)
+    Ok(users)
+}
+
+/// No reload changes this.
+fn login(users: &Directory) -> Login {
+    let users = users.current();
+    Login {
+        needs_password: users.is_from_file || users.on_arrival(None).is_none(),
+        has_users_file: users.is_from_file,
+    }
 }
 
 fn open_commit(

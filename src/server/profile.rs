@@ -7,7 +7,13 @@ use crate::commands::Settings;
 pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
     let shown = |value: &dyn ToString| Setting::Shown(value.to_string());
     let time = |time| shown(&humantime::format_duration(time));
-    let password = settings.password.as_ref().map(|it| it.digest());
+    let users = settings.users.current();
+    // With no file, all that can differ among the users is the password.
+    let secret = if users.is_from_file {
+        "users-file"
+    } else {
+        "password"
+    };
     let settings = [
         (
             "election-timeout",
@@ -17,15 +23,18 @@ pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
         ("max-clients", shown(&settings.max_clients)),
         ("max-memory", shown(&settings.max_memory)),
         ("notify-keyspace-events", shown(&settings.keyspace_events)),
-        ("password", Setting::Hidden(password.unwrap_or_default())),
+        (secret, Setting::Hidden(users.digest())),
         ("script-memory", shown(&settings.script_memory)),
         ("script-timeout", time(settings.script_timeout)),
         ("strict-del", shown(&settings.strict_del)),
         ("tls-client-ca", shown(&flags.tls_client_ca.is_some())),
+        ("tls-client-user", shown(&flags.tls_client_user.is_some())),
+        ("has-users-file", shown(&users.is_from_file)),
     ];
     Profile {
         release: env!("CARGO_PKG_VERSION").into(),
         priority,
+        has_users_file: users.is_from_file,
         settings: settings.map(|(name, value)| (name.into(), value)).into(),
     }
 }

@@ -20,6 +20,7 @@ struct Onlooker(Rc<dyn Commit>);
 pub(super) fn start(member: Box<dyn Commit>, settings: &Settings, clock: Arc<dyn Clock>) -> Handle {
     let member = Rc::<dyn Commit>::from(member);
     let (handle, inbox) = engine::channel(settings.client_budget.clone());
+    handle.wake_for_new_users(&settings.users);
     let settings = Settings {
         mode: Mode::Sentinel,
         ..settings.clone()

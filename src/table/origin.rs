@@ -12,6 +12,7 @@ use super::{DATABASES, Db};
 pub(crate) struct Origin {
     pub address: Arc<str>,
     pub name: Arc<str>,
+    pub user: Arc<str>,
 }
 
 /// Half the size of a pointer, because every entry has one.
@@ -60,11 +61,11 @@ impl Origins {
 
     /// Pair it with [`Self::release`].
     pub(super) fn intern(&mut self, stored: StoredOrigin) -> OriginId {
-        let text = (stored.address, stored.name);
+        let text = (stored.address, stored.name, stored.user);
         let hash = self.hasher.hash_one(text);
         let is_same = |(_, id): &(u64, OriginId)| {
             self.peek(*id)
-                .is_some_and(|it| (&*it.address, &*it.name) == text)
+                .is_some_and(|it| (&*it.address, &*it.name, &*it.user) == text)
         };
         if let Some(&(_, id)) = self.interned.find(hash, is_same) {
             return self.retain(id);
@@ -149,8 +150,12 @@ impl Origins {
 
     fn charge(&mut self, id: OriginId) {
         if let Some(counted) = self.slab.get_mut(id.0 as usize) {
-            let Origin { address, name } = &counted.origin;
-            counted.charged_bytes = ORIGIN_OVERHEAD + address.len() + name.len();
+            let Origin {
+                address,
+                name,
+                user,
+            } = &counted.origin;
+            counted.charged_bytes = ORIGIN_OVERHEAD + address.len() + name.len() + user.len();
             self.bytes += counted.charged_bytes;
         }
     }

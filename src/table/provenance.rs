@@ -17,6 +17,7 @@ const STORED_NAME_BYTES: usize = 128;
 pub(super) struct StoredOrigin<'a> {
     pub address: &'a str,
     pub name: &'a str,
+    pub user: &'a str,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,16 +39,28 @@ pub(super) struct StoredEnding<'a> {
 
 impl<'a> StoredOrigin<'a> {
     pub(super) fn of(origin: Option<&'a Origin>) -> Self {
-        origin.map_or_else(Self::default, |Origin { address, name }| {
-            let name = &name[..name.floor_char_boundary(STORED_NAME_BYTES)];
-            Self { address, name }
-        })
+        origin.map_or_else(
+            Self::default,
+            |Origin {
+                 address,
+                 name,
+                 user,
+             }| {
+                let name = &name[..name.floor_char_boundary(STORED_NAME_BYTES)];
+                Self {
+                    address,
+                    name,
+                    user,
+                }
+            },
+        )
     }
 
     pub(super) fn to_origin(self) -> Option<Origin> {
         (!self.address.is_empty()).then(|| Origin {
             address: self.address.into(),
             name: self.name.into(),
+            user: self.user.into(),
         })
     }
 }

@@ -68,6 +68,8 @@ pub(crate) struct Connection {
     pub number: u64,
     pub address: String,
     pub local_address: String,
+    /// The user that its certificate names.
+    pub certified: Option<String>,
     pub connected: Time,
     pub profile: Profile,
     pub topics: BTreeSet<Topic>,
@@ -91,7 +93,8 @@ pub(crate) struct Connection {
 pub(crate) struct Profile {
     pub db: Db,
     pub is_resp3: bool,
-    pub authenticated: bool,
+    /// `None` until it has logged in. Its rights are what each leader gives that name.
+    pub user: Option<LoggedIn>,
     pub name: String,
     pub library_name: String,
     pub library_version: String,
@@ -99,6 +102,15 @@ pub(crate) struct Profile {
     pub in_transaction: bool,
     pub transaction_failed: bool,
     pub watch_broken: bool,
+}
+
+/// A connection's user, and what that user asked of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LoggedIn {
+    pub name: String,
+    /// The user is from a users file.
+    pub is_listed: bool,
+    pub needs_no_password: bool,
 }
 
 /// Where a blocked client stands in its queue, since when, and until when.

@@ -329,8 +329,12 @@ impl Table {
     }
 
     /// How many names a waiter has asked for.
-    pub(crate) fn awaited_names(&self, id: WaiterId) -> usize {
-        self.queues.waiters[&id].request.names.len()
+    pub(crate) fn awaited_names(&self, id: WaiterId) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.queues.waiters[&id]
+            .request
+            .names
+            .iter()
+            .map(|name| &**name)
     }
 
     /// Ends the next wait that can end. Each waiter that it looks at takes its names off
@@ -339,7 +343,7 @@ impl Table {
         while *allowance > 0
             && let Some(id) = self.queues.woken.pop_first()
         {
-            *allowance = allowance.saturating_sub(self.awaited_names(id));
+            *allowance = allowance.saturating_sub(self.awaited_names(id).len());
             let waiter = &self.queues.waiters[&id];
             if waiter.clients.is_empty() {
                 self.dismiss(id, Departure::Disconnected, now);

@@ -14,11 +14,13 @@ use crate::commit::memory::Memory;
 use crate::engine::{Commit, Engine, Failure, Link, Message};
 use crate::resp::{Protocol, Reader, Reply, Requests, encode};
 use crate::table::Table;
+use crate::users::Directory;
 
 pub(crate) fn settings() -> Settings {
     Settings {
         mode: Mode::Standalone,
-        password: None,
+        users: Directory::new(None),
+        reloader: Default::default(),
         strict_del: false,
         max_memory: 1 << 30,
         max_clients: 10_000,
@@ -72,12 +74,15 @@ impl Rig {
     }
 
     pub(crate) fn connect(&mut self) -> ClientId {
+        self.connect_as(Peer {
+            address: format!("client:{}", self.last_client + 1).into(),
+            ..Peer::default()
+        })
+    }
+
+    pub(crate) fn connect_as(&mut self, peer: Peer) -> ClientId {
         self.last_client += 1;
         let id = self.last_client;
-        let peer = Peer {
-            address: format!("client:{id}").into(),
-            ..Peer::default()
-        };
         let account = self.budget.open(peer.address.clone());
         let link = Arc::new(Link::new(account, None));
         self.messages.push(Message::Connect(id, peer, link.clone()));

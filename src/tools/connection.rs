@@ -192,7 +192,11 @@ impl Connection {
         sleep(PROBE_INTERVAL).await;
         let mut second = self.dial().await?;
         loop {
-            within(self.timeout, redis::cmd("PING").exec_async(&mut second)).await?;
+            match within(self.timeout, redis::cmd("PING").exec_async(&mut second)).await {
+                // A user that may not PING has had an answer all the same.
+                Err(Failure::Refused(reason)) if reason.starts_with("NOPERM") => {}
+                answer => answer?,
+            }
             sleep(PROBE_INTERVAL).await;
         }
     }

@@ -37,6 +37,7 @@ const HOLDERS: &[Column] = &[
     ("AGE", "age_ms"),
     ("SINCE RENEWAL", "since_renewal_ms"),
     ("LEFT", "left_ms"),
+    ("USER", "user"),
     ("ADDRESS", "address"),
     ("CLIENT", "client_name"),
 ];
@@ -47,6 +48,7 @@ const WAITERS: &[Column] = &[
     ("RANGE", "range"),
     ("TTL", "ttl_ms"),
     ("WAITED", "waited_ms"),
+    ("USER", "user"),
     ("ADDRESS", "address"),
     ("CLIENT", "client_name"),
 ];
@@ -56,9 +58,11 @@ const HISTORY: &[Column] = &[
     ("EVENT", "event"),
     ("AGO", "ago_ms"),
     ("HELD", "held_ms"),
+    ("USER", "user"),
     ("ADDRESS", "address"),
     ("CLIENT", "client_name"),
     ("BROKEN BY", "broken_by"),
+    ("AS USER", "broken_by_user"),
     ("REASON", "reason"),
 ];
 

@@ -16,7 +16,7 @@ use super::connection::{Connection, Pinned, Servers};
 use crate::duration;
 use crate::net::tls;
 use crate::reload::Reloader;
-use crate::secret;
+use crate::{secret, users};
 
 /// A waiter's connection is silent, and firewalls forget silent connections.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -39,6 +39,10 @@ pub(crate) struct Target {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Access {
+    /// The user, for URLs that name none [default: default]
+    #[arg(long, env = "LEASEHOLD_USER", value_name = "NAME")]
+    user: Option<String>,
+
     /// The password, for URLs that hold none
     #[arg(long, env = "LEASEHOLD_PASSWORD", hide_env_values = true)]
     #[arg(allow_hyphen_values = true)]
@@ -129,6 +133,18 @@ impl Access {
         if let (None, Some(password)) = (settings.password(), password) {
             settings = settings.set_password(password);
         }
+        let user = self.user.as_deref().filter(|name| !name.is_empty());
+        if let (None, Some(user)) = (settings.username(), user) {
+            settings = settings.set_username(user);
+        }
+        // With no password it would not log in at all, and so would act as another user.
+        if settings
+            .username()
+            .is_some_and(|name| name != users::DEFAULT)
+            && settings.password().is_none()
+        {
+            settings = settings.set_password("");
+        }
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
         let server = server
             .set_redis_settings(settings)
@@ -175,7 +191,7 @@ fn parse_url(url: &str) -> Result<ConnectionInfo> {
     match url.into_connection_info() {
         Ok(server) if !misread => Ok(server),
         _ => bail!(
-            "expected redis://[:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, \
+            "expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, \
              with any punctuation in the password percent-encoded"
         ),
     }

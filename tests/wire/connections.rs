@@ -87,7 +87,7 @@ fn what_is_not_offered_is_refused_in_the_words_that_clients_look_for() {
 #[test]
 fn command_describes_the_command_list() {
     Scene::new(&[]).client().expect(
-        "COMMAND INFO get nothing => [[get :2 [+readonly] :1 :1 :1 [] [] [] []] nil]
+        "COMMAND INFO get nothing => [[get :2 [+readonly] :1 :1 :1 [+@read +@string +@fast] [] [] []] nil]
          COMMAND DOCS lpop => [lpop [summary Takes elements from the front. group list arguments \
          [[name key type key] [name count type string flags [+optional]]]]]",
     );

@@ -79,7 +79,7 @@ impl Scenario {
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let rows = rates::ROWS.iter().map(|row| row.name);
-    let groups = [rates::TABLE, rates::DURABILITY].into_iter();
+    let groups = [rates::TABLE, rates::DURABILITY, rates::USERS].into_iter();
     let scenarios = Scenario::ALL.map(Scenario::name);
     groups.chain(rows).chain(scenarios).chain([limits::NAME])
 }

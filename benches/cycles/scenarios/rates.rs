@@ -1,15 +1,19 @@
 //! Cycles per second, one row for each workload.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use crate::load::{self, Shape};
 use crate::options::Options;
+use crate::process::scratch_dir;
 use crate::report::{Against, Comparison, Results, Section, Target, details};
 use crate::server::{Contender, Product};
 use crate::workload::Workload;
 
 pub(crate) const TABLE: &str = "table";
 pub(crate) const DURABILITY: &str = "durability";
+pub(crate) const USERS: &str = "rights";
 
 pub(crate) struct Row {
     pub(crate) name: &'static str,
@@ -25,6 +29,8 @@ pub(crate) struct Row {
 enum Peers {
     WithoutPersistence,
     RedisSyncingEveryWrite,
+    /// Leasehold has a users file, and its peer is itself without one.
+    ItselfWithoutUsers,
 }
 
 const SYNC: &[&str] = &["--durability", "sync"];
@@ -98,6 +104,23 @@ pub(crate) const ROWS: &[Row] = &[
         ..LUA
     },
     Row {
+        name: "users",
+        groups: &[USERS],
+        label: "50 x 16, compare-and-delete, 100 users of 10 patterns",
+        peers: Peers::ItselfWithoutUsers,
+        target: Some(0.95),
+        ..PIPELINED
+    },
+    Row {
+        name: "users-lua",
+        groups: &[USERS],
+        label: "50 x 16, Lua unlock, 100 users of 10 patterns",
+        workload: Workload::LuaUnlock,
+        peers: Peers::ItselfWithoutUsers,
+        target: Some(0.95),
+        ..PIPELINED
+    },
+    Row {
         name: "memory-mode",
         groups: &[DURABILITY],
         label: "50 x 16, compare-and-delete, `memory` mode",
@@ -122,7 +145,8 @@ pub(crate) struct Measured {
 
 impl Row {
     pub(crate) async fn measure(&self, options: &Options) -> Result<Measured> {
-        let contenders = self.contenders(options);
+        let files = scratch_dir()?;
+        let contenders = self.contenders(options, files.path())?;
         let mut subjects = Vec::new();
         for contender in &contenders {
             let server = contender.start().await?;
@@ -140,17 +164,36 @@ impl Row {
         })
     }
 
-    fn contenders(&self, options: &Options) -> Vec<Contender> {
+    fn contenders(&self, options: &Options, files: &Path) -> Result<Vec<Contender>> {
         let leasehold = Contender::leasehold(options).with(self.leasehold_flags);
+        if let Peers::ItselfWithoutUsers = self.peers {
+            let path = files.join("users");
+            std::fs::write(&path, hundred_users())?;
+            let flag = format!("--users-file={}", path.display());
+            return Ok(vec![
+                leasehold.clone().with(&[&flag]),
+                leasehold.named("No users"),
+            ]);
+        }
         let peers = Contender::peers(options).into_iter();
         let peers = peers.filter_map(|peer| match self.peers {
             _ if peer.product == Product::Leasehold => Some(peer.with(self.leasehold_flags)),
-            Peers::WithoutPersistence => Some(peer),
             Peers::RedisSyncingEveryWrite => (peer.product == Product::Redis)
                 .then(|| peer.with(&["--appendonly", "yes", "--appendfsync", "always"])),
+            _ => Some(peer),
         });
-        [leasehold].into_iter().chain(peers).collect()
+        Ok([leasehold].into_iter().chain(peers).collect())
     }
+}
+
+/// The load runs as `default`, whose last pattern is the only one that its names match.
+fn hundred_users() -> String {
+    let line = |name: String| {
+        let others = String::from_iter((1..10).map(|n| format!("~lock:{name}-{n}:* ")));
+        format!("user {name} on nopass {others}~lock:cycles:* +@all -@dangerous +info\n")
+    };
+    let teams = (1..100).map(|number| format!("team{number}"));
+    teams.chain(["default".into()]).map(line).collect()
 }
 
 pub(crate) fn section(rows: Vec<Measured>) -> Section {

@@ -184,6 +184,7 @@ impl Connections {
             received: connection.received,
             address: connection.peer.address.to_string(),
             local_address: connection.peer.local_address.to_string(),
+            certified: connection.peer.certified.as_deref().map(String::from),
             requests: connection
                 .pending
                 .as_ref()

@@ -18,12 +18,15 @@ use tokio::time::{Instant, sleep, timeout};
 pub(super) use link::serve_link;
 
 use super::peer::Peers;
-use super::peer::messages::Purpose;
+use super::peer::messages::{Login, Purpose};
 use super::routing::{Route, Routes};
 use crate::engine::{self, Downstream, Handle, Inbox, Upstream};
+use crate::status::LEADER_LACKS_USERS;
 use crate::version::Version;
 use connections::Connections;
 
+/// From the refusal in `Router::check_forwarded`.
+const NO_USERS_FILE: &str = "it has no users file";
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 const STOP_POLL: Duration = Duration::from_millis(1);
 
@@ -34,7 +37,7 @@ pub(super) struct Gateway {
     peers: Rc<Peers>,
     routes: Rc<Routes>,
     engine: Handle,
-    needs_password: bool,
+    login: Login,
     started: Instant,
 }
 
@@ -43,7 +46,7 @@ impl Gateway {
         peers: Rc<Peers>,
         routes: Rc<Routes>,
         engine: Handle,
-        needs_password: bool,
+        login: Login,
     ) -> Rc<Self> {
         let (handle, inbox) = engine::channel(engine.budget.clone());
         let gateway = Rc::new(Self {
@@ -55,7 +58,7 @@ impl Gateway {
             peers,
             routes,
             engine,
-            needs_password,
+            login,
             started: Instant::now(),
         });
         spawn_local(gateway.clone().serve_connections(inbox));
@@ -160,10 +163,16 @@ impl Gateway {
                 Ok(())
             }
             Route::Leader(leader) => {
-                let purpose = Purpose::Gateway {
-                    needs_password: self.needs_password,
-                };
-                let (wire, _) = self.peers.dial_member(leader, purpose).await?;
+                let purpose = Purpose::Gateway(self.login);
+                let dialled = self.peers.dial_member(leader, purpose).await;
+                let why = dialled.as_ref().err().map(|error| format!("{error:#}"));
+                let refuser = why
+                    .filter(|why| why.contains(NO_USERS_FILE))
+                    .map(|_| leader);
+                if self.routes.shut_out_by.replace(refuser) != refuser && refuser.is_some() {
+                    tracing::warn!("{LEADER_LACKS_USERS}");
+                }
+                let (wire, _) = dialled?;
                 link::carry(
                     wire,
                     self.open_uplink(),

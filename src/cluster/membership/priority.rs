@@ -1,4 +1,5 @@
 //! A leader makes way for a voter with a higher `--priority`, once that one has kept up for a while.
+//! One with no users file does the same for a voter that has one.
 //!
 //! Elections ignore priorities, so the preferred member's absence never delays one.
 
@@ -35,10 +36,9 @@ pub(crate) async fn run(
         }
         let (metrics, now) = (metrics(raft), Instant::now());
         let (voters, mut betters) = (voters(&metrics), survey.health(&metrics).members);
+        let own_rank = survey.rank(peers.consensus.id);
         betters.retain(|member| {
-            member.has_caught_up
-                && member.priority > Some((survey.own)().priority)
-                && voters.contains(&member.id)
+            member.has_caught_up && survey.rank(member.id) > own_rank && voters.contains(&member.id)
         });
         let since = |id| (id, sound_since.get(&id).copied().unwrap_or(now));
         sound_since = betters.iter().map(|member| since(member.id)).collect();
@@ -49,10 +49,12 @@ pub(crate) async fn run(
             let probation = timing.probation() * (1 << offered(member.id).min(MOST_DOUBLINGS));
             now - sound_since[&member.id] >= probation
         });
-        if let Some(heir) = betters.into_iter().max_by_key(|member| member.priority)
+        if let Some(heir) = betters
+            .into_iter()
+            .max_by_key(|member| survey.rank(member.id))
             && !changes.is_running()
         {
-            tracing::info!("{} has a higher priority", heir.name);
+            tracing::info!("{} has a higher priority or the users file", heir.name);
             offers.insert(heir.id, (offered(heir.id) + 1, now));
             sound_since.clear();
             let heir = Some(heir.name);

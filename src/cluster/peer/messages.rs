@@ -110,11 +110,17 @@ pub(crate) enum Purpose {
         needs_password: bool,
     },
     /// From version 2: the messages of all the dialler's clients follow, in lanes.
-    Gateway {
-        needs_password: bool,
-    },
+    Gateway(Login),
     /// From version 2: one [`Inquiry`] follows, and then its answer.
     Inquiry,
+}
+
+/// What a member asks of its clients. A leader that asks less must not serve them.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Login {
+    /// True with a users file too.
+    pub needs_password: bool,
+    pub has_users_file: bool,
 }
 
 /// What members ask each other apart from Raft. Each says what answers it.
@@ -135,6 +141,7 @@ pub(crate) enum Inquiry {
 pub(crate) struct Profile {
     pub release: String,
     pub priority: i32,
+    pub has_users_file: bool,
     /// By the names of their flags.
     pub settings: BTreeMap<String, Setting>,
 }

@@ -7,10 +7,11 @@ mod requests;
 use super::arguments::{Options, integer};
 use super::error::{SYNTAX, err, wrong_arity};
 use super::expiry::invalid_time;
-use super::list::{Command, READ, WRITE, blocking_command, command};
+use super::list::{self, Command, READ, WRITE, blocking_command, command};
 use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
 use crate::resp::Reply;
 use crate::table::Token;
+use crate::users::Event;
 use fields::{Count, Field, Invalid, Names, Owner, Ttl};
 use requests::{
     Acquire, Acquisition, Break, Check, Commit, LockError, Release, Renew, Stock, StockChange,
@@ -20,27 +21,35 @@ use requests::{
 const NAME_BYTES: usize = 2048;
 
 pub(super) const COMMANDS: &[Command] = &[
-    blocking_command("lock.acquire", -4, WRITE, acquire).help(
-        "name owner ttl [WAIT milliseconds] [SHARED] [RANGE start end] [LIMIT limit] \
+    blocking_command("lock.acquire", -4, WRITE, acquire)
+        .names(list::Names::AndAlso { options: 3 })
+        .help(
+            "name owner ttl [WAIT milliseconds] [SHARED] [RANGE start end] [LIMIT limit] \
          [UNITS units] [ALSO name]...",
-        "Takes a lease, waiting its turn. Returns the fencing token, or null.",
-    ),
-    command("lock.renew", -4, WRITE, renew).help(
-        "name owner ttl [TOKEN token] [UNITS units] [ALSO name]...",
-        "Extends a lease. Returns its token, or null if it is no longer held.",
-    ),
-    command("lock.release", -3, WRITE, release).help(
-        "name owner [TOKEN token] [ALSO name]...",
-        "Ends an owner's leases, and returns how many.",
-    ),
+            "Takes a lease, waiting its turn. Returns the fencing token, or null.",
+        ),
+    command("lock.renew", -4, WRITE, renew)
+        .names(list::Names::AndAlso { options: 3 })
+        .help(
+            "name owner ttl [TOKEN token] [UNITS units] [ALSO name]...",
+            "Extends a lease. Returns its token, or null if it is no longer held.",
+        ),
+    command("lock.release", -3, WRITE, release)
+        .names(list::Names::AndAlso { options: 2 })
+        .help(
+            "name owner [TOKEN token] [ALSO name]...",
+            "Ends an owner's leases, and returns how many.",
+        ),
     command("lock.check", -3, READ, check).help(
         "name owner [TOKEN token]",
         "Returns the token and the milliseconds left, or null.",
     ),
-    command("lock.stock", -2, WRITE, stock).help(
-        "name [SET units | ADD units]",
-        "Returns a stock and how much of it is available.",
-    ),
+    command("lock.stock", -2, WRITE, stock)
+        .names(list::Names::Stock)
+        .help(
+            "name [SET units | ADD units]",
+            "Returns a stock and how much of it is available.",
+        ),
     command("lock.commit", -3, WRITE, commit).help(
         "name owner [TOKEN token]",
         "Takes a lease's units off the stock and ends it.",
@@ -214,5 +223,10 @@ fn break_lease(ctx: &mut Context, args: Args) -> CommandResult {
             _ => return Err(SYNTAX),
         },
     };
-    Ok(Reply::count(request.run(&mut ctx.keys)?))
+    let has_broken = request.run(&mut ctx.keys)?;
+    if has_broken {
+        let what = format!("broke the lease {} in db {}", request.token.0, ctx.keys.db);
+        ctx.audit(Event::Break, &what, [Some(request.name), request.reason]);
+    }
+    Ok(Reply::count(has_broken))
 }

@@ -49,7 +49,8 @@ fn it_answers_only_about_itself_and_the_connection() {
             answered.push(command.name);
         }
     }
-    answered.retain(|name| !name.starts_with("command") && !name.starts_with("group."));
+    let local_families = ["acl|", "command", "group."];
+    answered.retain(|name| !local_families.iter().any(|it| name.starts_with(it)));
     answered.sort_unstable();
     assert_eq!(
         answered.join(" "),

@@ -12,6 +12,8 @@ mod model_commands;
 mod notices;
 mod plain_keys;
 mod reports;
+mod rights;
+mod rights_walk;
 mod stock;
 mod story;
 mod tokens;

@@ -16,9 +16,9 @@ fn info_describes_the_holders_and_the_waiters_in_order() {
          a: LOCK.INFO k -> {name=k type=lease token=#1 age_ms=15 holder_count=1 \
             waiter_count=2 stock=nil available=nil next_end_ms=95 \
             holders=[{owner=a token=#1 kind=shared units=nil range=[0 5] age_ms=15 \
-            since_renewal_ms=5 left_ms=95 address=client:1 client_name=worker}] \
+            since_renewal_ms=5 left_ms=95 address=client:1 client_name=worker user=default}] \
             waiters=[{owner=b kind=limit units=2 range=nil ttl_ms=70 waited_ms=5 \
-            address=client:2 client_name=nil} {owner=c kind=exclusive ...}]}",
+            address=client:2 client_name=nil user=default} {owner=c kind=exclusive ...}]}",
     );
 }
 
@@ -65,9 +65,10 @@ fn history_keeps_what_expired_or_was_broken_newest_first() {
          op: LOCK.BREAK stuck #3 REASON `host is down` -> 1
          op: LOCK.HISTORY COUNT 1 -> [[name stuck owner a token #3 event broken held_ms 30 \
             ago_ms 0 address client:1 client_name nil broken_by client:2 admin \
-            reason host is down]]
+            reason host is down user default broken_by_user default]]
          op: LOCK.HISTORY MATCH [lr]* -> [[name lapsed owner a token #2 event expired \
-            held_ms 10 ago_ms 20 address client:1 client_name nil broken_by nil reason nil]]
+            held_ms 10 ago_ms 20 address client:1 client_name nil broken_by nil reason nil \
+            user default broken_by_user nil]]
          op: SELECT 1 -> OK
          op: LOCK.HISTORY -> []",
     );

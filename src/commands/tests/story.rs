@@ -98,7 +98,7 @@ impl Story {
         words.collect()
     }
 
-    fn show(&self, value: &Value) -> String {
+    pub(super) fn show(&self, value: &Value) -> String {
         let word = |word: &str| match word.parse::<i64>().map(|n| n.checked_sub(self.token_base)) {
             Ok(Some(token @ 1..1_000_000)) => format!("#{token}"),
             _ => word.to_owned(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Downlink, Downstream, Gateway, Parcel, Relayed};
 use crate::clock::Now;
-use crate::commands::{ClientId, Session};
+use crate::commands::{ClientId, Peer, Session};
 use crate::engine::client::{Client, Outlet};
 use crate::engine::{Engine, LinkState};
 use crate::resp::Requests;
@@ -56,18 +56,23 @@ impl Engine {
         }
     }
 
-    /// Returns whether the roster had all that the connection needs to go on.
+    /// Returns whether the roster had all that the connection needs to go on, and its user may.
     fn restore(&mut self, id: ClientId, stored: &Connection, is_inherited: bool) -> bool {
-        let Some(mut session) = Session::restore(id, stored, &mut self.table) else {
+        let Some(mut session) = Session::restore(id, stored, &self.shared.users, &mut self.table)
+        else {
             return false;
         };
+        if !session.may_keep_subscriptions(self.shared.settings.mode) {
+            self.table.release_origin(session.origin);
+            return false;
+        }
         session.is_inherited = is_inherited;
         for topic in &session.topics {
             self.notifier
                 .join(id, topic)
                 .expect("the last leader had the same limits");
         }
-        if stored.profile.watch_broken {
+        if stored.profile.watch_broken || !session.may_keep_watches() {
             self.notifier.watches.broken.insert(id);
         }
         if session.tracking.is_some() {
@@ -85,16 +90,17 @@ impl Engine {
         &mut self,
         gateway: GatewayId,
         number: u64,
-        address: String,
-        local_address: String,
+        peer: Peer,
         now: Now,
     ) -> Option<ClientId> {
         let roster = self.table.roster();
         let id = (number > roster.gateways[&gateway].opened).then(|| roster.next_id())?;
         let mut stored = Connection::default();
         (stored.gateway, stored.number, stored.connected) = (gateway, number, now.time());
-        (stored.address, stored.local_address) = (address, local_address);
-        stored.profile.authenticated = self.shared.settings.password.is_none();
+        stored.address = peer.address.to_string();
+        stored.local_address = peer.local_address.to_string();
+        stored.certified = peer.certified.as_deref().map(String::from);
+        stored.profile.user = self.shared.greet(&peer).map(|user| user.logged_in());
         self.restore(id, &stored, false);
         self.table
             .change_roster(RosterChange::Open(id, Box::new(Cow::Owned(stored))));

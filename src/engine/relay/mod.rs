@@ -19,7 +19,7 @@ pub(super) use record::{Relayed, record};
 
 use super::Engine;
 use crate::clock::{Now, Time};
-use crate::commands::ClientId;
+use crate::commands::{ClientId, Peer};
 use crate::table::{GatewayId, GatewayRecord, RosterChange};
 use crate::version::Version;
 
@@ -194,10 +194,15 @@ impl Engine {
                 received,
                 address,
                 local_address,
+                certified,
                 requests,
             } => {
-                let id = client(self, number)
-                    .or_else(|| self.open(gateway, number, address, local_address, now));
+                let peer = || Peer {
+                    address: address.into(),
+                    local_address: local_address.into(),
+                    certified: certified.map(Into::into),
+                };
+                let id = client(self, number).or_else(|| self.open(gateway, number, peer(), now));
                 self.relay.gateway(gateway).absent.remove(&number);
                 self.attach(link, number, id, received, requests);
             }

@@ -27,6 +27,8 @@ pub(crate) enum Upstream {
         received: u64,
         address: String,
         local_address: String,
+        /// The user that its certificate names.
+        certified: Option<String>,
         #[serde(with = "serde_bytes")]
         requests: Vec<u8>,
     },

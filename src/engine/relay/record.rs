@@ -49,7 +49,7 @@ impl Parcel {
             .is_some_and(|first| !matches!(first, Topic::Watch(..)));
         Self {
             serial: stored.last_serial,
-            authenticated: stored.profile.authenticated,
+            authenticated: stored.profile.user.is_some(),
             blocked: stored.place.is_some(),
             listening: is_subscribed || stored.profile.tracking.is_some(),
             ..Self::default()

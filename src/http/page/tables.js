@@ -20,10 +20,12 @@ function link(lock) {
   return lock.db ? element("span", "", nothing(`db${lock.db} `), made) : made;
 }
 
-/** @type {(origin: { address: string, name: string } | null) => HTMLElement} */
+/** @type {(origin: { address: string, name: string, user: string } | null) => HTMLElement} */
 function client(origin) {
   if (!origin) return nothing();
-  return element("span", "", element("bdi", "", origin.name), " ", nothing(origin.address));
+  const user = origin.user === "default" ? [] : [" as ", element("bdi", "", origin.user)];
+  const who = [element("bdi", "", origin.name), " ", nothing(origin.address), ...user];
+  return element("span", "", ...who);
 }
 
 /** @type {(lock: object) => HTMLElement} */

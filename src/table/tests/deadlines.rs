@@ -140,6 +140,7 @@ fn the_name_of_a_departed_holder_counts_as_memory_until_its_lease_ends() {
     let origin = table.add_origin(Origin {
         address: "client:1".into(),
         name: "n".repeat(1000).into(),
+        user: "default".into(),
     });
     table.view(0, millis(0), origin).put(b"k", b"a", Time(10));
     let while_connected = table.used_memory();

@@ -9,4 +9,4 @@ mod text;
 pub use crate::cluster::fuzz::{peer_messages, peer_proofs};
 pub use scripts::{script_text, script_values};
 pub use storage::{backup, effects, log, member, snapshot};
-pub use text::{glob, inline, requests, secret_file, server_info};
+pub use text::{glob, inline, requests, secret_file, server_info, users_file};

@@ -25,6 +25,7 @@ fn what_clients_type() {
     replay("fuzz/seeds/inline", super::inline);
     replay("fuzz/seeds/glob", super::glob);
     replay("fuzz/seeds/secret_file", super::secret_file);
+    replay("fuzz/seeds/users_file", super::users_file);
 }
 
 #[test]

@@ -131,3 +131,22 @@ pub fn server_info(input: &[u8]) {
     assert!(info.key_count() == 0 || !info.databases().is_empty());
     assert!(info.calls().all(|(_, calls)| calls > 0));
 }
+
+/// A users file means the same after Windows has saved it, and after ACL LIST has printed it.
+pub fn users_file(input: &[u8]) {
+    let listed = |bytes: &[u8]| {
+        let users = crate::users::parse(bytes);
+        users.map(|users| Vec::from_iter(users.iter().map(|user| user.to_string())))
+    };
+    let Ok(lines) = listed(input) else {
+        return;
+    };
+    let text = str::from_utf8(input).expect("it was read as text");
+    let saved_on_windows = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    assert_eq!(listed(saved_on_windows.as_bytes()).as_ref(), Ok(&lines));
+    // Printing adds a few words to each line, which may pass a limit.
+    match listed(lines.join("\n").as_bytes()) {
+        Ok(again) => assert_eq!(again, lines),
+        Err(mistake) => assert!(mistake.problem.contains("at most"), "{mistake}"),
+    }
+}

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub(super) use super::client::{Client, Outcome};
 use super::wires::{OUTSIDE, Port, Wires};
 use crate::clock::{Clock, LeaseClock};
-use crate::cluster::{Channel, Node, Options, Profile, Protocol};
+use crate::cluster::{Channel, Login, Node, Options, Profile, Protocol};
 use crate::commit::raft::types::{Member, Offer};
 use crate::commit::raft::{self, Timing, Tuning};
 use crate::commit::snapshotter::Pacing;
@@ -248,7 +248,7 @@ impl World {
             start_wait: self.hosts[host].start_wait.get(),
             transport: Rc::new(Port(self.wires.clone(), host)),
             seats: Arc::new(Semaphore::new(1000)),
-            needs_password: false,
+            login: Login::default(),
             handshake_timeout: millis(10_000),
             auto_init: false,
             profile: Box::new(move || Profile {

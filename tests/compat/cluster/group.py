@@ -1,5 +1,6 @@
 """A formed group of three, and client programs that compete for one lock on it."""
 
+import base64
 import itertools
 import json
 import os
@@ -44,11 +45,12 @@ def peer_entry(member):
     return next(entry for entry in entries if entry.startswith(flags["--node"] + "="))
 
 
-def http_get(member, path):
-    """The status and the body."""
+def http_get(member, path, login=None):
+    """The status and the body. `login` is USER:PASSWORD."""
+    headers = {"Authorization": b"Basic " + base64.b64encode(login.encode())} if login else {}
     address = member.log().rsplit("the status page is at ", 1)[1].split("/")[2]
     with closing(HTTPConnection(address, timeout=PATIENCE)) as connection:
-        connection.request("GET", path)
+        connection.request("GET", path, headers=headers)
         response = connection.getresponse()
         return response.status, response.read()
 
@@ -74,11 +76,13 @@ def refusal_to_start(member):
 class Group:
     """The test itself reaches the members by their Unix sockets, which no partition cuts."""
 
-    def __init__(self, servers, home, members):
+    def __init__(self, servers, home, members, password=None):
+        self.password = password
         self.servers, self.home, self.members = servers, home, members
         self.outputs = []
         url = f"unix://{home / NAMES[0]}"
-        run(os.environ["LEASEHOLD_BIN"], "cluster", "init", "--url", url, "--timeout=30s")
+        login = [f"--password={password}"] if password else []
+        run(os.environ["LEASEHOLD_BIN"], "cluster", "init", "--url", url, "--timeout=30s", *login)
         self.token = self.insist(members[0], "LOCK.ACQUIRE", "kept", "test", 86_400_000)
 
     def name(self, member):
@@ -87,7 +91,7 @@ class Group:
     def call(self, member, *command):
         path = str(self.home / self.name(member))
         options = {"socket_timeout": PATIENCE, "retry": Retry(NoBackoff(), 0)}
-        with redis.Redis(unix_socket_path=path, **options) as client:
+        with redis.Redis(unix_socket_path=path, password=self.password, **options) as client:
             return client.execute_command(*command)
 
     def insist(self, member, *command):

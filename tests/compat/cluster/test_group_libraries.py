@@ -18,14 +18,18 @@ TTL = 120
 
 
 class Portalocker(python_locks.Holder):
-    def __init__(self, ports):
-        super().__init__(ports, decode_responses=True)
+    def __init__(self, *where, **options):
+        super().__init__(*where, decode_responses=True, **options)
         self.losses = []
 
     def acquire(self, ttl, blocking):
         options = {"timeout": PATIENCE, "unavailable_timeout": PATIENCE}
         self.lock = portalocker.RedisLock(
-            "job", self.clients[0], on_lost=self.losses.append, interrupt_on_lost=False, **options
+            self.name,
+            self.clients[0],
+            on_lost=self.losses.append,
+            interrupt_on_lost=False,
+            **options,
         )
         attempt = partial(self.lock.acquire, fail_when_locked=not blocking)
         return python_locks.succeeds(attempt, portalocker.AlreadyLocked)

@@ -33,6 +33,11 @@ DIFFERENCES = [
         r"redis_version:7\.2\.4.*leasehold_version:",
     ),
     Difference(
+        "[Users](users.md) come only from the users file, and are shown only their own names.",
+        "ACL SETUSER me on",
+        "-ERR the --users-file is the only source",
+    ),
+    Difference(
         "`DEL key IFEQ value` compares and deletes. Redis takes the three words for keys.",
         "SET job me; DEL job IFEQ you",
         ":0",

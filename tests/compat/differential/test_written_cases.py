@@ -36,6 +36,10 @@ def test_scripts(both, findings, protocol):
     ("name", "protocol"), [("conversations.txt", 2), ("conversations.txt", 3), ("tracking.txt", 3)]
 )
 def test_conversations(both, findings, name, protocol):
+    converse(both, findings, name, protocol)
+
+
+def converse(both, findings, name, protocol):
     for lines in paragraphs(name):
         clients = {name: [server.connect(protocol) for server in both] for name in "AB"}
         for call in clients["A"]:

@@ -4,7 +4,7 @@ const { once } = require("node:events");
 const { createInterface } = require("node:readline");
 const { promisify } = require("node:util");
 
-const NAME = "job";
+const { LOCK_NAME: NAME = "job", LOCK_USER: username, LOCK_PASSWORD: password } = process.env;
 const RETRY_MS = 50;
 const TRIES = 600;
 const [library, ...ports] = process.argv.slice(2);
@@ -27,7 +27,7 @@ function connectAll(more) {
     ports.map(async (port) => {
       // Redlock wants a dead server to fail at once.
       const options = { enableOfflineQueue: false, maxRetriesPerRequest: 0, ...more };
-      const client = new Redis(Number(port), "127.0.0.1", options);
+      const client = new Redis(Number(port), "127.0.0.1", { username, password, ...options });
       await once(client, "ready");
       connections.push(client);
       return client.on("error", (error) => console.error(error.message));

@@ -24,7 +24,8 @@ def succeeds(action, refusal):
 class Holder:
     """One user of a library, with connections of its own."""
 
-    def __init__(self, ports, **options):
+    def __init__(self, ports, name=NAME, **options):
+        self.name = name
         # Redlock wants a dead server to fail at once.
         options["retry"] = Retry(NoBackoff(), 0)
         self.clients = [redis.Redis("127.0.0.1", port, **options) for port in ports]
@@ -45,7 +46,7 @@ class Holder:
 
 class RedisPy(Holder):
     def acquire(self, ttl, blocking):
-        self.lock = self.clients[0].lock(NAME, timeout=ttl, thread_local=False)
+        self.lock = self.clients[0].lock(self.name, timeout=ttl, thread_local=False)
         return self.lock.acquire(blocking=blocking)
 
     def extend(self, ttl):
@@ -57,7 +58,7 @@ class RedisPy(Holder):
 
 class PythonRedisLock(Holder):
     def acquire(self, ttl, blocking):
-        self.lock = redis_lock.Lock(self.clients[0], NAME, expire=ttl)
+        self.lock = redis_lock.Lock(self.clients[0], self.name, expire=ttl)
         return self.lock.acquire(blocking)
 
     def extend(self, ttl):
@@ -69,7 +70,7 @@ class PythonRedisLock(Holder):
 
 class Pottery(Holder):
     def acquire(self, ttl, blocking):
-        self.lock = pottery.Redlock(key=NAME, masters=self.clients, auto_release_time=ttl)
+        self.lock = pottery.Redlock(key=self.name, masters=self.clients, auto_release_time=ttl)
         return self.lock.acquire(blocking=blocking)
 
     def extend(self, ttl):
@@ -82,7 +83,7 @@ class Pottery(Holder):
 
 class Sherlock(Holder):
     def acquire(self, ttl, blocking):
-        self.lock = sherlock.RedisLock(NAME, client=self.clients[0], expire=ttl, timeout=60)
+        self.lock = sherlock.RedisLock(self.name, client=self.clients[0], expire=ttl, timeout=60)
         return self.lock.acquire(blocking)
 
     def extend(self, ttl):
@@ -96,7 +97,7 @@ class Sherlock(Holder):
 class RedlockPy(Holder):
     def acquire(self, ttl, blocking):
         self.manager = redlock.Redlock(self.clients, 600 if blocking else 1, retry_delay=0.05)
-        self.lock = self.manager.lock(NAME, int(ttl * 1000))
+        self.lock = self.manager.lock(self.name, int(ttl * 1000))
         return bool(self.lock)
 
     def release(self):

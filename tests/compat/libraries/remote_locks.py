@@ -1,6 +1,7 @@
 """Drives a lock library in another language's process, a line for each step."""
 
 import json
+import os
 import subprocess
 from functools import partialmethod
 from pathlib import Path
@@ -9,10 +10,11 @@ from harness import command_for
 
 
 class Remote:
-    def __init__(self, program, library, ports):
+    def __init__(self, program, library, ports, name="job", username="", password=""):
         command = command_for(Path(__file__).with_name(program), library, *ports)
+        env = os.environ | {"LOCK_NAME": name, "LOCK_USER": username, "LOCK_PASSWORD": password}
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env)
         assert self.process.stdout.readline() == "ready\n"
 
     def step(self, name, ttl=0):

@@ -1,0 +1,78 @@
+//! The categories of each command, and what it does with its keys.
+//!
+//! Both follow from a command's row, and err on the strict side: a new command about the server is
+//! dangerous, and a new write needs the right to read too. The lists hold the exceptions, which for
+//! Redis's commands are Redis's own.
+
+use super::list::{Command, Flags};
+use crate::users::{Access, Categories};
+
+const FAST: &str = "auth dbsize decr decrby delex delifeq discard echo exists expire expireat \
+    expiretime get getdel getex getset hdel hello hexists hget hincrby hlen hmget hmset hset \
+    hsetnx incr incrby llen lock.acquire lock.break lock.check lock.commit lock.release lock.renew \
+    lock.stock lpop lpush mget multi persist pexpire pexpireat pexpiretime ping pttl publish quit \
+    reset role rpop rpush sadd scard select setnx sismember srem strlen time ttl type unlink \
+    unwatch watch zadd zcard zcount zincrby zpopmin zrank zrem zscore";
+
+/// Writes that do not return what the key held.
+const ONLY_WRITES: &str = "del delex delifeq expire expireat flushall flushdb hdel hmset hset \
+    hsetnx lock.acquire lock.break lock.commit lock.release lock.renew lpush lrem ltrim mset \
+    msetnx persist pexpire pexpireat psetex rpush sadd set setex setnx srem unlink zadd \
+    zinterstore zrem zremrangebyrank zremrangebyscore";
+
+/// They tell no more than a writer could find out.
+const ONLY_MEASURES: &str = "exists hexists hlen llen scard sismember strlen type watch zcard";
+
+fn lists(names: &str, command: &Command) -> bool {
+    names.split(' ').any(|name| name == command.name)
+}
+
+pub(super) fn of(command: &Command, group: &str) -> Categories {
+    use Categories as Are;
+    let admin = Are::ADMIN | Are::DANGEROUS;
+    let mut categories = match (group, command.name) {
+        // Whoever may connect must be able to find the leader.
+        ("sentinel", _) => Are::CONNECTION,
+        (_, "lock.break") => Are::LOCK | Are::DANGEROUS,
+        (_, "lock.history") => Are::LOCK | Are::READ,
+        (_, "delex" | "delifeq") => Are::STRING,
+        (_, "keys" | "flushall" | "flushdb") => Are::KEYSPACE | Are::DANGEROUS,
+        (_, "dbsize") => Are::KEYSPACE,
+        (_, "info") => Are::DANGEROUS,
+        (_, "wait") => Are::CONNECTION | Are::BLOCKING,
+        (_, "client|kill" | "client|list") => Are::CONNECTION | admin,
+        (_, "command" | "command|count" | "command|docs" | "command|help" | "command|info") => {
+            Are::CONNECTION
+        }
+        (_, "acl|cat" | "acl|genpass" | "acl|help" | "acl|whoami") => Are::empty(),
+        (_, "cluster" | "config|help" | "group.status" | "pubsub|help" | "time") => Are::empty(),
+        ("generic", _) => Are::KEYSPACE,
+        ("sorted-set", _) => Are::SORTEDSET,
+        ("transactions", _) => Are::TRANSACTION,
+        _ => Are::named(group).unwrap_or(admin),
+    };
+    for (flag, category) in [
+        (Flags::READONLY, Are::READ),
+        (Flags::WRITE, Are::WRITE),
+        (Flags::BLOCKING, Are::BLOCKING),
+    ] {
+        if command.flags.contains(flag) {
+            categories |= category;
+        }
+    }
+    categories
+        | match lists(FAST, command) {
+            true => Are::FAST,
+            false => Are::SLOW,
+        }
+}
+
+pub(super) fn access(command: &Command) -> Access {
+    match command.name {
+        "eval_ro" | "evalsha_ro" | "backup.begin" | "backup.read" => Access::READ,
+        _ if lists(ONLY_MEASURES, command) => Access::empty(),
+        _ if lists(ONLY_WRITES, command) => Access::WRITE,
+        _ if command.flags.contains(Flags::READONLY) => Access::READ,
+        _ => Access::all(),
+    }
+}

@@ -40,6 +40,13 @@ pub(super) struct Listing {
     pub named: Vec<String>,
 }
 
+#[derive(Default)]
+struct Batch {
+    keys: Vec<Key>,
+    /// A holder can renew neither while Redis is frozen nor during the wait.
+    time_lost: u64,
+}
+
 impl Copy {
     /// `frozen_at` is a reading of [`unslewed`]. The new server will first serve after `wait`.
     pub(super) async fn take(
@@ -54,7 +61,7 @@ impl Copy {
         let (total, mut seen) = (info.key_count(), 0);
         for db in info.databases() {
             reader.select(db).await?;
-            let mut cursor = Some(0);
+            let (mut cursor, mut unstored) = (Some(0), Batch::default());
             while let Some(from) = cursor {
                 let (next, mut names) = reader.scan(from).await?;
                 cursor = (next != 0).then_some(next);
@@ -64,13 +71,16 @@ impl Copy {
                 names.retain(|name| selection.includes(name));
                 copy.unmatched += found - names.len();
                 let is_wanted = |key: &Key| selection.fate(key).is_carried();
-                let keys = reader.read(names, is_wanted).await?;
-                // A holder can renew neither while Redis is frozen nor during the wait.
+                let storing = async {
+                    // The request leaves first, so Redis works on it meanwhile.
+                    tokio::task::yield_now().await;
+                    copy.add_all(db, unstored, selection)
+                };
+                let (keys, ()) = tokio::try_join!(reader.read(names, is_wanted), storing)?;
                 let time_lost = millis(unslewed() - frozen_at + wait);
-                for key in keys {
-                    copy.add(db, key, selection, time_lost)?;
-                }
+                unstored = Batch { keys, time_lost };
             }
+            copy.add_all(db, unstored, selection)?;
         }
         copy.took = unslewed() - began;
         Ok(copy)
@@ -97,6 +107,11 @@ impl Copy {
             unmatched: 0,
             took: Duration::ZERO,
         }
+    }
+
+    fn add_all(&mut self, db: u32, batch: Batch, selection: &Selection) -> Result<()> {
+        let mut keys = batch.keys.into_iter();
+        keys.try_for_each(|key| self.add(db, key, selection, batch.time_lost))
     }
 
     fn add(&mut self, db: u32, mut key: Key, selection: &Selection, time_lost: u64) -> Result<()> {

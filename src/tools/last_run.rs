@@ -38,7 +38,9 @@ pub(super) async fn fetch(
     let Some(started) = number("started_ms") else {
         return Ok(None);
     };
-    let (seconds, micros): (u64, u64) = connection.call(&cmd("TIME")).await?;
+    // A user that may only read has no right to TIME.
+    let now = connection.call::<(u64, u64)>(&cmd("TIME")).await.ok();
+    let now = now.map(|(seconds, micros)| seconds * 1000 + micros / 1000);
     let holds = |holder: &Record| holder.field("owner") == stored.field("owner");
     let state = match stored.cell("status").as_deref() {
         Some("0") => "succeeded",
@@ -55,7 +57,7 @@ pub(super) async fn fetch(
     Ok(Some(Record::from([
         ("run", stored.field("run").clone()),
         ("started", text(&humantime::format_rfc3339_seconds(date))),
-        ("ago_ms", since_start(Some(seconds * 1000 + micros / 1000))),
+        ("ago_ms", since_start(now)),
         ("took_ms", since_start(number("ended_ms"))),
         ("state", text(&state)),
         ("status", integer(number("status"))),

@@ -1,9 +1,11 @@
 //! Processes that are still there when the command ends.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sys::signal::Signal::*;
+use nix::sys::signal::{SigHandler, signal};
 
 use crate::rig::*;
 
@@ -71,4 +73,19 @@ fn a_lost_lease_or_a_signal_cuts_it_short() {
         rig.run("--linger 1h", "sleep 120 & kill -INT $$").status(),
         130
     );
+}
+
+#[test]
+fn under_nohup_a_hangup_does_not_cut_it_short() {
+    let rig = Rig::new();
+    let mut command = rig.command("--ttl 2s --linger 1h");
+    // SAFETY: setting a disposition is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(signal(SIGHUP, SigHandler::SigIgn).map(drop)?)) };
+    let mut run = Process::spawn(command.args(["sh", "-c", LEAVER]));
+    assert_eq!(run.line(), "left");
+    run.signal(SIGHUP);
+    let age = rig.number("age_ms").unwrap();
+    wait_until("a second", || rig.number("age_ms") > Some(age + 1000));
+    run.type_line("");
+    assert_eq!(run.line(), "finished");
 }

@@ -233,6 +233,9 @@ fn a_clock_far_ahead_cannot_use_up_the_future_in_silence() {
     assert!(status == 125 && errors.contains("clock"), "{errors}");
     assert!(hosts.runs_at(now() + HOUR / 2, ""));
 
+    let (status, errors) = hosts.rig.run("--once-per 1m", RAN).finish();
+    assert!(status == 0 && errors.contains("fast clock"), "{errors}");
+
     hosts
         .rig
         .call::<()>("HSET job:once-per due_ms 99999999999999");

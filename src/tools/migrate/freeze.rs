@@ -108,6 +108,16 @@ impl Deployment {
         Ok(())
     }
 
+    pub(super) async fn warn_if_unverified(&mut self) -> Result<()> {
+        if Settings::read(&mut self.primary).await?.is_err() {
+            output::warn(format_args!(
+                "{NEEDED} cannot be read. Make sure that it is {TOO_MANY_REPLICAS}: with less, \
+                 Redis grants again when a replica returns"
+            ));
+        }
+        Ok(())
+    }
+
     /// For a check. The move can still be made, by a freeze from elsewhere.
     pub(super) async fn warn_if_unfreezable(&mut self) -> Result<()> {
         for node in self.replicas.iter_mut().chain([&mut self.primary]) {

@@ -146,6 +146,7 @@ impl Migrate {
         );
         self.report(redis, &before, &copy).await?;
         require_no_obstacle(&copy)?;
+        redis.warn_if_unverified().await?;
         copy.image.write_directory(dir)?;
         if let expired @ 1.. = growth("expired_keys") {
             output::warn(format_args!(

@@ -14,6 +14,7 @@ use super::Run;
 use super::lease::Refusal;
 use crate::escape::escape;
 use crate::tools::last_run::{self, NOT_STARTED};
+use crate::tools::output::warn;
 
 /// A clock may be this far ahead of the server's, or one period if that is longer. One that is
 /// years ahead would use up every period until then.
@@ -33,7 +34,7 @@ local is_used, may_have_failed = last_due >= from, status ~= '0' and status ~= A
 if last[1] == run then
   if status then return 'used' end
 elseif is_used and not (retries and may_have_failed and last_due < to) then
-  return 'used'
+  return last_due > now + to - from and 'early' or 'used'
 end
 if not redis.call('LOCK.ACQUIRE', KEYS[1], owner, ttl) then
   return (is_used and not status and last[1] ~= run) and 'running' or 'busy'
@@ -87,6 +88,10 @@ impl<'a> Period<'a> {
         Ok(match reply {
             "claimed" => Ok(()),
             "used" => Err(Refusal::Used),
+            "early" => {
+                warn("skipped, because a host with a fast clock has run it for a later period");
+                Err(Refusal::Used)
+            }
             "running" => Err(Refusal::Running),
             "busy" => Err(Refusal::Busy),
             "ahead" => bail!("this host's clock is too far ahead of the server's for --once-per"),

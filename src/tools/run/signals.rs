@@ -54,12 +54,15 @@ impl Signals {
         loop {
             match self.next().await {
                 SIGTSTP => suspend(),
-                signal if ENDING.contains(&signal) && !self.ignored.contains(signal) => {
-                    return signal;
-                }
+                signal if self.is_ending(signal) => return signal,
                 _ => {}
             }
         }
+    }
+
+    /// One that the parent ignored, as `nohup` does, ends nothing.
+    pub(super) fn is_ending(&self, signal: Signal) -> bool {
+        ENDING.contains(&signal) && !self.ignored.contains(signal)
     }
 }
 

@@ -63,7 +63,7 @@ async fn while_held(
                 () = schedule.terminate.arrive() => return Err(Interruption::Lost(Loss::Overdue)),
                 renewed = &mut renewal => break renewed.map_err(Interruption::Lost)?,
                 signal = signals.next() => {
-                    if ENDING.contains(&signal) && job.has_exited() {
+                    if signals.is_ending(signal) && job.has_exited() {
                         linger_end = Some(Moment::now());
                     }
                     job.handle(signal);

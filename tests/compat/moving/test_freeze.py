@@ -100,7 +100,7 @@ def test_a_redis_without_config_is_frozen_by_its_owner(start_old, migrate):
     assert "cannot freeze" in migrate(old.url, "--check").errors
     migrate.fails("without --freeze", old.url, "--freeze")
     old.connect()("SETTINGS", "SET", "min-replicas-to-write", 99)
-    migrate(old.url)
+    assert "cannot be read" in migrate(old.url).errors
 
 
 def test_a_directory_that_cannot_be_made_causes_no_freeze(servers, migrate, tmp_path):

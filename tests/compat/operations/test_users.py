@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import os
 import signal
 import time
 
 import pytest
 
-from harness import Error, wait_until
+from harness import Error, run, wait_until
 
 from .manual import block
 from .test_securing import status
@@ -231,3 +232,19 @@ def test_wrong_passwords_are_slowed_on_the_http_port_too(site, shell):
         assert status(shell, site.page, "-u billing:guess") == "401"
     assert time.monotonic() - began > 0.05 + 0.1 + 0.2 + 0.4
     assert status(shell, site.page, "-u billing:b-secret") == "200"
+
+
+def test_a_scheduled_job_needs_only_the_documented_rights(servers, tmp_path):
+    (tmp_path / "jobs").write_text(
+        "user job on >pw ~nightly ~nightly:once-per +@lock +eval +time +hmget +hset +hdel\n"
+        "user viewer on >pw %R~* +@read\n"
+    )
+    port = servers.leasehold(f"--users-file={tmp_path / 'jobs'}").port
+
+    def tool_as(user, command, *words):
+        url = f"redis://{user}:pw@127.0.0.1:{port}"
+        return run(os.environ["LEASEHOLD_BIN"], command, "nightly", "--url", url, *words)
+
+    outputs = [tool_as("job", "run", "--once-per=3650d", "--", "echo", "ran") for _ in range(2)]
+    assert outputs == ["ran\n", ""]
+    assert "succeeded" in tool_as("viewer", "show")

@@ -62,13 +62,13 @@ fn a_transaction_counts() {
 #[test]
 fn watches_subscriptions_patterns_and_blocked_pops_count() {
     let pop = [with_keys("BLPOP", 20_000), vec!["0".into()]].concat();
-    let topics = [
-        ("WATCH", 20_000),
-        ("SUBSCRIBE", 20_000),
-        ("PSUBSCRIBE", 3000),
-    ];
+    let mut watch = with_keys("WATCH", 4000);
+    watch[1..]
+        .iter_mut()
+        .for_each(|key| *key = format!("{key:450}"));
+    let topics = [("SUBSCRIBE", 20_000), ("PSUBSCRIBE", 3000)];
     let topics = topics.map(|(command, count)| with_keys(command, count));
-    for words in topics.iter().chain([&pop]) {
+    for words in topics.iter().chain([&pop, &watch]) {
         closes_the_greedy(|greedy, _| offer(greedy, &request(words)));
     }
 }

@@ -1,5 +1,8 @@
 //! The keys, or the channels, that one user may reach.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bitflags::bitflags;
 
 use crate::glob::{Glob, LongPattern};
@@ -67,6 +70,8 @@ pub(super) struct Patterns {
     everywhere: Option<Access>,
     /// How often the globs go over a name.
     passes: usize,
+    /// The pattern that allowed the last name is tried first, since it is likely to allow the next.
+    likeliest: AtomicUsize,
 }
 
 impl Patterns {
@@ -102,7 +107,14 @@ impl Patterns {
     #[inline]
     pub(super) fn allow(&self, name: &[u8], access: Access) -> bool {
         let allows = |pattern: &Pattern| pattern.access.contains(access) && pattern.matches(name);
-        self.allow_everywhere(access) || self.list.iter().any(allows)
+        let likeliest = self.list.get(self.likeliest.load(Relaxed));
+        if self.allow_everywhere(access) || likeliest.is_some_and(allows) {
+            return true;
+        }
+        let found = self.list.iter().position(allows);
+        found
+            .inspect(|at| self.likeliest.store(*at, Relaxed))
+            .is_some()
     }
 
     /// Whether every name that starts this way is sure to be allowed.

@@ -35,9 +35,32 @@ pub(super) fn check(
     words: Args,
     stage: Stage,
 ) -> Result<(), CommandError> {
-    if ctx.session.user.is_unrestricted {
-        return Ok(());
+    let user = &ctx.session.user;
+    match user.is_unrestricted || is_like_the_last(user, command, words) {
+        true => Ok(()),
+        false => judge(ctx, command, words, stage),
     }
+}
+
+/// Nearly every request has one key, with the same prefix as the one before.
+#[inline]
+fn is_like_the_last(user: &User, command: &Command, words: Args) -> bool {
+    let key = match (command.names, words) {
+        (Names::Keys, [_, key, ..]) if command.keys == (1, 1, 1) => key,
+        (Names::Set, [_, key, ..]) | (Names::Del, [_, key]) => key,
+        (Names::Script, [_, _, b"1", key, ..]) => key,
+        _ => return false,
+    };
+    user.may_run(command.number) && user.has_likeliest_prefix(key)
+}
+
+#[inline(never)]
+fn judge(
+    ctx: &mut Context,
+    command: &Command,
+    words: Args,
+    stage: Stage,
+) -> Result<(), CommandError> {
     let mut judge = Judge {
         user: &ctx.session.user,
         settings: &ctx.shared.settings,

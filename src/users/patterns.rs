@@ -117,6 +117,17 @@ impl Patterns {
             .is_some()
     }
 
+    #[inline]
+    pub(super) fn likeliest_prefix_allows(&self, name: &[u8]) -> bool {
+        let likeliest = self.list.get(self.likeliest.load(Relaxed));
+        likeliest.is_some_and(|pattern| {
+            let text = pattern.text.as_bytes();
+            matches!(pattern.matcher, Matcher::Prefix)
+                && pattern.access.is_all()
+                && name.starts_with(&text[..text.len() - 1])
+        })
+    }
+
     /// Whether every name that starts this way is sure to be allowed.
     pub(super) fn allow_all_from(&self, start: &[u8], access: Access) -> bool {
         self.list.iter().any(|pattern| {

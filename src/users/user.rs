@@ -85,6 +85,12 @@ impl User {
         self.keys.allow(name, access)
     }
 
+    /// True only if it may read and write the key. It takes one comparison, and may miss.
+    #[inline]
+    pub(crate) fn has_likeliest_prefix(&self, name: &[u8]) -> bool {
+        self.keys.likeliest_prefix_allows(name)
+    }
+
     pub(crate) fn may_access_everything(&self, access: Access) -> bool {
         self.keys.allow_everywhere(access)
     }

@@ -186,7 +186,7 @@ impl Row {
     }
 }
 
-/// The load runs as `default`, whose last pattern is the only one that its names match.
+/// The load runs as `default`, and all its names match one of that user's patterns.
 fn hundred_users() -> String {
     let line = |name: String| {
         let others = String::from_iter((1..10).map(|n| format!("~lock:{name}-{n}:* ")));

@@ -56,6 +56,22 @@ fn teams(clients: &str) -> Teams {
 }
 
 #[test]
+fn the_pattern_that_allowed_the_last_request_gives_no_more_than_its_own_access() {
+    teams("a reader writer").tell(
+        "
+        a: SET a:k v -> OK
+        a: MSET a:k v b:k v -> NO_KEY
+        a: DEL a:k b:k -> NO_KEY
+        a: GET a -> NO_KEY
+        reader: GET a:k -> v
+        reader: DEL a:k -> NO_KEY
+        writer: SET a:k w -> OK
+        writer: SET a:k w GET -> NO_KEY
+        ",
+    );
+}
+
+#[test]
 fn every_name_of_a_request_counts() {
     teams("a b").tell(
         "

@@ -55,7 +55,7 @@ pub(crate) use lists::pop_for_waiter;
 pub(crate) use login::WRONG_PASSWORD;
 pub(crate) use notices::Family;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
-pub(crate) use overtaking::may_overtake;
+pub(crate) use overtaking::{may_overtake, needs_every_client};
 pub(crate) use sentinel::switch_event;
 pub(crate) use session::{Peer, Session};
 

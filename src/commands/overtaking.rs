@@ -1,9 +1,11 @@
-//! Which requests may run while the engine is still handing freed names to a crowd of waiters.
+//! Which requests may run while the engine is still serving a crowd of waiters, or bringing them
+//! back from the last leader.
 
 use super::list::{Command, Flags};
 use super::{Args, Session, Shared, dispatch};
-use crate::clock::Now;
-use crate::table::Table;
+
+/// Commands that look at other clients.
+const ABOUT_CLIENTS: [&str; 4] = ["info", "client|list", "client|kill", "client|tracking"];
 
 /// Whether the request is unlikely to find a name free ahead of its waiters.
 ///
@@ -12,24 +14,43 @@ use crate::table::Table;
 pub(crate) fn may_overtake(
     words: Args,
     session: &Session,
-    table: &Table,
     shared: &Shared,
-    now: Now,
+    is_awaited: impl Fn(&[u8]) -> bool,
 ) -> bool {
-    let command = dispatch::resolve(words, shared.settings.mode).ok();
-    let Some(command) = command.filter(|command| command.accepts(words.len())) else {
+    let Some(command) = runnable(words, shared) else {
         return true;
     };
-    let is_awaited = |word: &[u8]| table.may_be_handed_over(session.db, word, now);
     match (command.name, &session.transaction) {
         // To an owner that holds nothing, a free name is the same as another's.
-        ("lock.renew", _) => true,
+        ("lock.renew" | "lock.release" | "lock.check", _) => true,
         ("exec", Some(transaction)) => {
             let mut queued = transaction.queued.iter().flat_map(|(_, words)| &words[1..]);
             !queued.any(|word| is_awaited(word))
         }
         _ => !reaches_every_key(command, words) && !words[1..].iter().any(|word| is_awaited(word)),
     }
+}
+
+/// Whether the request looks at other clients, or would join or show a queue.
+pub(crate) fn needs_every_client(
+    words: Args,
+    session: &Session,
+    shared: &Shared,
+    has_waiter: impl Fn(&[u8]) -> bool,
+) -> bool {
+    runnable(words, shared).is_some_and(|command| match (command.name, &session.transaction) {
+        ("exec", Some(transaction)) => (transaction.queued.iter())
+            .any(|(queued, _)| ABOUT_CLIENTS.contains(&queued.name) || queued.name == "lock.info"),
+        (name, _) if name == "lock.info" || command.flags.contains(Flags::BLOCKING) => {
+            words[1..].iter().any(|word| has_waiter(word))
+        }
+        (name, _) => ABOUT_CLIENTS.contains(&name),
+    })
+}
+
+fn runnable(words: Args, shared: &Shared) -> Option<&'static Command> {
+    let command = dispatch::resolve(words, shared.settings.mode).ok();
+    command.filter(|command| command.accepts(words.len()))
 }
 
 fn reaches_every_key(command: &Command, words: Args) -> bool {

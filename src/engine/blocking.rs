@@ -8,13 +8,16 @@ use super::Engine;
 use super::client::Client;
 use crate::clock::{Now, Time};
 use crate::commands::{
-    BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait, may_overtake, pop_for_waiter,
+    BlockOn, ClientId, CommandError, Session, WRONG_PASSWORD, Wait, may_overtake,
+    needs_every_client, pop_for_waiter,
 };
 use crate::resp::{Reply, Requests};
-use crate::table::{Answer, DATABASES, Db, Departure, End, OriginId, Place};
+use crate::table::{Answer, Awaited, DATABASES, Db, Departure, End, OriginId, Place};
 
 /// How many names of waiters one turn looks at. A larger crowd is served over several turns.
 const NAMES_PER_TURN: usize = 4096;
+/// The same while much is waiting for its commit.
+const NAMES_PER_FULL_TURN: usize = 64;
 
 struct Block {
     block_on: BlockOn,
@@ -36,8 +39,11 @@ pub(super) struct Blocked {
 }
 
 impl Blocked {
-    pub(super) fn begin_turn(&mut self) {
-        self.allowance = NAMES_PER_TURN;
+    pub(super) fn begin_turn(&mut self, is_batch_full: bool) {
+        self.allowance = match is_batch_full {
+            true => NAMES_PER_FULL_TURN,
+            false => NAMES_PER_TURN,
+        };
     }
 
     pub(super) fn next_timeout(&self) -> Option<Time> {
@@ -92,7 +98,8 @@ impl Engine {
             earlier.map_or((now.time(), block_on.until), |it| (it.since, it.until));
         block_on.until = until;
         if let Some(relayed) = client.relayed() {
-            (relayed.place, relayed.starts_waiting) = (Some(Place { rank, since, until }), true);
+            relayed.place = Some(Place { rank, since, until });
+            relayed.starts_waiting = Some(self.names_awaited(db, &block_on.wait));
         }
         if let Wait::Pop(keys, end) = &block_on.wait {
             let waiters = &mut self.notifier.list_waiters;
@@ -114,6 +121,17 @@ impl Engine {
         self.blocked
             .clients
             .insert(id, Block { block_on, db, rank });
+    }
+
+    fn names_awaited(&self, db: Db, wait: &Wait) -> Vec<Awaited> {
+        match wait {
+            Wait::Pop(keys, _) => Vec::from_iter(keys.iter().map(|key| Awaited::item(db, key))),
+            Wait::Lease(waiter) => {
+                let names = self.table.awaited_names(*waiter);
+                names.map(|name| Awaited::lease(db, name)).collect()
+            }
+            Wait::WrongPassword => Vec::new(),
+        }
     }
 
     fn forget_block(&mut self, id: ClientId) -> Option<Wait> {
@@ -210,13 +228,17 @@ impl Engine {
         if self.table.has_events() {
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
-        if !self.blocked.is_behind {
+        if !self.may_owe_waiters() {
             for id in self.blocked.held_back.drain(..) {
                 if let Some(client) = self.clients.get_mut(id) {
                     self.runnable.push(client);
                 }
             }
         }
+    }
+
+    fn may_owe_waiters(&self) -> bool {
+        self.blocked.is_behind || self.relay.inheritance.is_some()
     }
 
     /// Serves the waiters, and returns whether the client's next request may run now.
@@ -228,16 +250,34 @@ impl Engine {
     ) -> bool {
         self.serve_waiters(now);
         // Waiters that return to their places must do so in order, and before anyone else runs.
-        if !self.blocked.is_behind || client.relayed().is_some_and(|it| it.place.is_some()) {
+        if !self.may_owe_waiters() || client.relayed().is_some_and(|it| it.place.is_some()) {
             return true;
         }
-        let (session, words) = (&client.session, requests.peek());
-        let may_run =
-            words.is_none_or(|it| may_overtake(&it, session, &self.table, &self.shared, now));
+        let session = &client.session;
+        let may_run = requests.peek().is_none_or(|words| {
+            !self.may_get_ahead(&words, session, now) && !self.is_too_early(&words, session)
+        });
         if !may_run {
             self.blocked.held_back.push(session.id);
         }
         may_run
+    }
+
+    fn may_get_ahead(&self, words: &[&[u8]], session: &Session, now: Now) -> bool {
+        let (db, inheritance) = (session.db, self.relay.inheritance.as_ref());
+        let is_awaited = |word: &[u8]| {
+            (self.blocked.is_behind && self.table.may_be_handed_over(db, word, now))
+                || inheritance.is_some_and(|it| it.may_owe(db, word, &self.table, now))
+        };
+        !may_overtake(words, session, &self.shared, is_awaited)
+    }
+
+    /// Whether it would miss a client that has yet to come back from the last leader.
+    fn is_too_early(&self, words: &[&[u8]], session: &Session) -> bool {
+        self.relay.inheritance.as_ref().is_some_and(|inheritance| {
+            let has_waiter = |word: &[u8]| inheritance.has_waiter(session.db, word);
+            needs_every_client(words, session, &self.shared, has_waiter)
+        })
     }
 
     fn answer_lease_waiters(&mut self, Answer { clients, outcome }: Answer) {

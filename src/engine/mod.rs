@@ -58,6 +58,9 @@ use slow::TurnTimer;
 /// After this long a queue's share of a turn ends between two commands, so that one pipeline cannot
 /// hold up the rest.
 const TURN_MICROS: u64 = 5000;
+/// A renewal is committed with all that ran before it. So while this much is waiting for its commit,
+/// only light clients run, and few waiters are served.
+const FULL_BATCH_BYTES: usize = 256 * 1024;
 /// How many fast commands of one pipeline may share a reading of the clock.
 const FAST_COMMANDS_PER_INSTANT: usize = 16;
 /// A command with more words is not fast, whatever its kind.
@@ -141,7 +144,7 @@ impl Engine {
         self.clock.follow_wall();
         let began = self.clock.now();
         self.turn.begin(serving, began.time());
-        self.blocked.begin_turn();
+        self.blocked.begin_turn(self.is_batch_full());
         self.outbox.release(self.commit.committed());
         if !self.paused && self.has_new_users() {
             self.adopt_users(began);
@@ -156,21 +159,18 @@ impl Engine {
         self.clients.enforce_budget();
         if !self.paused {
             self.review_gateways(began);
-        }
-        let may_run = !self.paused && !self.relay.is_gathering();
-        if may_run {
             self.run_clients(began);
         }
 
         // The timer runs last, so that whatever a command saw as ended is behind the batch's stamp.
         let now = self.clock.now();
-        if serving == ServingState::Serving && may_run {
+        if serving == ServingState::Serving && !self.paused {
             self.serve_waiters(now);
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
             self.table.forget_places(now);
             self.serve_waiters(now);
-        } else if may_run {
+        } else if !self.paused {
             // Only those who gave a wrong password can be waiting.
             self.serve_waiters(now);
         }
@@ -194,18 +194,18 @@ impl Engine {
         Ok(())
     }
 
-    /// Waiters that return from the last leader go before all others.
-    fn run_clients(&mut self, mut now: Now) {
-        for queue in 0..RunQueue::open_queues(self.table.batch().effects().len()) {
+    fn is_batch_full(&self) -> bool {
+        self.table.batch().effects().len() > FULL_BATCH_BYTES
+    }
+
+    fn run_clients(&mut self, began: Now) {
+        let mut now = self.bring_back_clients(began);
+        for queue in 0..RunQueue::open_queues(self.is_batch_full()) {
             let began = now;
-            while now.lease_micros - began.lease_micros < TURN_MICROS {
-                now = if let Some(id) = self.relay.next_returning() {
-                    self.run_client(id, began, 1)
-                } else if let Some(id) = self.runnable.pop(queue) {
-                    self.run_client(id, began, usize::MAX)
-                } else {
-                    break;
-                };
+            while now.lease_micros - began.lease_micros < TURN_MICROS
+                && let Some(id) = self.runnable.pop(queue)
+            {
+                now = self.run_client(id, began, usize::MAX);
             }
         }
     }
@@ -230,19 +230,17 @@ impl Engine {
         if self.paused {
             return None;
         }
-        let batch_bytes = self.table.batch().effects().len();
+        let is_batch_full = self.is_batch_full();
         let own = match self.turn.serving {
             _ if self.notifier.has_leavers() => Some(Time(0)),
-            _ if self.relay.is_gathering() => None,
-            _ if self.runnable.has_work(batch_bytes) || self.relay.has_returning() => Some(Time(0)),
+            _ if self.relay.has_clients_to_bring_back() => Some(Time(0)),
+            _ if self.runnable.has_work(is_batch_full) => Some(Time(0)),
             ServingState::Waiting { until, .. } => Some(until),
             ServingState::Serving => self.table.next_wake(),
             ServingState::Following | ServingState::Unavailable { .. } => None,
         };
         let others = [
-            self.blocked
-                .next_timeout()
-                .filter(|_| !self.relay.is_gathering()),
+            self.blocked.next_timeout().filter(|_| !is_batch_full),
             self.relay.next_wake(self.turn.began),
             self.commit.next_wake(&self.table),
             self.table.next_backup_wake(),

@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 
 use super::client::Client;
 use crate::commands::ClientId;
+use crate::resp::Requests;
 
-/// The most that a client's requests and session come to in each queue but the last.
-const QUEUE_BYTES: [usize; RunQueue::COUNT - 1] = [4 * 1024, 128 * 1024];
-const FULL_BATCH_BYTES: usize = 256 * 1024;
+/// The most that a client's requests and session come to in each queue but the last, in words.
+const QUEUE_WORDS: [usize; RunQueue::COUNT - 1] = [40, 400, 4000];
+/// So many bytes take about as long as one word, which may be a name to look up.
+const BYTES_PER_WORD: usize = 128;
 
 /// Clients queue by how long they are likely to take, and each queue has its share of a turn. So a
 /// renewal waits for one heavy client, and not for all.
@@ -15,27 +17,26 @@ const FULL_BATCH_BYTES: usize = 256 * 1024;
 pub(super) struct RunQueue([VecDeque<ClientId>; Self::COUNT]);
 
 impl RunQueue {
-    pub(super) const COUNT: usize = 3;
+    pub(super) const COUNT: usize = 4;
 
-    /// How many of the queues may run. A renewal is committed with all that ran before it, so
-    /// heavier clients wait while much is waiting for its commit.
-    pub(super) fn open_queues(batch_bytes: usize) -> usize {
-        match batch_bytes > FULL_BATCH_BYTES {
+    pub(super) fn open_queues(is_batch_full: bool) -> usize {
+        match is_batch_full {
             true => 1,
             false => Self::COUNT,
         }
     }
 
-    pub(super) fn has_work(&self, batch_bytes: usize) -> bool {
-        let open = &self.0[..Self::open_queues(batch_bytes)];
+    pub(super) fn has_work(&self, is_batch_full: bool) -> bool {
+        let open = &self.0[..Self::open_queues(is_batch_full)];
         !open.iter().all(VecDeque::is_empty)
     }
 
     pub(super) fn push(&mut self, client: &Client) {
         let bytes = client.session.weight() + client.request_bytes();
-        let exceeded = QUEUE_BYTES
+        let words = client.requests.as_ref().map_or(0, Requests::word_count);
+        let exceeded = QUEUE_WORDS
             .iter()
-            .filter(|most| client.was_slow || bytes > **most);
+            .filter(|most| client.was_slow || words + bytes / BYTES_PER_WORD > **most);
         self.0[exceeded.count()].push_back(client.session.id);
     }
 

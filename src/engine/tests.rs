@@ -169,13 +169,17 @@ fn a_key_that_many_watch_costs_them_only_its_first_change() {
 #[test]
 fn a_light_client_runs_before_the_heavy_ones_that_came_first() {
     let rig = &mut rig(256 * MIB);
-    let clients = [MIB, 10_000, 10].map(|bytes| {
-        let client = rig.connect();
-        rig.send(client, &["RPUSH", "order", &"v".repeat(bytes)]);
+    let clients = [(1, MIB), (1, 10_000), (100, 1), (1, 10)].map(|(items, bytes)| {
+        let (client, item) = (rig.connect(), "v".repeat(bytes));
+        rig.send(
+            client,
+            &[vec!["RPUSH", "order"], vec![&item; items]].concat(),
+        );
         client
     });
     rig.turn().unwrap();
-    assert_eq!(clients.map(|id| drain(rig, id)), [["3"], ["2"], ["1"]]);
+    let lengths = clients.map(|id| drain(rig, id));
+    assert_eq!(lengths, [["103"], ["2"], ["102"], ["1"]]);
 }
 
 #[test]
@@ -235,12 +239,35 @@ impl Commit for Busy {
     }
 }
 
-#[test]
-fn heavy_clients_wait_while_much_is_uncommitted_and_light_ones_do_not() {
+fn busy_rig() -> Rig {
     let clock = ManualClock::new();
     let lease_clock = LeaseClock::new(std::sync::Arc::new(clock.clone()));
     let engine = Engine::new(settings(), Table::default(), lease_clock, Box::new(Busy));
-    let rig = &mut Rig::new(engine, clock);
+    Rig::new(engine, clock)
+}
+
+#[test]
+fn a_crowd_of_waiters_is_served_no_faster_than_its_grants_are_committed() {
+    let rig = &mut busy_rig();
+    let holder = rig.connect();
+    rig.call(holder, "SET k holder");
+    for n in 0..200 {
+        crowd(rig, 1, &format!("LOCK.ACQUIRE k {n} 9000 SHARED WAIT 9000"));
+    }
+    rig.call(holder, &format!("SET large {}", "x".repeat(MIB)));
+    rig.call(holder, "DEL k");
+    assert_eq!(rig.table().waiter_count(), 200 - 64);
+    assert!(rig.engine.next_wake() > Some(rig.engine.clock.now().time()));
+
+    rig.table().clear_batch();
+    assert!(rig.engine.next_wake() <= Some(rig.engine.clock.now().time()));
+    rig.turn().unwrap();
+    assert_eq!(rig.table().waiter_count(), 0);
+}
+
+#[test]
+fn heavy_clients_wait_while_much_is_uncommitted_and_light_ones_do_not() {
+    let rig = &mut busy_rig();
     let (heavy, light) = (rig.connect(), rig.connect());
     let large = format!("SET large {}", "x".repeat(MIB));
     assert_eq!(rig.call(heavy, &large), Some(Value::Okay));

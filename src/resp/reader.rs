@@ -98,6 +98,11 @@ impl Requests {
         self.bytes.len() + size_of_val(&self.words[..]) + size_of_val(&self.spans[..])
     }
 
+    /// Of those that have been popped too.
+    pub(crate) fn word_count(&self) -> usize {
+        self.words.len()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.spans.len() - self.taken
     }

@@ -52,8 +52,8 @@ pub(crate) use origin::{Origin, OriginId};
 pub(crate) use queue::WaiterId;
 pub(crate) use report::{HolderReport, Report, Summary, WaiterReport};
 pub(crate) use roster::{
-    ClientId, Connection, ConnectionChange, GatewayId, GatewayRecord, LoggedIn, Place, Profile,
-    ReplyRecord, Roster, RosterChange, Topic, Tracking,
+    Awaited, ClientId, Connection, ConnectionChange, GatewayId, GatewayRecord, LoggedIn, Place,
+    Profile, ReplyRecord, Roster, RosterChange, Topic, Tracking,
 };
 pub(crate) use sorted::Sorted;
 pub(crate) use view::View;

@@ -76,6 +76,7 @@ pub(crate) struct Connection {
     /// The commands of its open transaction. One that holds a password is left empty.
     pub queued: Vec<Vec<ByteBuf>>,
     pub place: Option<Place>,
+    pub awaited: Vec<Awaited>,
     /// Output that its gateway may not have, oldest first.
     pub records: VecDeque<ReplyRecord>,
     #[serde(skip)]
@@ -121,6 +122,27 @@ pub(crate) struct Place {
     pub until: Time,
 }
 
+/// A name that a blocked client waits for, as a CRC-32. Two that collide only cost a request some time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Awaited([u8; 4]);
+
+impl Awaited {
+    pub(crate) fn lease(db: Db, name: &[u8]) -> Self {
+        Self::new(2 * u32::from(db), name)
+    }
+
+    /// For a pop.
+    pub(crate) fn item(db: Db, key: &[u8]) -> Self {
+        Self::new(2 * u32::from(db) + 1, key)
+    }
+
+    fn new(initial: u32, name: &[u8]) -> Self {
+        let mut hasher = crc32fast::Hasher::new_with_initial(initial);
+        hasher.update(name);
+        Self(hasher.finalize().to_le_bytes())
+    }
+}
+
 /// One turn's output for a connection, where running the requests again would not give it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ReplyRecord {
@@ -158,7 +180,7 @@ pub(crate) enum ConnectionChange {
     Leave(Topic),
     /// The transaction keeps this many commands, and these follow.
     Queue(usize, Vec<Vec<ByteBuf>>),
-    Wait(Option<Place>),
+    Wait(Option<Place>, Vec<Awaited>),
     Record(ReplyRecord),
     /// The record with this serial was too large to keep.
     Lose(u64),
@@ -254,7 +276,7 @@ impl Connection {
                 self.queued.truncate(kept);
                 self.queued.extend(commands);
             }
-            ConnectionChange::Wait(place) => self.place = place,
+            ConnectionChange::Wait(place, awaited) => (self.place, self.awaited) = (place, awaited),
             ConnectionChange::Record(record) => {
                 self.last_serial = record.serial;
                 self.record_bytes += record.weight();
@@ -273,9 +295,21 @@ impl Connection {
             ConnectionChange::End => {
                 self.topics
                     .retain(|topic| matches!(topic, Topic::Channel(_)));
-                (self.queued, self.place) = Default::default();
+                (self.queued, self.place, self.awaited) = Default::default();
                 self.has_ended = true;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Awaited;
+
+    /// One leader stores them, and the next may be of another release.
+    #[test]
+    fn awaited_names_hash_as_they_always_have() {
+        assert_eq!(Awaited::lease(3, b"job").0, [74, 156, 85, 255]);
+        assert_eq!(Awaited::item(3, b"job").0, [125, 246, 151, 254]);
     }
 }

@@ -318,14 +318,21 @@ impl Table {
         self.queues.departed.forget_lapsed(now.time());
     }
 
-    /// Whether a name is awaited, and has no plain holder that keeps all its waiters out.
+    /// Whether a name is awaited, and one of its waiters might have it now.
     pub(crate) fn may_be_handed_over(&self, db: Db, name: &[u8], now: Now) -> bool {
+        self.queues.line(db, name).is_some() && !self.is_held_whole(db, name, now)
+    }
+
+    /// Whether a name has a plain holder, which keeps all its waiters out.
+    pub(crate) fn is_held_whole(&self, db: Db, name: &[u8], now: Now) -> bool {
         let keyspace = &self.keyspaces[db as usize];
-        self.queues.line(db, name).is_some()
-            && keyspace.find(name).is_none_or(|id| {
-                let entry = keyspace.get(id);
-                entry.leases().is_some() || entry.ends() <= now.time()
-            })
+        let entry = keyspace.find(name).map(|id| keyspace.get(id));
+        entry.is_some_and(|entry| entry.leases().is_none() && entry.ends() > now.time())
+    }
+
+    /// Even one that is due.
+    pub(crate) fn has_key(&self, db: Db, key: &[u8]) -> bool {
+        self.keyspaces[db as usize].find(key).is_some()
     }
 
     /// How many names a waiter has asked for.

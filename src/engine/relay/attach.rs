@@ -1,9 +1,10 @@
-//! Taking up a gateway's connections: at a change of leader, on a new link, and when they open.
+//! Taking up a gateway's connections: on a new link, and when they open.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Downlink, Downstream, Gateway, Parcel, Relayed};
+use super::inheritance::Attachment;
+use super::{Downlink, Downstream, Parcel, Relayed};
 use crate::clock::Now;
 use crate::commands::{ClientId, Peer, Session};
 use crate::engine::client::{Client, Outlet};
@@ -12,52 +13,13 @@ use crate::resp::Requests;
 use crate::table::{Connection, ConnectionChange, Departure, GatewayId, RosterChange};
 
 impl Engine {
-    /// Makes a client of every connection in the roster, as a new leader must before it serves.
-    /// From here on their subscriptions count and their watches break, even if they never attach.
-    pub(in crate::engine) fn inherit_connections(&mut self, now: Now) {
-        let roster = self.table.roster();
-        for (id, record) in &roster.gateways {
-            self.relay.gateways.insert(*id, Gateway::new(record, now));
-        }
-        if let Some(events) = roster
-            .keyspace_events
-            .as_ref()
-            .and_then(|letters| letters.parse().ok())
-        {
-            self.notifier.keyspace_events = events;
-        }
-        let mut last_rank = 0;
-        for (id, stored) in roster.connections.clone() {
-            self.relay
-                .gateway(stored.gateway)
-                .clients
-                .insert(stored.number, id);
-            if stored.has_ended || !self.restore(id, &stored, true) {
-                self.table.change_connection(id, ConnectionChange::End);
-                self.keep_counting(id);
-            } else if let Some(place) = stored.place {
-                last_rank = last_rank.max(place.rank);
-                if !self.relay.awaited.contains(&stored.gateway) {
-                    self.relay.awaited.push(stored.gateway);
-                }
-            }
-        }
-        self.table.skip_ranks_to(last_rank);
-        // Which keys each has read is not stored.
-        self.notifier.invalidate_all(&mut self.clients);
-        self.notifier.observe(&mut self.table, &mut self.clients);
-    }
-
-    /// For a connection that has ended here, and may still be open at its gateway.
-    fn keep_counting(&mut self, id: ClientId) {
-        for channel in &self.table.roster().connections[&id].topics {
-            let joined = self.notifier.join(id, channel);
-            joined.expect("channels have no limit in common");
-        }
-    }
-
     /// Returns whether the roster had all that the connection needs to go on, and its user may.
-    fn restore(&mut self, id: ClientId, stored: &Connection, is_inherited: bool) -> bool {
+    pub(super) fn restore(
+        &mut self,
+        id: ClientId,
+        stored: &Connection,
+        is_inherited: bool,
+    ) -> bool {
         let Some(mut session) = Session::restore(id, stored, &self.shared.users, &mut self.table)
         else {
             return false;
@@ -108,27 +70,22 @@ impl Engine {
         Some(id)
     }
 
-    /// What has run is answered from its records, and the rest runs now.
-    pub(super) fn attach(
-        &mut self,
-        link: &Arc<Downlink>,
-        number: u64,
-        id: Option<ClientId>,
-        received: u64,
-        requests: Vec<u8>,
-    ) {
-        let closing = Downstream::Parcel(
-            number,
-            Parcel {
-                state: LinkState::Closing,
-                ..Parcel::default()
-            },
-        );
-        let stored = id.map(|id| (id, &self.table.roster().connections[&id]));
-        let Some((id, stored)) = stored.filter(|(_, stored)| stored.lost_through <= received)
-        else {
-            return self.outbox.relay(link, closing);
+    /// Tells the gateway to close a connection that cannot go on.
+    pub(super) fn turn_away(&mut self, link: &Arc<Downlink>, number: u64) {
+        let parcel = Parcel {
+            state: LinkState::Closing,
+            ..Parcel::default()
         };
+        self.outbox.relay(link, Downstream::Parcel(number, parcel));
+    }
+
+    /// What has run is answered from its records, and the rest runs now.
+    pub(super) fn attach(&mut self, id: ClientId, attachment: Attachment) {
+        let (link, number, received) = (&attachment.link, attachment.number, attachment.received);
+        let stored = &self.table.roster().connections[&id];
+        if stored.lost_through > received {
+            return self.turn_away(link, number);
+        }
         let mut answered = 0;
         for record in stored
             .records
@@ -146,10 +103,10 @@ impl Engine {
         }
         match self.clients.get_mut(id).and_then(Client::relayed) {
             Some(relayed) => relayed.link = Some(link.clone()),
-            None => return self.outbox.relay(link, closing),
+            None => return self.turn_away(link, number),
         }
         self.acknowledge(id, received);
-        self.submit(id, requests, answered);
+        self.submit(id, attachment.requests, answered);
     }
 
     /// Gives a client its next requests, less the first `answered` of them.
@@ -183,20 +140,20 @@ impl Engine {
         for number in std::mem::take(&mut self.relay.gateway(gateway).absent) {
             self.forget_connection(gateway, number, now);
         }
-        for id in self.relay.gateways[&gateway].clients.values() {
-            let relayed = self.clients.get_mut(*id).and_then(Client::relayed);
-            let place = relayed.and_then(|relayed| relayed.link.as_ref().and(relayed.place));
-            self.relay
-                .returning
-                .extend(place.map(|place| (place.rank, *id)));
-        }
-        self.relay.awaited.retain(|other| *other != gateway);
+        let connections = &self.table.roster().connections;
+        let clients = self.relay.gateways[&gateway].clients.values();
+        let waiters = clients.filter_map(|id| Some((connections[id].place?.rank, *id)));
+        self.relay.returning.append(&mut waiters.collect());
+        self.relay.go_on_awaiting(|other| other != gateway);
     }
 
     /// A waiter leaves its queue, so that nothing is granted to a client that may be gone. It keeps
     /// its place.
     pub(super) fn detach(&mut self, id: ClientId, now: Now) {
         self.unblock(id, Departure::Disconnected, now);
+        if let Some(attachment) = self.relay.dormant().and_then(|all| all.get_mut(&id)) {
+            *attachment = None;
+        }
         if let Some(client) = self.clients.get_mut(id) {
             (client.requests, client.session.blocked) = (None, false);
             client
@@ -209,6 +166,7 @@ impl Engine {
     /// For a connection that its gateway no longer has.
     pub(super) fn forget_connection(&mut self, gateway: GatewayId, number: u64, now: Now) {
         if let Some(id) = self.relay.gateway(gateway).clients.remove(&number) {
+            self.relay.dormant().and_then(|all| all.remove(&id));
             let channels = match self.remove_client(id, now) {
                 Some(client) => client.session.topics,
                 None => self.table.roster().connections[&id].topics.clone(),

@@ -4,10 +4,11 @@
 //! the leader. All that a request changes about its connection goes into the roster, in the same
 //! batch as its other effects. So a new leader knows exactly what has run.
 //!
-//! This file keeps track of gateways. `attach` takes up their connections, and `record` stores what
-//! each turn did to them.
+//! This file keeps track of gateways. `attach` takes up their connections, `record` stores what each
+//! turn did to them, and `inheritance` takes them over from the last leader.
 
 mod attach;
+mod inheritance;
 mod protocol;
 mod record;
 
@@ -22,6 +23,7 @@ use crate::clock::{Now, Time};
 use crate::commands::{ClientId, Peer};
 use crate::table::{GatewayId, GatewayRecord, RosterChange};
 use crate::version::Version;
+use inheritance::{Attachment, Inheritance};
 
 /// A silent gateway is retired after this many times its hold, so it has closed its subscribers
 /// long before they stop counting.
@@ -32,9 +34,9 @@ const GATHER_POLL_MILLIS: u64 = 5;
 #[derive(Default)]
 pub(super) struct Relay {
     gateways: BTreeMap<GatewayId, Gateway>,
-    /// Gateways that have waiters, and have yet to attach them to this leader.
-    awaited: Vec<GatewayId>,
-    /// Waiters that have been attached, by their ranks. They queue again before any request runs.
+    /// Until every connection of the last leader is a client, and its waiters have queued again.
+    pub inheritance: Option<Inheritance>,
+    /// Waiters that have been attached, and have yet to queue again, by their ranks.
     returning: BTreeSet<(u64, ClientId)>,
 }
 
@@ -67,17 +69,23 @@ impl Relay {
         !self.gateways.is_empty()
     }
 
-    /// No request may run yet, or it could take a lock ahead of its waiters.
-    pub(super) fn is_gathering(&self) -> bool {
-        !self.awaited.is_empty()
+    /// No waiter queues again yet, since an earlier one may be still to come.
+    fn is_gathering(&self) -> bool {
+        matches!(&self.inheritance, Some(inheritance) if !inheritance.awaited.is_empty())
     }
 
-    pub(super) fn has_returning(&self) -> bool {
-        !self.returning.is_empty()
+    fn go_on_awaiting(&mut self, is_kept: impl Fn(GatewayId) -> bool) {
+        if let Some(inheritance) = &mut self.inheritance {
+            inheritance.awaited.retain(|id| is_kept(*id));
+        }
     }
 
-    pub(super) fn next_returning(&mut self) -> Option<ClientId> {
-        self.returning.pop_first().map(|(_, id)| id)
+    fn dormant(&mut self) -> Option<&mut BTreeMap<ClientId, Option<Attachment>>> {
+        Some(&mut self.inheritance.as_mut()?.dormant)
+    }
+
+    pub(super) fn has_clients_to_bring_back(&self) -> bool {
+        (self.inheritance.is_some() || !self.returning.is_empty()) && !self.is_gathering()
     }
 
     pub(super) fn next_wake(&self, now: Time) -> Option<Time> {
@@ -204,7 +212,17 @@ impl Engine {
                 };
                 let id = client(self, number).or_else(|| self.open(gateway, number, peer(), now));
                 self.relay.gateway(gateway).absent.remove(&number);
-                self.attach(link, number, id, received, requests);
+                let attachment = Attachment {
+                    link: link.clone(),
+                    number,
+                    received,
+                    _charge: self.budget().charge(requests.len()),
+                    requests,
+                };
+                match id {
+                    Some(id) => self.attach_when_needed(id, attachment),
+                    None => self.turn_away(link, number),
+                }
             }
             Upstream::Gathered => self.gathered(gateway, now),
             Upstream::Requests {
@@ -213,6 +231,7 @@ impl Engine {
                 requests,
             } => {
                 if let Some(id) = client(self, number) {
+                    self.wake(id);
                     self.acknowledge(id, received);
                     self.submit(id, requests, 0);
                 }
@@ -224,6 +243,7 @@ impl Engine {
             }
             Upstream::Hangup(number) => {
                 if let Some(id) = client(self, number) {
+                    self.wake(id);
                     self.hang_up(id, now);
                 }
             }
@@ -267,7 +287,7 @@ impl Engine {
         {
             self.outbox.relay(&link, Downstream::Retired);
         }
-        self.relay.awaited.retain(|other| *other != id);
+        self.relay.go_on_awaiting(|other| other != id);
         self.table.change_roster(RosterChange::Retire(id));
     }
 
@@ -275,8 +295,7 @@ impl Engine {
     pub(super) fn review_gateways(&mut self, now: Now) {
         let records = &self.table.roster().gateways;
         self.relay
-            .awaited
-            .retain(|id| self.commit.awaits(records[id].member));
+            .go_on_awaiting(|id| self.commit.awaits(records[&id].member));
         let is_due =
             |(id, gateway): (&GatewayId, &Gateway)| (gateway.retires <= now.time()).then_some(*id);
         while let Some(id) = self.relay.gateways.iter().find_map(is_due) {

@@ -7,7 +7,9 @@ use crate::engine::client::Client;
 use crate::engine::outbox::Outbox;
 use crate::engine::{Engine, LinkState, Output};
 use crate::limits;
-use crate::table::{Connection, ConnectionChange, Place, ReplyRecord, RosterChange, Table, Topic};
+use crate::table::{
+    Awaited, Connection, ConnectionChange, Place, ReplyRecord, RosterChange, Table, Topic,
+};
 
 /// What the leader knows of a relayed connection besides its session.
 pub(in crate::engine) struct Relayed {
@@ -16,7 +18,8 @@ pub(in crate::engine) struct Relayed {
     pub link: Option<Arc<Downlink>>,
     /// Where its first unanswered request waits, or waited.
     pub place: Option<Place>,
-    pub starts_waiting: bool,
+    /// The names that it began to wait for in this turn.
+    pub starts_waiting: Option<Vec<Awaited>>,
     /// The requests that this turn's output answers.
     pub answered: u32,
     /// This turn's output could not be had by running those requests again.
@@ -29,7 +32,7 @@ impl Relayed {
             number,
             link: None,
             place,
-            starts_waiting: false,
+            starts_waiting: None,
             answered: 0,
             is_unrepeatable: false,
         }
@@ -88,14 +91,16 @@ pub(in crate::engine) fn record(
     };
     let (number, link, place) = (relayed.number, relayed.link.clone(), relayed.place);
     let answered = std::mem::take(&mut relayed.answered);
-    let starts_waiting = std::mem::take(&mut relayed.starts_waiting);
+    let awaited = relayed.starts_waiting.take();
+    let starts_waiting = awaited.is_some();
     let is_unrepeatable = std::mem::take(&mut relayed.is_unrepeatable);
     let stored = &table.roster().connections[&id];
     let mut changes = client.session.changes_since(stored, watch_broken);
     if state != LinkState::Open {
         changes.push(ConnectionChange::End);
     } else if place != stored.place {
-        changes.push(ConnectionChange::Wait(place));
+        let awaited = place.and(awaited).unwrap_or_default();
+        changes.push(ConnectionChange::Wait(place, awaited));
     }
     // A later record must never overtake a reply that has none. It cannot if no request is left,
     // since the gateway sends no more until it has every reply.

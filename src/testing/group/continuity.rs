@@ -21,7 +21,7 @@ fn show(reply: &Value) -> String {
 }
 
 /// The next replies, with `; ` between them.
-async fn hear(client: &mut Client, count: usize) -> String {
+pub(super) async fn hear(client: &mut Client, count: usize) -> String {
     let mut replies = Vec::new();
     for _ in 0..count {
         replies.push(match client.next().await {
@@ -33,7 +33,7 @@ async fn hear(client: &mut Client, count: usize) -> String {
     replies.join("; ")
 }
 
-async fn ask(client: &mut Client, lines: &str) -> String {
+pub(super) async fn ask(client: &mut Client, lines: &str) -> String {
     client.send(lines).await;
     hear(client, lines.split("; ").count()).await
 }
@@ -42,7 +42,7 @@ async fn ask_once(world: &World, host: usize, line: &str) -> String {
     show(&world.insist(host, line).await)
 }
 
-async fn connect(world: &World, host: usize) -> Client {
+pub(super) async fn connect(world: &World, host: usize) -> Client {
     world.insist(host, "PING").await;
     let mut client = world.client(host).patient();
     assert_eq!(ask(&mut client, "PING").await, "PONG");

@@ -5,6 +5,7 @@
 mod client;
 mod continuity;
 mod failovers;
+mod inheritance;
 mod liveness;
 mod model;
 mod moves;

@@ -139,6 +139,8 @@ pub(crate) struct Context<'a> {
     pub(super) nested: bool,
     /// An earlier write command of this script or transaction has succeeded.
     pub(super) wrote: bool,
+    /// Inside a script with the flag `allow-oom`.
+    pub(super) allows_oom: bool,
     pub(super) script_budget: Budget,
     /// For how long the refusal of a wrong password is held back.
     pub(super) delay: Duration,
@@ -162,6 +164,7 @@ impl<'a> Context<'a> {
             shared,
             nested: false,
             wrote: false,
+            allows_oom: false,
             script_budget: Budget::default(),
             delay: Duration::ZERO,
             work: 0,
@@ -213,10 +216,11 @@ impl<'a> Context<'a> {
     /// Whether about this many bytes of new data may be stored.
     ///
     /// Some libraries write a marker or a signal as they release. So a script or a transaction that
-    /// has found a key and begun to write may go on into the headroom.
+    /// has found a key and begun to write may go on into the headroom. So may a script that asks to.
     pub(super) fn has_room(&self, bytes: usize) -> bool {
         self.fits(bytes, self.shared.settings.max_memory)
-            || (self.wrote && self.keys.found_a_key && self.has_headroom(bytes))
+            || ((self.allows_oom || (self.wrote && self.keys.found_a_key))
+                && self.has_headroom(bytes))
     }
 
     pub(super) fn has_headroom(&self, bytes: usize) -> bool {

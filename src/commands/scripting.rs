@@ -7,7 +7,7 @@ use super::server::is_flush_mode;
 use super::{Args, CommandError, CommandResult, Context, dispatch, introspection};
 use crate::limits;
 use crate::resp::Reply;
-use crate::script::{Script, Sha};
+use crate::script::{Script, Sha, Shebang};
 use crate::users::Event;
 
 const RUNS: Flags = Flags::NOSCRIPT;
@@ -55,6 +55,12 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Command
     let too_many = fixed("ERR Number of keys can't be greater than number of args");
     let (keys, values) = args[2..].split_at_checked(key_count).ok_or(too_many)?;
     let script = find(ctx, args[0])?;
+    let Shebang {
+        no_writes,
+        allow_oom,
+    } = script.shebang();
+    let read_only = read_only || no_writes;
+    ctx.allows_oom = allow_oom;
 
     // SELECT in a script lasts only as long as the script.
     let (db, nested) = (ctx.keys.db, std::mem::replace(&mut ctx.nested, true));
@@ -62,6 +68,7 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Command
     let mut call = |words: &[&[u8]]| dispatch::call_from_script(ctx, words, read_only);
     let reply = scripts.run(&script, keys, values, &mut budget, &mut call);
     (ctx.keys.db, ctx.session.db, ctx.nested, ctx.script_budget) = (db, db, nested, budget);
+    ctx.allows_oom = false;
     Ok(reply)
 }
 

@@ -36,11 +36,13 @@ pub(crate) fn encode(reply: &Reply, protocol: Protocol, out: &mut BytesMut) {
         Reply::NullArray => out.put_slice(b"*-1\r\n"),
         Reply::Double(number) if resp3 => line(b',', &format_double(*number), out),
         Reply::Double(number) => encode(&Reply::bulk(format_double(*number)), protocol, out),
-        Reply::Text(text) if resp3 => {
-            header(b'=', text.len() + 4, out);
-            out.put_slice(format!("txt:{text}\r\n").as_bytes());
-        }
-        Reply::Text(text) => frame(&BorrowedFrame::BulkString(text.as_bytes()), out),
+        Reply::Boolean(flag) if resp3 => line(b'#', if *flag { "t" } else { "f" }, out),
+        Reply::Boolean(flag) => frame(&BorrowedFrame::Integer((*flag).into()), out),
+        Reply::BigNumber(digits) if resp3 => line(b'(', digits, out),
+        Reply::Text(text) if resp3 => verbatim(b"txt", text.as_bytes(), out),
+        Reply::Text(text) | Reply::BigNumber(text) => encode_bulk(text.as_bytes(), out),
+        Reply::Verbatim(format, bytes) if resp3 => verbatim(format, bytes, out),
+        Reply::Verbatim(_, bytes) => encode_bulk(bytes, out),
         Reply::Array(items) => aggregate(b'*', items, out),
         Reply::Set(items) => aggregate(b'~', items, out),
         Reply::Push(items) => aggregate(b'>', items, out),
@@ -71,6 +73,13 @@ fn frame(frame: &BorrowedFrame, out: &mut BytesMut) {
     let end = extend_encode_borrowed(out, frame, false).expect("the buffer grows to fit");
     // The crate counts digits in floating point, and reserves one too many for 999999999999999.
     out.truncate(end);
+}
+
+fn verbatim(format: &[u8; 3], bytes: &[u8], out: &mut BytesMut) {
+    header(b'=', bytes.len() + 4, out);
+    for part in [format, &b":"[..], bytes, b"\r\n"] {
+        out.put_slice(part);
+    }
 }
 
 fn header(kind: u8, length: usize, out: &mut BytesMut) {

@@ -16,6 +16,10 @@ pub(crate) enum Reply {
     Double(f64),
     /// Text for people: a verbatim string on RESP3, a bulk string on RESP2.
     Text(String),
+    /// Only scripts give these three. RESP2 has an integer and two bulk strings for them.
+    Boolean(bool),
+    BigNumber(String),
+    Verbatim([u8; 3], Vec<u8>),
     Array(Vec<Reply>),
     Set(Vec<Reply>),
     /// A flat array on RESP2.
@@ -64,15 +68,19 @@ impl Reply {
     pub(crate) fn weight(&self) -> usize {
         let contents = match self {
             Self::Status(text) | Self::Error(text) => text.len(),
-            Self::Bulk(bytes) => bytes.len(),
-            Self::Text(text) => text.len(),
+            Self::Bulk(bytes) | Self::Verbatim(_, bytes) => bytes.len(),
+            Self::Text(text) | Self::BigNumber(text) => text.len(),
             Self::Array(items) | Self::Set(items) | Self::Push(items) | Self::Several(items) => {
                 items.iter().map(Self::weight).sum()
             }
             Self::Map(pairs) | Self::Pairs(pairs) => {
                 pairs.iter().map(|(a, b)| a.weight() + b.weight()).sum()
             }
-            Self::Integer(_) | Self::Null | Self::NullArray | Self::Double(_) => 0,
+            Self::Integer(_)
+            | Self::Boolean(_)
+            | Self::Null
+            | Self::NullArray
+            | Self::Double(_) => 0,
         };
         size_of::<Self>() + contents
     }

@@ -7,6 +7,7 @@ use mlua::chunk::Compiler;
 
 use super::Sha;
 use super::convert::one_line;
+use super::dialect::{self, StrayZero};
 use super::native::Native;
 use crate::resp::{Reply, quotable};
 
@@ -24,20 +25,33 @@ struct Compiled {
     sha: Sha,
     bytecode: Vec<u8>,
     native: Option<Native>,
+    shebang: Shebang,
+}
+
+/// What the flags of a `#!lua` line ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Shebang {
+    pub no_writes: bool,
+    pub allow_oom: bool,
 }
 
 impl Script {
     pub(super) fn compile(sha: Sha, body: &[u8]) -> Result<Self, Reply> {
-        let source = without_shebang(body)?;
+        let (shebang, source) = split_shebang(body)?;
         Ok(Self(Rc::new(Compiled {
             sha,
-            bytecode: bytecode_with_zeros(source)?,
+            bytecode: bytecode_of(source)?,
             native: Native::recognise(source),
+            shebang,
         })))
     }
 
     pub(crate) fn sha(&self) -> Sha {
         self.0.sha
+    }
+
+    pub(crate) fn shebang(&self) -> Shebang {
+        self.0.shebang
     }
 
     pub(super) fn bytecode(&self) -> &[u8] {
@@ -58,32 +72,13 @@ pub(super) fn check_size(body: &[u8]) -> Result<(), Reply> {
     Ok(())
 }
 
-/// Luau takes a zero byte for the end of the script, so each is spelled as an escape. Two spellings
-/// compile alike only if all of them are in comments or quoted strings, where an escape is right.
-fn bytecode_with_zeros(mut source: &[u8]) -> Result<Vec<u8>, Reply> {
-    // A client may send a C string with its terminator.
-    while let [rest @ .., 0] = source {
-        source = rest;
-    }
-    if !source.contains(&0) {
-        return bytecode_of(source);
-    }
-    let pieces: Vec<&[u8]> = source.split(|byte| *byte == 0).collect();
-    let spelled = |zero: &[u8]| bytecode_of(&pieces.join(zero));
-    match (spelled(br"\000"), spelled(br"\x00")) {
-        (Ok(decimal), Ok(hexadecimal)) if decimal == hexadecimal => Ok(decimal),
-        // The script's own mistake, which is there without the zeros too.
-        (Err(_), _) if let Err(error) = spelled(b" ") => Err(error),
-        _ => Err(Reply::error(
-            "ERR Error compiling script (new function): a zero byte may stand only in a comment, \
-             or unescaped in a quoted string",
-        )),
-    }
-}
-
 fn bytecode_of(source: &[u8]) -> Result<Vec<u8>, Reply> {
-    // Luau obeys comments such as `--!optimize 2` only ahead of the first statement.
-    let source = [b"do end ", source].concat();
+    let source = dialect::to_luau(source).map_err(|StrayZero| {
+        Reply::error(
+            "ERR Error compiling script (new function): a zero byte may stand only in a comment \
+             or a string",
+        )
+    })?;
     // Folding constants can turn a small script into gigabytes, and a lock script gains nothing.
     let compiler = Compiler::new().set_optimization_level(0);
     let compile = move || {
@@ -105,15 +100,16 @@ fn bytecode_of(source: &[u8]) -> Result<Vec<u8>, Reply> {
     })
 }
 
-/// Checks and drops a `#!lua` line. Its newline stays, so that line numbers hold.
-fn without_shebang(body: &[u8]) -> Result<&[u8], Reply> {
+/// Reads and drops a `#!lua` line. Its newline stays, so that line numbers hold.
+fn split_shebang(body: &[u8]) -> Result<(Shebang, &[u8]), Reply> {
+    let mut shebang = Shebang::default();
     if !body.starts_with(b"#!") {
-        return Ok(body);
+        return Ok((shebang, body));
     }
     let refuse = |why: &str, what| Err(Reply::error(format!("ERR {why}: {}", quotable(what))));
     let end = memchr::memchr(b'\n', body).ok_or(Reply::error("ERR Invalid script shebang"))?;
-    let (shebang, source) = body.split_at(end);
-    let mut words = shebang.split(u8::is_ascii_whitespace);
+    let (line, source) = body.split_at(end);
+    let mut words = line.split(u8::is_ascii_whitespace);
     if let Some(engine) = words.next().filter(|engine| engine != b"#!lua") {
         return refuse("Unexpected engine in script shebang", engine);
     }
@@ -123,14 +119,13 @@ fn without_shebang(body: &[u8]) -> Result<&[u8], Reply> {
         };
         for flag in flags.split(|&byte| byte == b',') {
             match flag {
-                // These change nothing outside Redis Cluster.
-                b"" | b"no-cluster" | b"allow-cross-slot-keys" => {}
-                b"no-writes" | b"allow-oom" | b"allow-stale" => {
-                    return refuse("Unsupported flag in script shebang", flag);
-                }
+                b"no-writes" => shebang.no_writes = true,
+                b"allow-oom" => shebang.allow_oom = true,
+                // Every key is in one shard, and no stale copy ever serves.
+                b"" | b"no-cluster" | b"allow-cross-slot-keys" | b"allow-stale" => {}
                 _ => return refuse("Unexpected flag in script shebang", flag),
             }
         }
     }
-    Ok(source)
+    Ok((shebang, source))
 }

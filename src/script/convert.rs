@@ -5,7 +5,7 @@ use mlua::{Lua, LuaString, Table, Value};
 use super::Sha;
 use super::meter::{Limit, Meter};
 use crate::limits::UNSENT_BYTES;
-use crate::resp::Reply;
+use crate::resp::{Protocol, Reply};
 
 /// How deep tables may nest in a reply or in JSON. This is what ends a circular one.
 pub(super) const DEPTH: usize = 100;
@@ -52,9 +52,21 @@ impl Tags {
     }
 }
 
-pub(super) fn to_reply(value: &Value, tags: &Tags, meter: &Meter) -> Result<Reply, Failure> {
+/// `protocol` is what the script has chosen with `redis.setresp`.
+pub(super) fn to_reply(
+    value: &Value,
+    protocol: Protocol,
+    tags: &Tags,
+    meter: &Meter,
+) -> Result<Reply, Failure> {
     let room = UNSENT_BYTES;
-    Converter { tags, meter, room }.reply(value, 0)
+    Converter {
+        protocol,
+        tags,
+        meter,
+        room,
+    }
+    .reply(value, 0)
 }
 
 /// An error that ended a script, followed by where it did.
@@ -75,7 +87,7 @@ pub(super) fn one_line(bytes: &[u8]) -> String {
 }
 
 /// Drops the fraction. Out of range, it gives what Redis gives on x86-64.
-fn truncate(number: f64) -> i64 {
+pub(super) fn truncate(number: f64) -> i64 {
     if number < i64::MAX as f64 {
         number as i64
     } else {
@@ -84,6 +96,7 @@ fn truncate(number: f64) -> i64 {
 }
 
 struct Converter<'a> {
+    protocol: Protocol,
     tags: &'a Tags,
     meter: &'a Meter,
     /// A small table can stand for a huge reply, by holding one value many times.
@@ -93,6 +106,7 @@ struct Converter<'a> {
 impl Converter<'_> {
     fn reply(&mut self, value: &Value, depth: usize) -> Result<Reply, Failure> {
         let reply = match value {
+            Value::Boolean(flag) if self.protocol == Protocol::Resp3 => Reply::Boolean(*flag),
             Value::Boolean(true) => Reply::Integer(1),
             Value::Integer(number) => Reply::Integer(truncate(*number as f64)),
             Value::Number(number) => Reply::Integer(truncate(*number)),
@@ -158,13 +172,16 @@ fn scalar(table: &Table, tags: &Tags) -> mlua::Result<Option<Reply>> {
         _ => {}
     }
     if let Value::String(digits) = table.raw_get(&tags.big_number)? {
-        return Ok(Some(Reply::bulk(digits.as_bytes())));
+        let digits = digits.to_string_lossy().replace(['\r', '\n'], " ");
+        return Ok(Some(Reply::BigNumber(digits)));
     }
     if let Value::Table(verbatim) = table.raw_get(&tags.verbatim_string)?
-        && let Value::String(_) = verbatim.raw_get("format")?
+        && let Value::String(given) = verbatim.raw_get("format")?
         && let Value::String(text) = verbatim.raw_get("string")?
     {
-        return Ok(Some(Reply::Text(text.to_string_lossy())));
+        let given = given.as_bytes();
+        let format = std::array::from_fn(|index| given.get(index).copied().unwrap_or(b' '));
+        return Ok(Some(Reply::Verbatim(format, text.as_bytes().to_vec())));
     }
     Ok(None)
 }

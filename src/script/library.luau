@@ -2,7 +2,7 @@
 local host = ...
 local G, frame_info, freeze = _G, debug.info, table.freeze
 local raw_pcall, raw_xpcall, create, resume = pcall, xpcall, coroutine.create, coroutine.resume
-local sort = table.sort
+local sort, pack_arguments, logarithm = table.sort, table.pack, math.log
 
 -- Errors
 
@@ -120,7 +120,12 @@ function math.random(...: any): number
 	return host.draw(bounds[1], bounds[2])
 end
 
-math.mod, string.gfind = math.fmod, string.gmatch
+-- Lua 5.1 knows no base.
+function math.log(number: any): number
+	return logarithm(number_argument("log", 1, number))
+end
+
+math.mod, string.gfind, G._VERSION = math.fmod, string.gmatch, "Lua 5.1"
 
 -- redis
 
@@ -171,9 +176,9 @@ end
 
 function redis.setresp(...: any)
 	require_that(select("#", ...) == 1, "redis.setresp() requires one argument.")
-	local version = tonumber((...))
+	local version = math.floor(tonumber((...)) or 0)
 	require_that(version == 2 or version == 3, "RESP version must be 2 or 3.")
-	require_that(version == 2, "redis.setresp(3) is not supported: scripts see RESP2 replies")
+	host.use_resp3(version == 3)
 end
 
 function redis.replicate_commands(): boolean
@@ -198,6 +203,20 @@ for _, name in { "encode", "decode" } do
 	end
 end
 
+-- struct and cmsgpack
+
+for _, library in { host.struct, host.cmsgpack } do
+	for name, body in library do
+		library[name] = function(...: any): ...any
+			local results, problem = body(pack_arguments(...))
+			if problem then
+				error(problem, 2)
+			end
+			return unpack(results, 1, results.n)
+		end
+	end
+end
+
 -- The sandbox: keep only what is listed, and freeze it.
 
 local function keep(library: any, names: string): any
@@ -210,6 +229,7 @@ local function keep(library: any, names: string): any
 end
 
 G.redis, G.cjson = freeze(redis), freeze(cjson)
+G.bit, G.cmsgpack, G.struct = freeze(host.bit), freeze(host.cmsgpack), freeze(host.struct)
 freeze(getmetatable(""))
 freeze(math)
 freeze(keep(coroutine, "create resume running status wrap yield"))
@@ -218,14 +238,11 @@ freeze(keep(string, "byte char find format gfind gmatch gsub len lower match rep
 freeze(keep(table, "concat getn insert maxn remove sort"))
 keep(
 	G,
-	"_G _VERSION assert cjson coroutine error getmetatable ipairs math next os pairs pcall rawequal "
-		.. "rawget rawset redis select setmetatable string table tonumber tostring type unpack xpcall"
+	"_G _VERSION assert bit cjson cmsgpack coroutine error getmetatable ipairs math next os pairs pcall "
+		.. "rawequal rawget rawset redis select setmetatable string struct table tonumber tostring type unpack xpcall"
 )
 
 local function missing_global(_: any, name: any)
-	if name == "cmsgpack" or name == "struct" or name == "bit" then
-		error(`the '{name}' library is not available in Leasehold`, 2)
-	end
 	error(`Script attempted to access nonexistent global variable '{name}'`, 2)
 end
 setmetatable(G, freeze({ __index = missing_global }))

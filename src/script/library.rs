@@ -1,56 +1,80 @@
 //! What scripts can reach: the Rust half of it. `library.luau` is the other half.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use mlua::chunk::{ChunkMode, Compiler};
 use mlua::{Lua, LuaString, RegistryKey, Table, Value};
 
+use super::arguments::{Function, Invocation};
 use super::convert::{Failure, one_line};
 use super::meter::{Limit, Meter};
 use super::random::Random;
-use super::{Sha, json, raw};
+use super::{Sha, json, msgpack, raw, structs};
+use crate::resp::Protocol;
 
 const LOG_LINE_BYTES: usize = 1024;
 
-static BYTECODE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| compile(include_str!("library.luau")));
+static BIT: LazyLock<Vec<u8>> = LazyLock::new(|| compile(include_str!("bit.luau")));
+
+fn compile(source: &str) -> Vec<u8> {
     // With no line numbers of its own, the library never shows up in a script's errors.
     let compiler = Compiler::new().set_debug_level(0);
-    let bytecode = compiler.compile(include_str!("library.luau"));
-    bytecode.expect("the library compiles")
-});
+    compiler.compile(source).expect("the library compiles")
+}
 
 pub(super) struct Library {
     pub start: RegistryKey,
     /// Turns what a script raised into `{message, line}`.
     pub on_error: RegistryKey,
+    /// What `redis.setresp` has chosen.
+    pub protocol: Rc<Cell<Protocol>>,
     random: Rc<RefCell<Random>>,
 }
 
 impl Library {
     /// Fills the globals, and then freezes all that can be reached from them.
     pub(super) fn install(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Self> {
-        let random = Rc::default();
+        let (random, protocol) = (Rc::default(), Rc::<Cell<Protocol>>::default());
         let host = host_functions(lua, meter)?;
         add_random(lua, &host, &random)?;
         let (start, call, pcall) = raw::install(lua)?;
         host.set("call", call)?;
         host.set("pcall", pcall)?;
-        let chunk = lua.load(&*BYTECODE).set_mode(ChunkMode::Binary);
-        let on_error = chunk.set_name("=library").call(host)?;
+        let chosen = Rc::clone(&protocol);
+        let use_resp3 = lua.create_function(move |_, is_resp3: bool| {
+            chosen.set(if is_resp3 {
+                Protocol::Resp3
+            } else {
+                Protocol::Resp2
+            });
+            Ok(())
+        });
+        host.set("use_resp3", use_resp3?)?;
+        host.set("struct", variadic(lua, meter, structs::FUNCTIONS)?)?;
+        host.set("cmsgpack", variadic(lua, meter, msgpack::FUNCTIONS)?)?;
+        let load = |bytecode: &'static [u8]| {
+            let chunk = lua.load(bytecode).set_mode(ChunkMode::Binary);
+            chunk.set_name("=library")
+        };
+        host.set("bit", load(&BIT).call::<Table>(())?)?;
+        let on_error = load(&LIBRARY).call(host)?;
         lua.globals().set_readonly(true);
         lua.globals().set_safeenv(true);
         Ok(Self {
             start,
             on_error,
+            protocol,
             random,
         })
     }
 
-    /// Undoes the one thing that a script can change: the seed. A fixed seed would not do,
-    /// because scripts make owner names from `math.random`.
+    /// Undoes the two things that a script can change: the protocol and the seed. A fixed seed
+    /// would not do, because scripts make owner names from `math.random`.
     pub(super) fn reset(&self) {
+        self.protocol.take();
         self.random.take();
     }
 }
@@ -84,16 +108,36 @@ fn host_functions(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Table> {
     ];
     for (name, body) in bodies {
         let meter = Rc::clone(meter);
-        // A failure comes back as `nil, message`, so that scripts catch a string as on Redis.
         let function = lua.create_function(move |lua, (value, level): (Value, Option<u8>)| {
-            match body(lua, &meter, value, level.unwrap_or(0)) {
-                Err(Failure::Vm(error)) => Err(error),
-                outcome => Ok(outcome.map_err(|failure| failure.to_string())),
-            }
+            or_message(body(lua, &meter, value, level.unwrap_or(0)))
         });
         host.set(name, function?)?;
     }
     Ok(host)
+}
+
+/// A failure comes back as `nil, message`, so that scripts catch a string as on Redis.
+fn or_message<T>(outcome: Result<T, Failure>) -> mlua::Result<Result<T, String>> {
+    match outcome {
+        Err(Failure::Vm(error)) => Err(error),
+        outcome => Ok(outcome.map_err(|failure| failure.to_string())),
+    }
+}
+
+fn variadic(
+    lua: &Lua,
+    meter: &Rc<Meter>,
+    functions: &[(&'static str, Function)],
+) -> mlua::Result<Table> {
+    let library = lua.create_table()?;
+    for &named in functions {
+        let meter = Rc::clone(meter);
+        let function = lua.create_function(move |lua, arguments| {
+            or_message(Invocation::run(lua, &meter, named, arguments))
+        });
+        library.set(named.0, function?)?;
+    }
+    Ok(library)
 }
 
 /// `library.luau` has checked their arguments.

@@ -1,15 +1,19 @@
 //! Lua scripts: a cache of compiled scripts, and a Luau sandbox that answers as Redis's Lua does.
 
+mod arguments;
 mod cache;
 mod compile;
 mod convert;
+mod dialect;
 mod json;
 mod library;
 mod meter;
+mod msgpack;
 mod native;
 mod random;
 mod raw;
 mod sha;
+mod structs;
 #[cfg(test)]
 mod tests;
 mod vm;
@@ -22,7 +26,7 @@ use std::time::Duration;
 use crate::clock::Clock;
 use crate::resp::Reply;
 use cache::Cache;
-pub(crate) use compile::Script;
+pub(crate) use compile::{Script, Shebang};
 pub(crate) use meter::Budget;
 use meter::Meter;
 pub(crate) use sha::Sha;

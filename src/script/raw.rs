@@ -13,10 +13,10 @@ use mlua::ffi::{self, lua_CFunction, lua_State};
 use mlua::{Function, Lua, RegistryKey, Value};
 use smallvec::SmallVec;
 
-use super::Call;
 use super::meter::Meter;
+use super::{Call, dialect};
 use crate::limits::{ARGUMENT_BYTES, REQUEST_BYTES};
-use crate::resp::{Reply, format_double};
+use crate::resp::{Protocol, Reply, format_double};
 
 /// Text length times pattern length: what a search can cost between two interrupts.
 const SEARCH_STEPS: usize = 1 << 28;
@@ -32,10 +32,10 @@ const WRAPPED: [(&CStr, &CStr, c_int, lua_CFunction); 10] = [
     (c"table", c"concat", 3, saturating),
     (c"math", c"ldexp", 2, saturating),
     (c"_G", c"unpack", 2, saturating),
-    (c"string", c"find", 3, bounded_search),
-    (c"string", c"match", 3, bounded_search),
+    (c"string", c"find", 3, search_from),
+    (c"string", c"match", 3, search_from),
     (c"string", c"gmatch", 3, bounded_search),
-    (c"string", c"gsub", 4, bounded_search),
+    (c"string", c"gsub", 4, substitute),
 ];
 
 /// Once a script has a value this large, even code with no call or loop in it can be slow.
@@ -47,6 +47,7 @@ struct Run<'a> {
     meter: &'a Meter,
     keys: &'a [&'a [u8]],
     args: &'a [&'a [u8]],
+    protocol: &'a Cell<Protocol>,
     call: RefCell<&'a mut Call<'a>>,
     instructions: Cell<u32>,
 }
@@ -75,6 +76,7 @@ pub(super) fn enter(
     lua: &Lua,
     [on_error, start, script]: [&RegistryKey; 3],
     [keys, args]: [&[&[u8]]; 2],
+    protocol: &Cell<Protocol>,
     meter: &Meter,
     call: &mut Call,
 ) -> (bool, Value) {
@@ -83,6 +85,7 @@ pub(super) fn enter(
         meter,
         keys,
         args,
+        protocol,
         call,
         instructions: Cell::new(0),
     };
@@ -240,6 +243,34 @@ unsafe extern "C-unwind" fn bounded_search(state: *mut lua_State) -> c_int {
     }
 }
 
+/// `find` and `match`. To Lua 5.1 a start beyond the end is the end.
+unsafe extern "C-unwind" fn search_from(state: *mut lua_State) -> c_int {
+    // SAFETY: as for `bounded_search`. A missing start reads as 0, so only one that is there is
+    // replaced.
+    unsafe {
+        let end = ffi::lua_objlen(state, 1) as f64 + 1.0;
+        if ffi::lua_type(state, 1) == ffi::LUA_TSTRING && ffi::lua_tonumber(state, 3) > end {
+            ffi::lua_pushnumber(state, end);
+            ffi::lua_replace(state, 3);
+        }
+        bounded_search(state)
+    }
+}
+
+/// `gsub`, with a replacement as Lua 5.1 reads it.
+unsafe extern "C-unwind" fn substitute(state: *mut lua_State) -> c_int {
+    // SAFETY: as for `bounded_search`. The replacement stays on the stack while it is read.
+    unsafe {
+        if ffi::lua_type(state, 3) == ffi::LUA_TSTRING
+            && let Some(strict) = read_word(state, 3).and_then(dialect::replacement)
+        {
+            ffi::lua_pushlstring_(state, strict.as_ptr().cast(), strict.len());
+            ffi::lua_replace(state, 3);
+        }
+        bounded_search(state)
+    }
+}
+
 unsafe extern "C-unwind" fn redis_call<const RAISES: bool>(state: *mut lua_State) -> c_int {
     // SAFETY: Luau calls this in a protected call, with room for two values. The words stay on this
     // frame's stack while they are used, and `call` runs no Lua.
@@ -250,7 +281,7 @@ unsafe extern "C-unwind" fn redis_call<const RAISES: bool>(state: *mut lua_State
             Err(refusal) => refusal,
         };
         run.meter.note_command();
-        push_reply(state, run.meter, &reply);
+        push_reply(state, run, &reply);
         if RAISES && matches!(reply, Reply::Error(_)) {
             ffi::lua_error(state);
         }
@@ -309,33 +340,81 @@ unsafe fn read_word<'a>(state: *mut lua_State, index: c_int) -> Option<&'a [u8]>
     }
 }
 
-/// Scripts see every reply in its RESP2 form. Needs room for two values.
-unsafe fn push_reply(state: *mut lua_State, meter: &Meter, reply: &Reply) {
-    // SAFETY: the caller has room for a table and its field, and `push_array` makes room for items.
+/// In the form of the protocol that the script has chosen. Leaves one value.
+unsafe fn push_reply(state: *mut lua_State, run: &Run, reply: &Reply) {
+    let resp3 = run.protocol.get() == Protocol::Resp3;
+    // SAFETY: this makes room for two tables, a key and a value. Each `push` leaves one value.
     unsafe {
-        let push_tagged = |tag: &CStr, text: &str| {
-            ffi::lua_createtable(state, 0, 1);
-            push_bytes(state, meter, text.as_bytes());
-            ffi::lua_rawsetfield(state, -2, tag.as_ptr());
+        ffi::lua_rawcheckstack(state, 4);
+        let bytes = |bytes: &[u8]| push_bytes(state, run.meter, bytes);
+        let item = |item| push_reply(state, run, item);
+        let field = |name: &CStr, push: &dyn Fn()| {
+            push();
+            ffi::lua_rawsetfield(state, -2, name.as_ptr());
         };
-        let push_item = |item| push_reply(state, meter, item);
+        let tagged = |tag: &CStr, push: &dyn Fn()| {
+            ffi::lua_createtable(state, 0, 1);
+            field(tag, push);
+        };
+        let verbatim = |format: &[u8], text: &[u8]| {
+            tagged(c"verbatim_string", &|| {
+                tagged(c"format", &|| bytes(format));
+                field(c"string", &|| bytes(text));
+            });
+        };
         match reply {
-            Reply::Status(text) => push_tagged(c"ok", text),
-            Reply::Error(text) => push_tagged(c"err", text),
+            Reply::Status(text) => tagged(c"ok", &|| bytes(text.as_bytes())),
+            Reply::Error(text) => tagged(c"err", &|| bytes(text.as_bytes())),
             Reply::Integer(number) => ffi::lua_pushnumber(state, *number as f64),
-            Reply::Bulk(bytes) => push_bytes(state, meter, bytes),
-            Reply::Text(text) => push_bytes(state, meter, text.as_bytes()),
-            Reply::Double(number) => push_bytes(state, meter, format_double(*number).as_bytes()),
+            Reply::Null | Reply::NullArray if resp3 => ffi::lua_pushnil(state),
+            Reply::Boolean(flag) if resp3 => ffi::lua_pushboolean(state, (*flag).into()),
+            Reply::Double(number) if resp3 => {
+                tagged(c"double", &|| ffi::lua_pushnumber(state, *number))
+            }
+            Reply::BigNumber(text) if resp3 => tagged(c"big_number", &|| bytes(text.as_bytes())),
+            Reply::Text(text) if resp3 => verbatim(b"txt", text.as_bytes()),
+            Reply::Verbatim(format, text) if resp3 => verbatim(format, text),
+            Reply::Set(members) if resp3 => tagged(c"set", &|| {
+                push_map(
+                    state,
+                    members.iter().map(|it| (it, &Reply::Boolean(true))),
+                    item,
+                );
+            }),
+            Reply::Map(pairs) if resp3 => tagged(c"map", &|| {
+                push_map(state, pairs.iter().map(|(a, b)| (a, b)), item);
+            }),
+            Reply::Pairs(pairs) if resp3 => push_array(state, pairs.iter(), |(a, b)| {
+                push_array(state, [a, b].into_iter(), item);
+            }),
             Reply::Null | Reply::NullArray => ffi::lua_pushboolean(state, 0),
+            Reply::Boolean(flag) => ffi::lua_pushnumber(state, (*flag).into()),
+            Reply::Double(number) => bytes(format_double(*number).as_bytes()),
+            Reply::Bulk(text) | Reply::Verbatim(_, text) => bytes(text),
+            Reply::Text(text) | Reply::BigNumber(text) => bytes(text.as_bytes()),
             Reply::Array(items)
             | Reply::Set(items)
             | Reply::Push(items)
-            | Reply::Several(items) => {
-                push_array(state, items.iter(), push_item);
-            }
+            | Reply::Several(items) => push_array(state, items.iter(), item),
             Reply::Map(pairs) | Reply::Pairs(pairs) => {
-                push_array(state, pairs.iter().flat_map(|(a, b)| [a, b]), push_item);
+                push_array(state, pairs.iter().flat_map(|(a, b)| [a, b]), item);
             }
+        }
+    }
+}
+
+unsafe fn push_map<T>(
+    state: *mut lua_State,
+    pairs: impl Iterator<Item = (T, T)>,
+    push: impl Fn(T),
+) {
+    // SAFETY: the caller has room for the table. `push` makes its own, and leaves one value.
+    unsafe {
+        ffi::lua_createtable(state, 0, pairs.size_hint().0 as c_int);
+        for (key, value) in pairs {
+            push(key);
+            push(value);
+            ffi::lua_rawset(state, -3);
         }
     }
 }

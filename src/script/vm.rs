@@ -33,7 +33,9 @@ impl Vm {
     }
 
     fn build(meter: &Rc<Meter>) -> mlua::Result<Self> {
-        let libraries = StdLib::COROUTINE
+        let libraries = StdLib::BIT
+            | StdLib::BUFFER
+            | StdLib::COROUTINE
             | StdLib::DEBUG
             | StdLib::MATH
             | StdLib::OS
@@ -102,8 +104,9 @@ impl Vm {
         // Its constants are values too.
         meter.note_value(script.bytecode().len());
         let functions = [&self.library.on_error, &self.library.start, function];
-        match raw::enter(lua, functions, arguments, meter, call) {
-            (true, result) => convert::to_reply(&result, &self.tags, meter),
+        let protocol = &self.library.protocol;
+        match raw::enter(lua, functions, arguments, protocol, meter, call) {
+            (true, result) => convert::to_reply(&result, protocol.get(), &self.tags, meter),
             (false, Value::Table(error)) => {
                 let message: mlua::LuaString = error.raw_get(1)?;
                 Ok(located(

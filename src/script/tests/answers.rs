@@ -80,9 +80,6 @@ fn raised_errors_read_as_on_redis() {
         ¶¶return x => -ERR user_script:3: Script attempted to access nonexistent global variable 'x' @3
         x = 1 => -ERR user_script:1: Attempt to modify a readonly table @1
         rawset(_G, 'x', 1) => -ERR Attempt to modify a readonly table @1
-        cmsgpack.pack(1) => -ERR user_script:1: the 'cmsgpack' library is not available in Leasehold @1
-        struct.pack(1) => -ERR user_script:1: the 'struct' library is not available in Leasehold @1
-        bit.band(1) => -ERR user_script:1: the 'bit' library is not available in Leasehold @1
         ¶return 1 + => -ERR Error compiling script (new function): user_script:2: Expected identifier when parsing expression, got <eof>
         ",
     );
@@ -107,7 +104,8 @@ fn the_redis_table_has_its_helpers() {
         return redis.replicate_commands() => :1
         return redis.setresp(2) => $-1
         redis.setresp(4) => -ERR RESP version must be 2 or 3. @1
-        redis.setresp(3) => -ERR redis.setresp(3) is not supported: scripts see RESP2 replies @1
+        redis.setresp(3) return {redis.call('null') == nil, redis.call('map').map.a.double * 2, false} => *3 :1 :3 :0
+        return {redis.call('null') == false, redis.call('map')[2], false} => *3 :1 $3 1.5 $-1
         ",
     );
 }
@@ -134,7 +132,7 @@ fn a_shebang_is_honoured_or_refused() {
         "
         #!lua¶return 1 => :1
         #!lua flags=no-cluster\r¶error('x', 0) => -ERR x @2
-        #!lua flags=no-writes¶return 1 => -ERR Unsupported flag in script shebang: no-writes
+        #!lua flags=no-writes,allow-oom flags=allow-stale¶return 1 => :1
         #!lua flags=bad¶return 1 => -ERR Unexpected flag in script shebang: bad
         #!lua name=a¶return 1 => -ERR Unknown lua shebang option: name=a
         #!js¶return 1 => -ERR Unexpected engine in script shebang: #!js

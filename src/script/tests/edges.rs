@@ -75,10 +75,11 @@ fn a_zero_byte_never_ends_a_script() {
         "-- a\0b¶return 1 => :1
          --[[ \0 ]] return 1 => :1
          return 'a\x001' => $3 a\x001
+         return [[a\0b]] .. '\\\0' => $4 a\0b\0
          return 1\0\0 => :1
          if redis.call('null', 'k') == 'a' then return 0 end --\0¶return 2 => :2",
     );
-    for body in ["return 1\0 + 1", "return [[a\0b]]", "return 'a\\\0b'"] {
+    for body in ["return 1\0 + 1", "return `a\0b`"] {
         let refusal = answer(&scripts(), body);
         assert!(
             refusal.starts_with("-ERR Error compiling script"),

@@ -62,6 +62,8 @@ fn nothing_holds_back_the_time_limit() {
     for work in [
         "while true do end",
         "while true do pcall(function() repeat until false end) end",
+        "struct.size((' '):rep(1e6))",
+        "while true do bit.bnot(1) end",
         "string.find(('a'):rep(60), ('a*'):rep(20) .. 'b')",
     ] {
         assert_unstoppable(&hurried(), work, OUT_OF_TIME);
@@ -76,6 +78,9 @@ fn nothing_holds_back_the_memory_limit() {
         "local t while true do t = {t} end",
         "local s = 'x' while true do s = s .. s end",
         "cjson.decode('[' .. ('[],'):rep(1e5) .. '1]')",
+        "local t = ('x'):rep(1e4) for i = 1, 15 do t = {t, t, t} end cmsgpack.pack(t)",
+        r"cmsgpack.unpack('\221\0\1\0\0' .. ('\144'):rep(2^16))",
+        "local s = ('x'):rep(3e5) struct.pack(('s'):rep(9), s, s, s, s)",
         "local t = {} for i = 1, 9 do t[i] = cjson.encode({i, ('x'):rep(3e5)}) end",
     ] {
         let error = "-ERR script exceeded the memory limit of 1048576 bytes script: SHA";
@@ -196,6 +201,10 @@ fn oversized_values_are_refused() {
         local t = {} t.t = t cjson.encode(t) => -ERR user_script:1: Cannot serialise, excessive nesting (101) @1
         local t = ('x'):rep(1e5) for i = 1, 60 do t = {t, t} end cjson.encode(t) => -ERR user_script:1: Cannot serialise: the JSON is longer than 33554432 bytes @1
         cjson.decode(('['):rep(1e6)) => -ERR user_script:1: Cannot decode JSON, excessive nesting (101) @1
+        cmsgpack.unpack(('\\145'):rep(1e6)) => -ERR user_script:1: Cannot unpack, nested more than 100 deep. @1
+        cmsgpack.unpack('\\221\\255\\255\\255\\255') => -ERR user_script:1: Missing bytes in input. @1
+        return #cmsgpack.pack(cmsgpack.unpack(('\\161a'):rep(7000))) => :14000
+        return #cmsgpack.pack(cmsgpack.unpack(('\\129\\161a'):rep(100) .. 'a')) => :49
         return redis.call('count', ('x'):rep(2^23)) => :1
         redis.call('count', ('x'):rep(2^23 + 1)) => -ERR a command's argument is longer than 8388608 bytes @1
         local s = ('x'):rep(2^23) redis.call('count', s, s, s, s) => -ERR a command is longer than 33554432 bytes @1
@@ -206,7 +215,7 @@ fn oversized_values_are_refused() {
 
 #[test]
 fn conversions_are_timed_too() {
-    for last in ["return t", "cjson.encode(t)"] {
+    for last in ["return t", "cjson.encode(t)", "cmsgpack.pack(t, t, t)"] {
         let body = format!("local t = {{}} for i = 1, 60 do t = {{t, t}} end {last}");
         assert_eq!(answer(&hurried(), &body), OUT_OF_TIME);
     }

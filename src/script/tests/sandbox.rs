@@ -6,9 +6,9 @@ use super::*;
 fn only_the_listed_globals_exist() {
     let body = "local names = {} for name in pairs(_G) do table.insert(names, name) end
         table.sort(names) return {ok = table.concat(names, ' ')}";
-    let names = "+ARGV KEYS _G _VERSION assert cjson coroutine error getmetatable ipairs math \
-        next os pairs pcall rawequal rawget rawset redis select setmetatable string table \
-        tonumber tostring type unpack xpcall";
+    let names = "+ARGV KEYS _G _VERSION assert bit cjson cmsgpack coroutine error getmetatable \
+        ipairs math next os pairs pcall rawequal rawget rawset redis select setmetatable string \
+        struct table tonumber tostring type unpack xpcall";
     assert_eq!(answer(&scripts(), body), names);
 }
 
@@ -24,7 +24,7 @@ fn every_table_in_reach_is_read_only() {
             for _, inner in pairs(value) do visit(inner) end
         end
         visit(_G) return count";
-    assert_eq!(answer(&scripts(), body), ":10");
+    assert_eq!(answer(&scripts(), body), ":13");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::resp::{Protocol, Reply, encode};
 use crate::script::{Budget, Scripts};
 
 /// Each hands its arguments to another part of `script/raw.rs` or of the conversions.
-const BODIES: [&str; 8] = [
+const BODIES: [&str; 12] = [
     "return redis.pcall(unpack(ARGV))",
     "return {pcall(redis.call, tonumber(ARGV[1]), tonumber(ARGV[2]) or {})}",
     "return cjson.encode(cjson.decode(ARGV[1]))",
@@ -17,6 +17,10 @@ const BODIES: [&str; 8] = [
     "return {string[ARGV[1]](unpack(ARGV, 2))}",
     "return {coroutine.wrap(redis.call)(string.rep(ARGV[1], ARGV[2]))}",
     "math.randomseed(ARGV[1]) return math.random(unpack(ARGV, 2))",
+    "return cmsgpack.pack(cmsgpack.unpack(ARGV[1]))",
+    "return {struct.unpack(ARGV[1], struct.pack(unpack(ARGV)))}",
+    "return {pcall(struct.size, ARGV[1]), struct.unpack(unpack(ARGV))}",
+    "redis.setresp(3) return redis.pcall(ARGV[1])",
 ];
 
 thread_local! {

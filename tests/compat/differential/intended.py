@@ -17,7 +17,8 @@ class Difference:
         return bool(self.excuses and re.fullmatch(self.excuses, whole))
 
     def row(self):
-        return f"| {self.text} | `{self.example}` |\n"
+        example = self.example.replace("\n", r"\n")
+        return f"| {self.text} | `{example}` |\n"
 
 
 DIFFERENCES = [
@@ -100,9 +101,20 @@ DIFFERENCES = [
         r"\$0\.3333333333333333",
     ),
     Difference(
-        "Scripts have no `cmsgpack`, `struct`, `bit`, `loadstring` or `redis.setresp(3)`.",
-        'EVAL "return bit.bor(1, 2)" 0',
-        "-ERR .*bit",
+        "Scripts have no `loadstring`, and a few other functions are missing.",
+        "EVAL \"return loadstring('return 1')()\" 0",
+        "-ERR .*loadstring",
+    ),
+    Difference(
+        "A script with a `#!lua` line is refused only at a write that it may not make, by `EVAL_RO`"
+        " or for lack of memory. Redis refuses to start it.",
+        'EVAL_RO "#!lua\nreturn 1" 0',
+        ":1",
+    ),
+    Difference(
+        "A script's tail calls take stack, and end in an error at a depth of 20,000.",
+        'EVAL "local function f(n) if n > 0 then return f(n - 1) end end f(1e5)" 0',
+        "-ERR .*stack overflow",
     ),
     Difference(
         "`cjson` handles valid UTF-8 only, and words its decoding errors differently.",

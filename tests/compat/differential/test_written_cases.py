@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from .comparison import replies_until_ping
+from .replies import show
 
 
 def paragraphs(name):
@@ -20,16 +21,45 @@ def conclude(findings):
         pytest.fail(findings.report(), pytrace=False)
 
 
+# What one line of a file cannot hold.
+SCRIPTS_OF_SEVERAL_LINES = [
+    "return {[[\r\na\rb\n\rc\r\n\0\\1]], 'a\\\r\nb\\\n\rc\0\\\0'} -- \0",
+    "local text = [[\r\na\r\nb]]\r\nerror('length ' .. #text)",
+    "#!lua\nreturn redis.call('set', 'k', 'v')",
+    "#!lua flags=no-writes\nreturn redis.call('set', 'k', 'v')",
+    "#!lua flags=no-writes\nreturn {redis.call('get', 'k'), redis.pcall('publish', 'c', 'm')}",
+    "#!lua flags=allow-oom,allow-stale flags=no-cluster\r\nreturn redis.call('incr', 'k')",
+    "#!lua flags=allow-cross-slot-keys\n\nerror('on line 3')",
+    "#!lua flags=\nreturn 1",
+    "#!lua flags=NO-WRITES\nreturn 1",
+    "#!lua name=x\nreturn 1",
+    "#!js\nreturn 1",
+    "#!lua",
+]
+
+
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_scripts(both, findings, protocol):
     calls = [server.connect(protocol) for server in both]
-    for lines in paragraphs("scripts.txt"):
+    groups = [*paragraphs("scripts.txt"), *paragraphs("libraries.txt"), SCRIPTS_OF_SEVERAL_LINES]
+    for lines in groups:
         for source in lines:
             command = ["EVAL", source, 1, "k", "7", "text"]
             for call in calls:
                 call("FLUSHALL")
             findings.compare(command, *(call.ask(*command) for call in calls), [command])
     conclude(findings)
+
+
+@pytest.mark.parametrize("flags", ["allow-oom", "no-writes", "allow-stale"])
+def test_a_scripts_flags_decide_whether_it_writes_when_memory_is_full(servers, flags):
+    redis, ours = servers.redis("--maxmemory", 1), servers.leasehold("--max-memory=1MiB")
+    filler = ours.connect()
+    assert any(filler("SET", n, "x" * 10_000) != "OK" for n in range(1000))
+    script = f"#!lua flags={flags}\nreturn redis.pcall('set', 'k', 'v')"
+    expected, actual = (show(server.connect().ask("EVAL", script, 0)) for server in (redis, ours))
+    assert actual.split()[0] == expected.split()[0]
+    assert filler("SET", "later", "v").text.startswith("OOM")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,58 @@
+"""The files in monitoring/ are valid, and ask only for metrics that are exported."""
+
+import re
+
+import pytest
+import yaml
+
+from harness import REPOSITORY, run, wait_until
+
+from .group import http_get
+
+MONITORING = REPOSITORY / "monitoring"
+
+
+def alerts():
+    groups = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
+    return [rule for group in groups for rule in group["rules"]]
+
+
+def metric_names(text):
+    return set(re.findall(r"\bleasehold_\w+", text))
+
+
+@pytest.fixture
+def exported(servers, group, shell, tmp_path):
+    """The names of the samples of a group's leader, and of a lone server with TLS."""
+    shell(
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout key.pem"
+        " -addext subjectAltName=IP:127.0.0.1 -out cert.pem"
+    )
+    port, (certificate, key) = servers.free_port(), (tmp_path / f"{x}.pem" for x in ("cert", "key"))
+    servers.leasehold(f"--http-port={port}", f"--tls-cert={certificate}", f"--tls-key={key}")
+    page = shell(f"curl -sSf --cacert cert.pem https://127.0.0.1:{port}/metrics")
+
+    def of_the_leader():
+        text = http_get(group.leader(), "/metrics")[1].decode()
+        return "\nleasehold_cluster_member_speaks{" in text and text
+
+    page += wait_until(of_the_leader, "the leader to hear from its members")
+    return set(re.findall(r"^leasehold_\w+", page, re.MULTILINE))
+
+
+def test_each_alert_is_valid_and_fires_when_it_should():
+    run("promtool", "check", "rules", "--lint-fatal", MONITORING / "alerts.yml")
+    run("promtool", "test", "rules", MONITORING / "alerts.test.yml")
+    cases = yaml.safe_load((MONITORING / "alerts.test.yml").read_text())["tests"]
+    assert {case["name"] for case in cases} == {rule["alert"] for rule in alerts()}
+
+
+def test_the_docs_name_only_alerts_that_exist():
+    pages = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
+    named = set(re.findall(r"`(Leasehold[A-Z]\w+)`", pages))
+    assert named and named <= {rule["alert"] for rule in alerts()}
+
+
+def test_every_metric_that_is_asked_for_is_exported(exported):
+    for rule in alerts():
+        assert set() < metric_names(rule["expr"]) <= exported, rule["alert"]

@@ -7,21 +7,24 @@
 use super::list::{Command, Flags};
 use crate::users::{Access, Categories};
 
-const FAST: &str = "auth dbsize decr decrby delex delifeq discard echo exists expire expireat \
-    expiretime get getdel getex getset hdel hello hexists hget hincrby hlen hmget hmset hset \
-    hsetnx incr incrby llen lock.acquire lock.break lock.check lock.commit lock.release lock.renew \
-    lock.stock lpop lpush mget multi persist pexpire pexpireat pexpiretime ping pttl publish quit \
-    reset role rpop rpush sadd scard select setnx sismember srem strlen time ttl type unlink \
-    unwatch watch zadd zcard zcount zincrby zpopmin zrank zrem zscore";
+const FAST: &str = "auth bzpopmax bzpopmin dbsize decr decrby delex delifeq discard echo exists \
+    expire expireat expiretime get getdel getex getset hdel hello hexists hget hincrby \
+    hincrbyfloat hlen hmget hmset hset hsetnx hstrlen incr incrby incrbyfloat llen lock.acquire \
+    lock.break lock.check lock.commit lock.release lock.renew lock.stock lpop lpush lpushx mget \
+    multi persist pexpire pexpireat pexpiretime ping pttl publish quit reset role rpop rpush \
+    rpushx sadd scard select setnx sismember smismember smove srem strlen time ttl type unlink \
+    unwatch watch zadd zcard zcount zincrby zlexcount zmscore zpopmax zpopmin zrank zrem zrevrank \
+    zscore";
 
 /// Writes that do not return what the key held.
 const ONLY_WRITES: &str = "del delex delifeq expire expireat flushall flushdb hdel hmset hset \
-    hsetnx lock.acquire lock.break lock.commit lock.release lock.renew lpush lrem ltrim mset \
-    msetnx persist pexpire pexpireat psetex rpush sadd set setex setnx srem unlink zadd \
-    zinterstore zrem zremrangebyrank zremrangebyscore";
+    hsetnx lock.acquire lock.break lock.commit lock.release lock.renew lpush lpushx lrem ltrim \
+    mset msetnx persist pexpire pexpireat psetex rpush rpushx sadd set setex setnx srem unlink \
+    zadd zinterstore zrem zremrangebylex zremrangebyrank zremrangebyscore";
 
 /// They tell no more than a writer could find out.
-const ONLY_MEASURES: &str = "exists hexists hlen llen scard sismember strlen type watch zcard";
+const ONLY_MEASURES: &str =
+    "exists hexists hlen hstrlen llen scard sismember strlen type watch zcard";
 
 fn lists(names: &str, command: &Command) -> bool {
     names.split(' ').any(|name| name == command.name)

@@ -229,8 +229,7 @@ impl<'a> Context<'a> {
     }
 
     fn fits(&self, bytes: usize, limit: usize) -> bool {
-        let counted = if bytes > SMALL_WRITE_BYTES { bytes } else { 0 };
-        self.keys.table.used_memory() + counted < limit
+        fits(self.keys.table, bytes, limit)
     }
 
     /// Call it before any write, with the memory that the write will add.
@@ -268,14 +267,7 @@ impl<'a> Context<'a> {
 
     /// Call it before changing this many members of one key.
     pub(super) fn admit_edits(&self, key: &[u8], count: usize) -> Result<(), CommandError> {
-        if !self.keys.table.version().names_keys_once() && key.len() * count > limits::EFFECT_BYTES
-        {
-            return Err(fixed(
-                "ERR until every member of the group is upgraded, a key's length times the \
-                 members that one command changes may be at most 64 MiB",
-            ));
-        }
-        Ok(())
+        admit_edits(self.keys.table, key, count)
     }
 
     pub(super) fn join(&mut self, topic: Topic) -> Result<(), CommandError> {
@@ -299,4 +291,35 @@ impl<'a> Context<'a> {
             self.host.leave(self.session.id, topic);
         }
     }
+}
+
+fn fits(table: &Table, bytes: usize, limit: usize) -> bool {
+    let counted = if bytes > SMALL_WRITE_BYTES { bytes } else { 0 };
+    table.used_memory() + counted < limit
+}
+
+/// Call it before moving an item between keys that have been looked up. Only a new key takes
+/// memory, and not if it replaces a source that has no other item.
+pub(super) fn make_room_to_move(
+    keys: &View,
+    emptied: Option<&[u8]>,
+    destination: &[u8],
+    max_memory: usize,
+) -> Result<(), CommandError> {
+    let created = keys.peek(destination).is_none().then_some(destination);
+    let [added, freed] =
+        [created, emptied].map(|key| key.map_or(0, |key| Entry::footprint_of(key, 0)));
+    let has_room = added <= freed || fits(keys.table, added - freed, max_memory);
+    has_room.then_some(()).ok_or(OUT_OF_MEMORY)
+}
+
+/// As [`Context::admit_edits`], for a waiter, which has no context.
+pub(super) fn admit_edits(table: &Table, key: &[u8], count: usize) -> Result<(), CommandError> {
+    if !table.version().names_keys_once() && key.len() * count > limits::EFFECT_BYTES {
+        return Err(fixed(
+            "ERR until every member of the group is upgraded, a key's length times the members \
+             that one command changes may be at most 64 MiB",
+        ));
+    }
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! Hashes, which re-entrant locks use to count their holds.
 
 use super::arguments::integer;
-use super::error::{OVERFLOW, admit_reply, fixed, wrong_arity};
+use super::error::{NOT_FLOAT, OVERFLOW, admit_reply, fixed, wrong_arity};
+use super::floats::LongDouble;
 use super::list::{Command, READ, WRITE, command};
 use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
@@ -19,6 +20,8 @@ pub(super) const COMMANDS: &[Command] = &[
     .help("key <field value>...", "Sets fields."),
     command("hsetnx", 4, WRITE, hsetnx).help("key field value", "Sets a field that is absent."),
     command("hincrby", 4, WRITE, hincrby).help("key field increment", "Adds to an integer field."),
+    command("hincrbyfloat", 4, WRITE, hincrbyfloat)
+        .help("key field increment", "Adds to a decimal field."),
     command("hdel", -3, WRITE, hdel).help("key field...", "Deletes fields."),
     command("hget", 3, READ, |ctx, args| {
         Ok(Reply::bulk_or_null(field(ctx, args[0], args[1])?))
@@ -26,6 +29,12 @@ pub(super) const COMMANDS: &[Command] = &[
     .help("key field", "Returns a field."),
     command("hmget", -3, READ, hmget).help("key field...", "Returns several fields."),
     command("hexists", 3, READ, hexists).help("key field", "Says whether a field exists."),
+    command("hstrlen", 3, READ, |ctx, args| {
+        Ok(Reply::count(
+            field(ctx, args[0], args[1])?.map_or(0, <[u8]>::len),
+        ))
+    })
+    .help("key field", "Returns the length of a field's value."),
     command("hlen", 2, READ, hlen).help("key", "Counts the fields."),
     command("hkeys", 2, READ, |ctx, args| {
         bulks(all(ctx, args[0])?.map(|(f, _)| f))
@@ -77,17 +86,25 @@ fn bulks<'a>(parts: impl Iterator<Item = &'a [u8]>) -> CommandResult {
     Ok(Reply::bulks(parts))
 }
 
+/// The memory that giving a field this value adds.
+fn growth(field: &[u8], old: Option<&[u8]>, value: &[u8]) -> usize {
+    match old {
+        Some(old) => value.len().saturating_sub(old.len()),
+        None => member_footprint(field) + value.len(),
+    }
+}
+
 fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
     let (key, (pairs, [])) = (args[0], args[1..].as_chunks()) else {
         return Err(wrong_arity(name));
     };
     let hash = hash(ctx, key)?;
     let before = hash.map_or(0, Members::len);
-    let growth = |[field, value]: &[&[u8]; 2]| match hash.and_then(|hash| hash.get(field)) {
-        Some(old) => value.len().saturating_sub(old.len()),
-        None => member_footprint(field) + value.len(),
-    };
-    let bytes = pairs.iter().map(growth).sum();
+    let old = |field| Some(&**hash?.get(field)?);
+    let bytes = pairs
+        .iter()
+        .map(|[field, value]| growth(field, old(field), value))
+        .sum();
     ctx.make_room_in(key, bytes)?;
     ctx.admit_edits(key, pairs.len())?;
     ctx.keys
@@ -119,6 +136,26 @@ fn hincrby(ctx: &mut Context, args: Args) -> CommandResult {
         .edit(key, Kind::Hash, Change::SetField { field: name, value });
     ctx.keys.announce(key, Class::HASH, "hincrby");
     Ok(Reply::Integer(new))
+}
+
+fn hincrbyfloat(ctx: &mut Context, args: Args) -> CommandResult {
+    let (key, name) = (args[0], args[1]);
+    let amount = LongDouble::parse(args[2]).ok_or(NOT_FLOAT)?;
+    if !amount.is_finite() {
+        return Err(fixed("ERR value is NaN or Infinity"));
+    }
+    let old = field(ctx, key, name)?;
+    let number = old.map_or(Some(LongDouble::ZERO), LongDouble::parse);
+    let new = number
+        .ok_or(fixed("ERR hash value is not a float"))?
+        .plus(amount)?;
+    let value = new.as_bytes();
+    let bytes = growth(name, old, value);
+    ctx.make_room_in(key, bytes)?;
+    ctx.keys
+        .edit(key, Kind::Hash, Change::SetField { field: name, value });
+    ctx.keys.announce(key, Class::HASH, "hincrbyfloat");
+    Ok(Reply::bulk(new))
 }
 
 fn hdel(ctx: &mut Context, args: Args) -> CommandResult {

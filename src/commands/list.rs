@@ -7,7 +7,7 @@ use bitflags::bitflags;
 
 use super::{
     Args, CommandResult, Context, Mode, Outcome, acl, backup, categories, client, config,
-    connection, expiry, group, hashes, info, introspection, keys, lists, lock, lock_reports,
+    connection, expiry, group, hashes, info, introspection, keys, lists, lock, lock_reports, pops,
     pubsub, scripting, sentinel, server, sets, sorted_ranges, sorted_sets, strings, transactions,
 };
 use crate::users::{Access, Categories};
@@ -22,12 +22,16 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
     ("string", "Strings", &[strings::COMMANDS]),
     ("generic", "Keys", &[keys::COMMANDS, expiry::COMMANDS]),
     ("hash", "Hashes", &[hashes::COMMANDS]),
-    ("list", "Lists", &[lists::COMMANDS]),
+    ("list", "Lists", &[lists::COMMANDS, pops::LIST_COMMANDS]),
     ("set", "Sets", &[sets::COMMANDS]),
     (
         "sorted-set",
         "Sorted sets",
-        &[sorted_sets::COMMANDS, sorted_ranges::COMMANDS],
+        &[
+            sorted_sets::COMMANDS,
+            sorted_ranges::COMMANDS,
+            pops::SORTED_COMMANDS,
+        ],
     ),
     ("transactions", "Transactions", &[transactions::COMMANDS]),
     ("scripting", "Scripts", &[scripting::COMMANDS]),
@@ -101,9 +105,13 @@ pub(super) enum Names {
     },
     /// A script, a count, and that many keys. What the script goes on to call is checked then.
     Script,
+    /// A count in this argument, and that many keys.
+    Counted {
+        at: usize,
+    },
     /// A key to write, a count, and that many keys to read.
     Store,
-    /// A key to take, and one to write.
+    /// A key to take from, and one to write.
     Rename,
     /// The first, which `GET` also reads.
     Set,

@@ -2,41 +2,32 @@
 
 use std::collections::VecDeque;
 
-use super::arguments::{integer, pop_count, positions};
-use super::error::{admit_reply, err, fixed, wrong_arity};
-use super::list::{Command, READ, WRITE, blocking_command, command};
-use super::{Args, CommandError, CommandResult, Context, Outcome, Wait};
-use crate::clock::Time;
+use super::arguments::{Options, integer, pop_count, positions};
+use super::context::make_room_to_move;
+use super::error::{SYNTAX, WRONG_TYPE, admit_reply, err, fixed, wrong_arity};
+use super::list::{Command, READ, WRITE, command};
+use super::{Args, CommandError, CommandResult, Context};
 use crate::limits;
-use crate::resp::{Reply, parse_double};
+use crate::resp::{Reply, parse_integer};
 use crate::table::{Change, Class, End, Entry, Kind, Value, View, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
-    command("lpush", -3, WRITE, |ctx, args| {
-        push(ctx, args, End::Front, "lpush")
+    command("lpush", -3, WRITE, |ctx, args| push(ctx, args, End::Front))
+        .help("key element...", "Adds elements at the front."),
+    command("rpush", -3, WRITE, |ctx, args| push(ctx, args, End::Back))
+        .help("key element...", "Adds elements at the back."),
+    command("lpushx", -3, WRITE, |ctx, args| {
+        push_if_present(ctx, args, End::Front)
     })
-    .help("key element...", "Adds elements at the front."),
-    command("rpush", -3, WRITE, |ctx, args| {
-        push(ctx, args, End::Back, "rpush")
+    .help("key element...", "As LPUSH, only if the list exists."),
+    command("rpushx", -3, WRITE, |ctx, args| {
+        push_if_present(ctx, args, End::Back)
     })
-    .help("key element...", "Adds elements at the back."),
+    .help("key element...", "As RPUSH, only if the list exists."),
     command("lpop", -2, WRITE, |ctx, args| pop(ctx, args, End::Front))
         .help("key [count]", "Takes elements from the front."),
     command("rpop", -2, WRITE, |ctx, args| pop(ctx, args, End::Back))
         .help("key [count]", "Takes elements from the back."),
-    blocking_command("blpop", -3, WRITE, |ctx, args| {
-        blocking_pop(ctx, args, End::Front)
-    })
-    .keys(1, -2, 1)
-    .help(
-        "key... timeout",
-        "As LPOP, waiting in order for an element. 0 waits for ever.",
-    ),
-    blocking_command("brpop", -3, WRITE, |ctx, args| {
-        blocking_pop(ctx, args, End::Back)
-    })
-    .keys(1, -2, 1)
-    .help("key... timeout", "As BLPOP, from the back."),
     command("lrem", 4, WRITE, lrem).help("key count element", "Removes equal elements."),
     command("ltrim", 4, WRITE, ltrim).help("key start stop", "Keeps only a range."),
     command("llen", 2, READ, |ctx, args| {
@@ -44,6 +35,10 @@ pub(super) const COMMANDS: &[Command] = &[
     })
     .help("key", "Counts the elements."),
     command("lindex", 3, READ, lindex).help("key index", "Returns one element."),
+    command("lpos", -3, READ, lpos).help(
+        "key element [RANK rank] [COUNT count] [MAXLEN length]",
+        "Returns the positions of an element.",
+    ),
     command("lrange", 4, READ, lrange).help("key start stop", "Returns a range of elements."),
 ];
 
@@ -72,26 +67,46 @@ fn pop_name(end: End) -> &'static str {
     }
 }
 
-fn push(ctx: &mut Context, args: Args, end: End, event: &'static str) -> CommandResult {
-    let (key, items) = (args[0], &args[1..]);
-    let before = length(ctx, key)?;
-    let bytes = items.iter().map(|item| member_footprint(item)).sum();
-    ctx.make_room_in(key, bytes)?;
-    if ctx.keys.peek(key).map_or(0, Entry::footprint) + bytes > limits::WHOLE_KEY_BYTES {
+fn push_name(end: End) -> &'static str {
+    match end {
+        End::Front => "lpush",
+        End::Back => "rpush",
+    }
+}
+
+/// Call it before adding this many bytes to a list that has been looked up.
+fn admit_growth(keys: &View, key: &[u8], bytes: usize) -> Result<(), CommandError> {
+    if keys.peek(key).map_or(0, Entry::footprint) + bytes > limits::WHOLE_KEY_BYTES {
         return Err(fixed(
             "ERR a list may take at most 64 MiB, counting 64 bytes more for each element",
         ));
     }
+    Ok(())
+}
+
+fn push_if_present(ctx: &mut Context, args: Args, end: End) -> CommandResult {
+    match length(ctx, args[0])? {
+        0 => Ok(Reply::Integer(0)),
+        _ => push(ctx, args, end),
+    }
+}
+
+fn push(ctx: &mut Context, args: Args, end: End) -> CommandResult {
+    let (key, items) = (args[0], &args[1..]);
+    let before = length(ctx, key)?;
+    let bytes = items.iter().map(|item| member_footprint(item)).sum();
+    ctx.make_room_in(key, bytes)?;
+    admit_growth(&ctx.keys, key, bytes)?;
     ctx.admit_edits(key, items.len())?;
     ctx.keys.edit_each(key, Kind::List, items, |_, item| {
         Some(Change::Push(end, item))
     });
-    ctx.keys.announce(key, Class::LIST, event);
+    ctx.keys.announce(key, Class::LIST, push_name(end));
     Ok(Reply::count(before + items.len()))
 }
 
 /// Takes up to `most` items, or gives `None` if the key is not a list.
-fn take(keys: &mut View, key: &[u8], end: End, most: usize) -> Option<Vec<Reply>> {
+pub(super) fn take(keys: &mut View, key: &[u8], end: End, most: usize) -> Option<Vec<Reply>> {
     let items = as_list(keys.get(key)?.value()?)?.iter();
     let taken: Vec<Reply> = match end {
         End::Front => items.take(most).map(Reply::bulk).collect(),
@@ -121,53 +136,51 @@ fn pop(ctx: &mut Context, args: Args, end: End) -> CommandResult {
     })
 }
 
-/// The reply to a blocking pop, if the key is now a list.
-pub(crate) fn pop_for_waiter(keys: &mut View, key: &[u8], end: End) -> Option<Reply> {
-    let item = take(keys, key, end, 1)?.pop()?;
-    Some(Reply::Array(vec![Reply::bulk(key), item]))
-}
-
-fn blocking_pop(ctx: &mut Context, args: Args, end: End) -> CommandResult<Outcome> {
-    let (timeout, keys) = args.split_last().expect("the arity was checked");
-    let seconds =
-        parse_double(timeout).ok_or(fixed("ERR timeout is not a float or out of range"))?;
-    let millis = (seconds * 1000.0).ceil();
-    if millis < 0.0 {
-        return Err(err("timeout is negative"));
+/// Moves an element out of a list that exists, and returns it.
+pub(super) fn move_element(
+    keys: &mut View,
+    (source, from): (&[u8], End),
+    (destination, to): (&[u8], End),
+    max_memory: usize,
+) -> CommandResult {
+    let target = keys.get(destination).map(Entry::kind);
+    if target.is_some_and(|kind| kind != Kind::List) {
+        return Err(WRONG_TYPE);
     }
-    if (millis as i64)
-        .checked_add(ctx.keys.now.unix_millis())
-        .is_none()
-    {
-        return Err(err("timeout is out of range"));
-    }
-    for key in keys {
-        length(ctx, key)?;
-        if let Some(reply) = pop_for_waiter(&mut ctx.keys, key, end) {
-            return Ok(Outcome::Reply(reply));
-        }
-    }
-    if ctx.nested {
-        return Ok(Outcome::Reply(Reply::NullArray));
-    }
-    let until = if millis == 0.0 {
-        Time::NEVER
-    } else {
-        ctx.keys.now.after(millis as u64)
+    let items = keys.get(source).and_then(Entry::value).and_then(as_list);
+    let items = items.expect("the source is a list");
+    let item = match from {
+        End::Front => items[0].to_vec(),
+        End::Back => items[items.len() - 1].to_vec(),
     };
-    let keys = keys.iter().map(|key| Box::from(*key)).collect();
-    Ok(Outcome::block(Wait::Pop(keys, end), until))
+    if source != destination {
+        let emptied = (items.len() == 1).then_some(source);
+        make_room_to_move(keys, emptied, destination, max_memory)?;
+        admit_growth(keys, destination, member_footprint(&item))?;
+    }
+    // The push comes first, so a list that is its own destination keeps its TTL.
+    keys.edit(destination, Kind::List, Change::Push(to, &item));
+    keys.announce(destination, Class::LIST, push_name(to));
+    keys.edit(source, Kind::List, Change::Trim(from, 1));
+    keys.announce(source, Class::LIST, pop_name(from));
+    keys.delete_if_empty(source);
+    Ok(Reply::Bulk(item))
 }
 
-fn lrem(ctx: &mut Context, args: Args) -> CommandResult {
-    let (key, limit, value) = (args[0], integer(args[1])?, args[2]);
-    if limit == i64::MIN {
-        return Err(err(format_args!(
+/// An integer whose sign says from which end to count.
+fn signed_count(word: &[u8]) -> Result<i64, CommandError> {
+    match integer(word)? {
+        i64::MIN => Err(err(format_args!(
             "value is out of range, value must between {} and {}",
             -i64::MAX,
             i64::MAX
-        )));
+        ))),
+        count => Ok(count),
     }
+}
+
+fn lrem(ctx: &mut Context, args: Args) -> CommandResult {
+    let (key, limit, value) = (args[0], signed_count(args[1])?, args[2]);
     let most = if limit == 0 {
         usize::MAX
     } else {
@@ -214,6 +227,46 @@ fn lindex(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::bulk_or_null(
         items.range(positions(index, index, items.len())).next(),
     ))
+}
+
+fn lpos(ctx: &mut Context, args: Args) -> CommandResult {
+    // Zero means no limit.
+    let limit = |word, name: &str| match parse_integer(word) {
+        Some(0) => Ok(usize::MAX),
+        Some(limit @ 1..) => Ok(limit as usize),
+        _ => Err(err(format_args!("{name} can't be negative"))),
+    };
+    let (mut rank, mut count, mut reach) = (1, None, usize::MAX);
+    let mut options = Options(&args[2..]);
+    while let Some(keyword) = options.keyword() {
+        match &*keyword {
+            b"rank" => rank = signed_count(options.value()?)?,
+            b"count" => count = Some(limit(options.value()?, "COUNT")?),
+            b"maxlen" => reach = limit(options.value()?, "MAXLEN")?,
+            _ => return Err(SYNTAX),
+        }
+        if rank == 0 {
+            return Err(err(
+                "RANK can't be zero: use 1 to start from the first match, 2 from the second ... \
+                 or use negative to start from the end of the list",
+            ));
+        }
+    }
+    let length = length(ctx, args[0])?;
+    admit_pass(ctx, length.min(reach))?;
+    let items = ctx.collection(args[0], as_list)?;
+    let visited =
+        (0..length.min(reach)).map(|step| if rank > 0 { step } else { length - 1 - step });
+    let equal = visited.filter(|index| items.is_some_and(|items| *items[*index] == *args[1]));
+    let mut found = equal
+        .skip(rank.unsigned_abs() as usize - 1)
+        .map(Reply::count);
+    let Some(count) = count else {
+        return Ok(found.next().unwrap_or(Reply::Null));
+    };
+    let found = Vec::from_iter(found.take(count));
+    ctx.admit_items(found.len())?;
+    Ok(Reply::Array(found))
 }
 
 fn lrange(ctx: &mut Context, args: Args) -> CommandResult {

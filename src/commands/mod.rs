@@ -11,6 +11,7 @@ mod context;
 mod dispatch;
 mod error;
 mod expiry;
+mod floats;
 mod group;
 mod hashes;
 mod info;
@@ -24,6 +25,7 @@ mod login;
 mod notices;
 mod outcome;
 mod overtaking;
+mod pops;
 mod portable;
 mod pubsub;
 #[cfg(test)]
@@ -51,11 +53,11 @@ pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;
 pub(crate) use list::{catalog, exists, writes};
-pub(crate) use lists::pop_for_waiter;
 pub(crate) use login::WRONG_PASSWORD;
 pub(crate) use notices::Family;
 pub(crate) use outcome::{BlockOn, Outcome, Wait};
 pub(crate) use overtaking::{may_overtake, needs_every_client};
+pub(crate) use pops::Pop;
 pub(crate) use sentinel::switch_event;
 pub(crate) use session::{Peer, Session};
 

@@ -1,8 +1,9 @@
 //! What comes of a command that may wait.
 
+use super::Pop;
 use crate::clock::Time;
 use crate::resp::Reply;
-use crate::table::{End, WaiterId};
+use crate::table::WaiterId;
 
 #[derive(Debug)]
 pub(crate) enum Outcome {
@@ -19,8 +20,8 @@ pub(crate) struct BlockOn {
 
 #[derive(Debug)]
 pub(crate) enum Wait {
-    /// An item at this end of any of these lists.
-    Pop(Vec<Box<[u8]>>, End),
+    /// Something in any of these lists or sorted sets.
+    Pop(Vec<Box<[u8]>>, Pop),
     Lease(WaiterId),
     /// Only the time, after which it is told that its password was wrong.
     WrongPassword,

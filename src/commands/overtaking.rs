@@ -7,7 +7,7 @@ use super::{Args, Session, Shared, dispatch};
 /// Commands that look at other clients.
 const ABOUT_CLIENTS: [&str; 4] = ["info", "client|list", "client|kill", "client|tracking"];
 
-/// Whether the request is unlikely to find a name free ahead of its waiters.
+/// Whether the request is unlikely to find a name free, or an item, ahead of its waiters.
 ///
 /// A script is judged by its arguments, though it could reach other keys. That would cost a waiter
 /// its turn, where holding scripts back would cost their holders the leases that they renew.

@@ -154,6 +154,7 @@ impl Judge<'_> {
                 self.keys(also_names(&args[options..]), access)
             }
             Names::Script => self.keys(counted(&args[1..]), access),
+            Names::Counted { at } => self.keys(counted(&args[at..]), access),
             Names::Store => {
                 self.key(args[0], access)?;
                 self.keys(counted(&args[1..]), Access::READ)
@@ -288,14 +289,18 @@ impl Session {
         self.user.is_unrestricted || self.topics.iter().all(is_allowed)
     }
 
-    /// The error that ends its wait for these names, if it could not start that wait now.
+    /// The error that ends its wait for these names, if it could not start that wait now. A move
+    /// also writes to its `destination`.
     pub(crate) fn objection_to_waiting<'a>(
         &self,
         mut names: impl Iterator<Item = &'a [u8]>,
+        destination: Option<&'a [u8]>,
     ) -> Option<CommandError> {
         let command = self.last_command.expect("a command began the wait");
+        let source = names.find(|name| !self.user.may_access(name, command.access));
+        let destination = destination.filter(|name| !self.user.may_access(name, Access::WRITE));
         let denial = match self.user.may_run(command.number) {
-            true => Denial::Key(names.find(|name| !self.user.may_access(name, command.access))?),
+            true => Denial::Key(source.or(destination)?),
             false => Denial::Command,
         };
         let why = denial.explain(&self.user, command);

@@ -99,6 +99,9 @@ impl Filter {
                 }
                 (b"type", Scanned::Keys) => filter.kind = Some(Keyword::of(options.value()?)),
                 (b"novalues", Scanned::Fields) => filter.has_values = false,
+                (b"novalues", Scanned::Members) => {
+                    return Err(fixed("ERR NOVALUES option can only be used in HSCAN"));
+                }
                 _ => return Err(SYNTAX),
             }
         }

@@ -1,7 +1,8 @@
 //! Sets, which read/write locks use for their readers.
 
+use super::context::make_room_to_move;
 use super::error::{WRONG_TYPE, admit_reply};
-use super::list::{Command, READ, WRITE, command};
+use super::list::{Command, Names, READ, WRITE, command};
 use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
@@ -14,6 +15,15 @@ pub(super) const COMMANDS: &[Command] = &[
         Ok(Reply::count(has(ctx, args[0], args[1])?))
     })
     .help("key member", "Says whether a member is in a set."),
+    command("smismember", -3, READ, smismember)
+        .help("key member...", "As SISMEMBER, for several members."),
+    command("smove", 4, WRITE, smove)
+        .keys(1, 2, 1)
+        .names(Names::Rename)
+        .help(
+            "source destination member",
+            "Moves a member to another set.",
+        ),
     command("scard", 2, READ, scard).help("key", "Counts the members."),
     command("smembers", 2, READ, smembers).help("key", "Lists the members."),
     command("sscan", -3, READ, sscan).help(
@@ -79,6 +89,34 @@ pub(super) fn remove_members(
         ctx.keys.delete_if_empty(key);
     }
     Ok(Reply::count(removed))
+}
+
+fn smismember(ctx: &mut Context, args: Args) -> CommandResult {
+    let set = set(ctx, args[0])?;
+    let has = |member: &&[u8]| Reply::count(set.is_some_and(|set| set.get(member).is_some()));
+    Ok(Reply::Array(args[1..].iter().map(has).collect()))
+}
+
+fn smove(ctx: &mut Context, args: Args) -> CommandResult {
+    let (source, destination, member) = (args[0], args[1], args[2]);
+    let Some(size) = set(ctx, source)?.map(Members::len) else {
+        return Ok(Reply::Integer(0));
+    };
+    let (is_there, is_here) = (has(ctx, destination, member)?, has(ctx, source, member)?);
+    if is_here && source != destination {
+        let (emptied, max_memory) = (
+            (size == 1).then_some(source),
+            ctx.shared.settings.max_memory,
+        );
+        make_room_to_move(&ctx.keys, emptied, destination, max_memory)?;
+        srem(ctx, &[source, member])?;
+        if !is_there {
+            ctx.keys
+                .edit(destination, Kind::Set, Change::AddMember(member));
+            ctx.keys.announce(destination, Class::SET, "sadd");
+        }
+    }
+    Ok(Reply::count(is_here))
 }
 
 fn scard(ctx: &mut Context, args: Args) -> CommandResult {

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::arguments::{Options, integer, pop_count, positions};
+use super::context::admit_edits;
 use super::error::{SYNTAX, admit_reply, fixed};
 use super::list::{Command, READ, WRITE, command};
-use super::sorted_sets::sorted;
+use super::sorted_sets::{as_sorted, sorted};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::resp::Reply;
-use crate::table::{Change, Class, Kind, Sorted};
+use crate::table::{Change, Class, End, Kind, Sorted, View};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("zrange", -4, READ, |ctx, args| range(ctx, args, None, None)).help(
@@ -29,7 +30,31 @@ pub(super) const COMMANDS: &[Command] = &[
         "key min max [WITHSCORES] [LIMIT offset count]",
         "Returns members by score.",
     ),
-    command("zcount", 4, READ, zcount).help("key min max", "Counts the members within scores."),
+    command("zrevrangebyscore", -4, READ, |ctx, args| {
+        range(ctx, args, Some(By::Score), Some(true))
+    })
+    .help(
+        "key max min [WITHSCORES] [LIMIT offset count]",
+        "Returns members by score, from the highest.",
+    ),
+    command("zrangebylex", -4, READ, |ctx, args| {
+        range(ctx, args, Some(By::Name), Some(false))
+    })
+    .help(
+        "key min max [LIMIT offset count]",
+        "Returns members by name, where all scores are equal.",
+    ),
+    command("zrevrangebylex", -4, READ, |ctx, args| {
+        range(ctx, args, Some(By::Name), Some(true))
+    })
+    .help(
+        "key max min [LIMIT offset count]",
+        "As ZRANGEBYLEX, from the last name.",
+    ),
+    command("zcount", 4, READ, |ctx, args| count(ctx, args, By::Score))
+        .help("key min max", "Counts the members within scores."),
+    command("zlexcount", 4, READ, |ctx, args| count(ctx, args, By::Name))
+        .help("key min max", "Counts the members within names."),
     command("zremrangebyscore", 4, WRITE, |ctx, args| {
         remove_range(ctx, args, By::Score, "zremrangebyscore")
     })
@@ -38,8 +63,14 @@ pub(super) const COMMANDS: &[Command] = &[
         remove_range(ctx, args, By::Rank, "zremrangebyrank")
     })
     .help("key start stop", "Removes members by rank."),
-    command("zpopmin", -2, WRITE, zpopmin)
+    command("zremrangebylex", 4, WRITE, |ctx, args| {
+        remove_range(ctx, args, By::Name, "zremrangebylex")
+    })
+    .help("key min max", "Removes members by name."),
+    command("zpopmin", -2, WRITE, |ctx, args| pop(ctx, args, End::Front))
         .help("key [count]", "Takes the members with the lowest scores."),
+    command("zpopmax", -2, WRITE, |ctx, args| pop(ctx, args, End::Back))
+        .help("key [count]", "Takes the members with the highest scores."),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -177,7 +208,8 @@ fn range(
         picked.end = picked.start + limit.min(picked.len());
     }
     let ranks = mirror(picked);
-    let mut members = members_at(ctx, args[0], ranks)?;
+    ctx.admit_items(ranks.len())?;
+    let mut members = members_at(&ctx.keys, args[0], ranks)?;
     if reversed {
         members.reverse();
     }
@@ -188,14 +220,18 @@ fn range(
     })
 }
 
-/// Members and their scores, lowest first, unless they are too many.
+/// The sorted set at a key that has been looked up.
+fn peek<'a>(keys: &'a View, key: &[u8]) -> Option<&'a Sorted> {
+    as_sorted(keys.peek(key)?.value()?)
+}
+
+/// Members and their scores, lowest first, unless they are too large.
 fn members_at<'a>(
-    ctx: &'a mut Context,
+    keys: &'a View,
     key: &[u8],
     ranks: Range<usize>,
 ) -> Result<Vec<(&'a [u8], f64)>, CommandError> {
-    ctx.admit_items(ranks.len())?;
-    let set = sorted(ctx, key)?.into_iter();
+    let set = peek(keys, key).into_iter();
     let members = Vec::from_iter(set.flat_map(|set| set.iter_from(ranks.start).take(ranks.len())));
     admit_reply(members.iter().map(|(member, _)| member.len()))?;
     Ok(members)
@@ -208,65 +244,79 @@ fn scored(members: &[(impl AsRef<[u8]>, f64)]) -> Reply {
     Reply::Pairs(pairs.collect())
 }
 
-fn zcount(ctx: &mut Context, args: Args) -> CommandResult {
-    let bounds = Bounds::parse(By::Score, args[1], args[2])?;
+fn count(ctx: &mut Context, args: Args, by: By) -> CommandResult {
+    let bounds = Bounds::parse(by, args[1], args[2])?;
     Ok(Reply::count(
         sorted(ctx, args[0])?.map_or(0, |set| bounds.ranks(set).len()),
     ))
 }
 
+type Taken = Vec<(Vec<u8>, f64)>;
+
+/// The key must have been looked up.
 fn take(
-    ctx: &mut Context,
+    keys: &mut View,
     key: &[u8],
-    ranks: impl FnOnce(&Sorted) -> Range<usize>,
+    ranks: Range<usize>,
     event: &'static str,
-) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
-    let Some(set) = sorted(ctx, key)? else {
-        return Ok(Vec::new());
-    };
-    let ranks = ranks(set);
-    let members = members_at(ctx, key, ranks)?.into_iter();
+) -> CommandResult<Taken> {
+    let members = members_at(keys, key, ranks)?.into_iter();
     let taken = Vec::from_iter(members.map(|(member, score)| (member.to_vec(), score)));
-    ctx.admit_edits(key, taken.len())?;
-    ctx.keys
-        .edit_each(key, Kind::Sorted, &taken, |_, (member, _)| {
-            Some(Change::Remove(member))
-        });
+    admit_edits(keys.table, key, taken.len())?;
+    keys.edit_each(key, Kind::Sorted, &taken, |_, (member, _)| {
+        Some(Change::Remove(member))
+    });
     if !taken.is_empty() {
-        ctx.keys.announce(key, Class::SORTED, event);
-        ctx.keys.delete_if_empty(key);
+        keys.announce(key, Class::SORTED, event);
+        keys.delete_if_empty(key);
     }
+    Ok(taken)
+}
+
+/// Takes members from one end of a sorted set that has been looked up, and has that many.
+pub(super) fn take_end(
+    keys: &mut View,
+    key: &[u8],
+    end: End,
+    count: usize,
+) -> CommandResult<Taken> {
+    if end == End::Front {
+        return take(keys, key, 0..count, "zpopmin");
+    }
+    let size = peek(keys, key).map_or(0, Sorted::len);
+    let mut taken = take(keys, key, size - count..size, "zpopmax")?;
+    taken.reverse();
     Ok(taken)
 }
 
 fn remove_range(ctx: &mut Context, args: Args, by: By, event: &'static str) -> CommandResult {
     let bounds = Bounds::parse(by, args[1], args[2])?;
+    let Some(set) = sorted(ctx, args[0])? else {
+        return Ok(Reply::Integer(0));
+    };
+    let ranks = bounds.ranks(set);
+    let count = ranks.len();
     // All of a limiter's window may lapse at once, and that takes no step for each member.
-    if let Some(set) = sorted(ctx, args[0])?
-        && let count = set.len()
-        && bounds.ranks(set).len() == count
-    {
+    if count == set.len() {
         ctx.keys.announce(args[0], Class::SORTED, event);
         ctx.keys.delete(args[0]);
-        return Ok(Reply::count(count));
+    } else {
+        ctx.admit_items(count)?;
+        take(&mut ctx.keys, args[0], ranks, event)?;
     }
-    Ok(Reply::count(
-        take(ctx, args[0], |set| bounds.ranks(set), event)?.len(),
-    ))
+    Ok(Reply::count(count))
 }
 
-fn zpopmin(ctx: &mut Context, args: Args) -> CommandResult {
+fn pop(ctx: &mut Context, args: Args, end: End) -> CommandResult {
     if args.len() > 2 {
         return Err(SYNTAX);
     }
-    let count = pop_count(args.get(1))?;
-    let taken = take(
-        ctx,
-        args[0],
-        |set| 0..count.unwrap_or(1).min(set.len()),
-        "zpopmin",
-    )?;
-    Ok(match (count, &taken[..]) {
+    let most = pop_count(args.get(1))?;
+    let size = sorted(ctx, args[0])?.map_or(0, Sorted::len);
+    let count = most.unwrap_or(1).min(size);
+    ctx.admit_items(count)?;
+    let taken = take_end(&mut ctx.keys, args[0], end, count)?;
+    Ok(match (most, &taken[..]) {
         (None, [(member, score)]) => Reply::Array(vec![Reply::bulk(member), Reply::Double(*score)]),
         _ => scored(&taken),
     })

@@ -3,9 +3,10 @@
 use super::arguments::{Keyword, Options, double, integer};
 use super::error::{SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::list::{Command, Names, READ, WRITE, command};
+use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
-use crate::resp::{Reply, parse_double};
-use crate::table::{Change, Class, Entry, Kind, Sorted, Value, member_footprint};
+use crate::resp::{Reply, format_double, parse_double};
+use crate::table::{Change, Class, End, Entry, Kind, Sorted, Value, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("zadd", -4, WRITE, zadd).help(
@@ -18,11 +19,26 @@ pub(super) const COMMANDS: &[Command] = &[
     .help("key increment member", "Adds to a member's score."),
     command("zrem", -3, WRITE, zrem).help("key member...", "Removes members."),
     command("zscore", 3, READ, zscore).help("key member", "Returns a member's score."),
-    command("zrank", -3, READ, zrank).help(
+    command("zmscore", -3, READ, zmscore).help("key member...", "Returns several scores."),
+    command("zrank", -3, READ, |ctx, args| {
+        rank(ctx, args, End::Front, "zrank")
+    })
+    .help(
         "key member [WITHSCORE]",
         "Returns a member's position, from the lowest score.",
     ),
+    command("zrevrank", -3, READ, |ctx, args| {
+        rank(ctx, args, End::Back, "zrevrank")
+    })
+    .help(
+        "key member [WITHSCORE]",
+        "As ZRANK, from the highest score.",
+    ),
     command("zcard", 2, READ, zcard).help("key", "Counts the members."),
+    command("zscan", -3, READ, zscan).help(
+        "key cursor [MATCH pattern] [COUNT count]",
+        "Returns members with their scores a few at a time.",
+    ),
     command("zinterstore", -4, WRITE, zinterstore)
         .names(Names::Store)
         .help(
@@ -38,7 +54,7 @@ pub(super) fn sorted<'a>(
     ctx.collection(key, as_sorted)
 }
 
-fn as_sorted(value: &Value) -> Option<&Sorted> {
+pub(super) fn as_sorted(value: &Value) -> Option<&Sorted> {
     match value {
         Value::Sorted(members) => Some(members),
         _ => None,
@@ -146,14 +162,27 @@ fn zscore(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(score(ctx, args[0], args[1])?.map_or(Reply::Null, Reply::Double))
 }
 
-fn zrank(ctx: &mut Context, args: Args) -> CommandResult {
+fn zmscore(ctx: &mut Context, args: Args) -> CommandResult {
+    let set = sorted(ctx, args[0])?;
+    let scores = args[1..].iter().map(|member| set?.score(member));
+    let scores = scores.map(|score| score.map_or(Reply::Null, Reply::Double));
+    Ok(Reply::Array(scores.collect()))
+}
+
+fn rank(ctx: &mut Context, args: Args, from: End, name: &str) -> CommandResult {
     let with_score = match &args[2..] {
         [] => false,
         [option] if option.eq_ignore_ascii_case(b"withscore") => true,
         [_] => return Err(SYNTAX),
-        _ => return Err(wrong_arity("zrank")),
+        _ => return Err(wrong_arity(name)),
     };
-    let found = sorted(ctx, args[0])?.and_then(|set| set.rank(args[1]).zip(set.score(args[1])));
+    let found = sorted(ctx, args[0])?.and_then(|set| {
+        let rank = match from {
+            End::Front => set.rank(args[1])?,
+            End::Back => set.len() - 1 - set.rank(args[1])?,
+        };
+        Some((rank, set.score(args[1])?))
+    });
     Ok(match (found, with_score) {
         (None, false) => Reply::Null,
         (None, true) => Reply::NullArray,
@@ -164,6 +193,27 @@ fn zrank(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn zcard(ctx: &mut Context, args: Args) -> CommandResult {
     Ok(Reply::count(sorted(ctx, args[0])?.map_or(0, Sorted::len)))
+}
+
+fn zscan(ctx: &mut Context, args: Args) -> CommandResult {
+    let from = cursor(args[1])?;
+    let Some(set) = sorted(ctx, args[0])? else {
+        return page_reply(0, Vec::new());
+    };
+    let mut filter = Filter::parse(&args[2..], 10, Scanned::Members)?;
+    let mut found = Vec::new();
+    let next = set.scores().scan(from, |member, score| {
+        found.extend(filter.matches(member).then_some((*score, member)));
+        filter.fills_page(member, 0)
+    });
+    // Redis gives a small set in order.
+    found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(b.1)));
+    let scores = Vec::from_iter(found.iter().map(|(score, _)| format_double(*score)));
+    let pairs = found.iter().zip(&scores);
+    let page = pairs.flat_map(|((_, member), score)| [*member, score.as_bytes()]);
+    let reply = page_reply(next, page.collect())?;
+    ctx.admit_items(filter.seen)?;
+    Ok(reply)
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,8 +1,9 @@
 //! Strings. A lock taken with SET is one.
 
 use super::arguments::{Options, integer};
-use super::error::{HUGE_REPLY, OVERFLOW, SYNTAX, WRONG_TYPE, fixed, wrong_arity};
+use super::error::{HUGE_REPLY, NOT_FLOAT, OVERFLOW, SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::expiry::{Unit, apply_deadline};
+use super::floats::LongDouble;
 use super::list::{Command, FAST_WRITE, Names, READ, WRITE, command};
 use super::{Args, CommandError, CommandResult, Context};
 use crate::clock::Time;
@@ -57,6 +58,8 @@ pub(super) const COMMANDS: &[Command] = &[
     })
     .help("key increment", "Adds to an integer."),
     command("decrby", 3, WRITE, decrby).help("key decrement", "Subtracts from an integer."),
+    command("incrbyfloat", 3, WRITE, incrbyfloat)
+        .help("key increment", "Adds to a decimal number."),
 ];
 
 #[derive(Clone, Copy)]
@@ -326,4 +329,19 @@ fn add(ctx: &mut Context, key: &[u8], amount: i64) -> CommandResult {
         .put(key, itoa::Buffer::new().format(new).as_bytes(), deadline);
     ctx.keys.announce(key, Class::STRING, "incrby");
     Ok(Reply::Integer(new))
+}
+
+fn incrbyfloat(ctx: &mut Context, args: Args) -> CommandResult {
+    let key = args[0];
+    let old = ctx
+        .string(key)?
+        .map_or(Some(LongDouble::ZERO), LongDouble::parse);
+    let (old, amount) = old.zip(LongDouble::parse(args[1])).ok_or(NOT_FLOAT)?;
+    let new = old.plus(amount)?;
+    let entry = ctx.keys.peek(key);
+    let deadline = entry.map_or(Time::NEVER, Entry::ends);
+    ctx.make_room(growth(entry, key, new.as_bytes())?)?;
+    ctx.keys.put(key, new.as_bytes(), deadline);
+    ctx.keys.announce(key, Class::STRING, "incrbyfloat");
+    Ok(Reply::bulk(new))
 }

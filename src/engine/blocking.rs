@@ -1,4 +1,4 @@
-//! Clients that wait, for a list item or for a lease: parking them, timing them out, waking them.
+//! Clients that wait, for something to pop or for a lease: parking, timing out and waking them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -9,15 +9,17 @@ use super::client::Client;
 use crate::clock::{Now, Time};
 use crate::commands::{
     BlockOn, ClientId, CommandError, Session, WRONG_PASSWORD, Wait, may_overtake,
-    needs_every_client, pop_for_waiter,
+    needs_every_client,
 };
 use crate::resp::{Reply, Requests};
-use crate::table::{Answer, Awaited, DATABASES, Db, Departure, End, OriginId, Place};
+use crate::table::{Answer, Awaited, DATABASES, Db, Departure, Entry, Kind, OriginId, Place};
 
 /// How many names of waiters one turn looks at. A larger crowd is served over several turns.
 const NAMES_PER_TURN: usize = 4096;
 /// The same while much is waiting for its commit.
 const NAMES_PER_FULL_TURN: usize = 64;
+/// A pop counts as one name, and as one more for each this many bytes of its reply.
+const POPPED_BYTES_PER_NAME: usize = 256;
 
 struct Block {
     block_on: BlockOn,
@@ -57,8 +59,14 @@ impl Blocked {
     }
 }
 
-/// The clients waiting on one list, by rank.
-type Line = BTreeMap<u64, (ClientId, End)>;
+/// The clients waiting on one key.
+#[derive(Default)]
+struct Line {
+    /// By the type that they want it to have, and then by rank.
+    waiters: BTreeMap<(Kind, u64), ClientId>,
+    /// It is among the keys that are ready.
+    is_ready: bool,
+}
 
 /// Waiters for leases are in the table, because they bear on who may be granted one.
 #[derive(Default)]
@@ -75,13 +83,30 @@ impl ListWaiters {
     }
 
     pub(super) fn changed(&mut self, db: Db, key: &[u8]) {
-        if self.lines[db as usize].contains_key(key) {
+        if let Some(line) = self.lines[db as usize].get_mut(key)
+            && !std::mem::replace(&mut line.is_ready, true)
+        {
             self.ready.push_back((db, key.into()));
         }
     }
 
-    fn first(&self, db: Db, key: &[u8]) -> Option<(ClientId, End)> {
-        self.lines[db as usize].get(key)?.values().next().copied()
+    /// Whether the key may have something that its waiters have yet to get.
+    fn is_ready(&self, db: Db, key: &[u8]) -> bool {
+        let line = self.lines[db as usize].get(key);
+        line.is_some_and(|line| line.is_ready)
+    }
+
+    fn pop_ready(&mut self) -> Option<(Db, Box<[u8]>)> {
+        let (db, key) = self.ready.pop_front()?;
+        if let Some(line) = self.lines[db as usize].get_mut(&key) {
+            line.is_ready = false;
+        }
+        Some((db, key))
+    }
+
+    fn first(&self, db: Db, key: &[u8], kind: Kind) -> Option<ClientId> {
+        let waiters = &self.lines[db as usize].get(key)?.waiters;
+        Some(*waiters.range((kind, 0)..=(kind, u64::MAX)).next()?.1)
     }
 }
 
@@ -101,13 +126,14 @@ impl Engine {
             relayed.place = Some(Place { rank, since, until });
             relayed.starts_waiting = Some(self.names_awaited(db, &block_on.wait));
         }
-        if let Wait::Pop(keys, end) = &block_on.wait {
+        if let Wait::Pop(keys, pop) = &block_on.wait {
             let waiters = &mut self.notifier.list_waiters;
             for key in keys {
                 waiters.lines[db as usize]
                     .entry(key.clone())
                     .or_default()
-                    .insert(rank, (id, *end));
+                    .waiters
+                    .insert((pop.kind, rank), id);
             }
             waiters.clients += 1;
             self.notifier.observe(&mut self.table, &mut self.clients);
@@ -137,12 +163,12 @@ impl Engine {
     fn forget_block(&mut self, id: ClientId) -> Option<Wait> {
         let Block { block_on, db, rank } = self.blocked.clients.remove(&id)?;
         self.blocked.timeouts.remove(&(block_on.until, id));
-        if let Wait::Pop(keys, _) = &block_on.wait {
+        if let Wait::Pop(keys, pop) = &block_on.wait {
             let lines = &mut self.notifier.list_waiters.lines[db as usize];
             for key in keys {
                 if let Some(line) = lines.get_mut(key)
-                    && line.remove(&rank).is_some()
-                    && line.is_empty()
+                    && line.waiters.remove(&(pop.kind, rank)).is_some()
+                    && line.waiters.is_empty()
                 {
                     lines.remove(key);
                 }
@@ -177,8 +203,12 @@ impl Engine {
         };
         let session = &client.session;
         let objection = match &block.block_on.wait {
-            Wait::Pop(keys, _) => session.objection_to_waiting(keys.iter().map(|key| &**key)),
-            Wait::Lease(waiter) => session.objection_to_waiting(self.table.awaited_names(*waiter)),
+            Wait::Pop(keys, pop) => {
+                session.objection_to_waiting(keys.iter().map(|key| &**key), pop.destination())
+            }
+            Wait::Lease(waiter) => {
+                session.objection_to_waiting(self.table.awaited_names(*waiter), None)
+            }
             Wait::WrongPassword => None,
         };
         if let Some(error) = objection {
@@ -216,11 +246,11 @@ impl Engine {
             }
             if let Some(answer) = self.table.hand_over(now, &mut self.blocked.allowance) {
                 self.answer_lease_waiters(answer);
-            } else if let Some((db, key)) = self.notifier.list_waiters.ready.pop_front() {
-                self.serve_list(db, &key, now);
             } else if self.blocked.allowance == 0 {
                 self.blocked.is_behind = true;
                 break;
+            } else if let Some((db, key)) = self.notifier.list_waiters.pop_ready() {
+                self.serve_list(db, &key, now);
             } else if !self.pass_time(now) {
                 break;
             }
@@ -267,6 +297,7 @@ impl Engine {
         let (db, inheritance) = (session.db, self.relay.inheritance.as_ref());
         let is_awaited = |word: &[u8]| {
             (self.blocked.is_behind && self.table.may_be_handed_over(db, word, now))
+                || self.notifier.list_waiters.is_ready(db, word)
                 || inheritance.is_some_and(|it| it.may_owe(db, word, &self.table, now))
         };
         !may_overtake(words, session, &self.shared, is_awaited)
@@ -288,11 +319,30 @@ impl Engine {
         clients.into_iter().for_each(|id| self.resume(id, &reply));
     }
 
+    /// Serves the key's waiters in order, for as long as it and the allowance last.
     fn serve_list(&mut self, db: Db, key: &[u8], now: Now) {
-        while let Some((id, end)) = self.notifier.list_waiters.first(db, key)
-            && let Some(reply) =
-                pop_for_waiter(&mut self.table.view(db, now, OriginId::UNKNOWN), key, end)
-        {
+        let mut keys = self.table.view(db, now, OriginId::UNKNOWN);
+        let Some(kind) = keys.get(key).map(Entry::kind) else {
+            return;
+        };
+        while let Some(id) = self.notifier.list_waiters.first(db, key, kind) {
+            let Wait::Pop(_, pop) = &self.blocked.clients[&id].block_on.wait else {
+                unreachable!("only pops are in a line");
+            };
+            let origin = self.clients.get(id).map(|client| client.session.origin);
+            let mut keys = self
+                .table
+                .view(db, now, origin.unwrap_or(OriginId::UNKNOWN));
+            if keys.get(key).is_none() {
+                return;
+            }
+            if self.blocked.allowance == 0 {
+                return self.notifier.list_waiters.changed(db, key);
+            }
+            let taken = pop.take(&mut keys, key, self.shared.settings.max_memory);
+            let reply = taken.unwrap_or_else(CommandError::into_reply);
+            let work = 1 + reply.weight() / POPPED_BYTES_PER_NAME;
+            self.blocked.allowance = self.blocked.allowance.saturating_sub(work);
             self.resume(id, &reply);
         }
     }

@@ -414,8 +414,8 @@ impl Engine {
             Ok(Outcome::Reply(reply)) => client.answer(&reply, is_repeatable),
             Ok(Outcome::Block(block_on)) => {
                 client.wait_bytes = match &block_on.wait {
-                    Wait::Pop(keys, _) => keys
-                        .iter()
+                    Wait::Pop(keys, pop) => (keys.iter().map(|key| &**key))
+                        .chain(pop.destination())
                         .map(|key| AWAITED_KEY_BYTES + 2 * key.len())
                         .sum(),
                     // The table counts it against --max-memory.

@@ -64,7 +64,7 @@ impl Value {
 }
 
 /// The type of a key. Part of the stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Kind {
     String,
     Hash,

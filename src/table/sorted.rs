@@ -63,7 +63,7 @@ impl Sorted {
         self.scores.len()
     }
 
-    pub(super) fn scores(&self) -> &Members<f64> {
+    pub(crate) fn scores(&self) -> &Members<f64> {
         &self.scores
     }
 

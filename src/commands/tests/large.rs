@@ -63,6 +63,8 @@ fn a_write_that_would_not_fit_is_refused_before_it_starts() {
          a: ZADD k {many} -> -OOM ...
          a: ZINTERSTORE k 1 z -> -OOM ...
          a: SET k {large} -> -OOM ...
+         a: INCRBYFLOAT {large} 1 -> -OOM ...
+         a: HINCRBYFLOAT k {large} 1 -> -OOM ...
          a: SADD {large} m -> -OOM ...
          a: RENAME z {large} -> -OOM ...
          a: SCRIPT LOAD --{large} -> -OOM ...
@@ -88,8 +90,26 @@ fn a_set_too_large_to_list_is_read_in_pages_and_deleted() {
 }
 
 #[test]
+fn a_pop_of_too_many_is_refused_even_after_a_wait() {
+    let mut story = Story::new(settings());
+    fill(&mut story, b"z", Kind::Sorted, limits::ITEMS + 1);
+    story.tell(
+        "a: ZMPOP 1 z MIN COUNT 300000 -> -ERR a command may go through at most 250,000 ...
+         a: ZPOPMAX z 300000 -> -ERR a command may go through at most 250,000 ...
+         a: BZMPOP 0 1 awaited MIN COUNT 300000
+         b: RENAME z awaited -> OK
+         a -> -ERR a command may go through at most 250,000 ...
+         b: ZCARD awaited -> 250001",
+    );
+}
+
+#[test]
 fn a_scan_gives_once_each_member_that_stays() {
-    for (kind, scan, remove) in [(Kind::Set, "SSCAN", "SREM"), (Kind::Hash, "HSCAN", "HDEL")] {
+    for (kind, scan, remove) in [
+        (Kind::Set, "SSCAN", "SREM"),
+        (Kind::Hash, "HSCAN", "HDEL"),
+        (Kind::Sorted, "ZSCAN", "ZREM"),
+    ] {
         let mut story = Story::new(settings());
         fill(&mut story, b"k", kind, 1000);
         let client = story.client("a");
@@ -100,7 +120,11 @@ fn a_scan_gives_once_each_member_that_stays() {
                 .call(client, &format!("{scan} k {cursor} COUNT 30"))
                 .unwrap();
             let (next, page): (u64, Vec<String>) = redis::from_redis_value(reply).unwrap();
-            let names = Vec::from_iter(page.into_iter().filter(|word| word != "v"));
+            let names =
+                Vec::from_iter(
+                    page.into_iter()
+                        .step_by(if kind == Kind::Set { 1 } else { 2 }),
+                );
             assert!(names.len() <= 30);
             story.rig.call(client, &format!("{remove} k {}", names[0]));
             assert!(names.into_iter().all(|name| seen.insert(name)));

@@ -11,6 +11,7 @@ mod model;
 mod model_commands;
 mod notices;
 mod plain_keys;
+mod pops;
 mod reports;
 mod rights;
 mod rights_walk;

@@ -109,7 +109,8 @@ fn other_redis_commands_cannot_touch_a_key_of_type_lease() {
     let commands = "GET k, SET k v, SET k v XX, SET k v PXAT 1, SETEX k 1 v, MSET k v, GETSET k v, \
         GETDEL k, GETEX k PERSIST, INCR k, STRLEN k, PEXPIRE k 1, EXPIRE k 0, PERSIST k, \
         RENAME k x, RENAME plain k, DELIFEQ k a, DEL k IFEQ a, DELEX k IFNE x, HSET k f v, \
-        HDEL k f, LPUSH k v, LPOP k, BLPOP k 1, SADD k v, SREM k v, ZADD k 1 v, ZREM k v";
+        HDEL k f, LPUSH k v, LPOP k, BLPOP k 1, SADD k v, SREM k v, ZADD k 1 v, ZREM k v, \
+        INCRBYFLOAT k 1, RPOPLPUSH k x, BZPOPMIN k 1, LMPOP 1 k LEFT, SMOVE k x v";
     for command in commands.split(", ") {
         story(&format!(
             "a: LOCK.ACQUIRE k a 100 SHARED -> #1

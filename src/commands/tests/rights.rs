@@ -273,6 +273,23 @@ fn a_waiter_that_loses_a_right_is_refused_and_granted_nothing() {
 }
 
 #[test]
+fn a_waiting_move_needs_to_write_its_destination_and_not_to_read_it() {
+    for (rules, outcome, left) in [
+        ("~a:from %W~a:to &* +@all", "item", 0),
+        ("~a:from %R~a:to &* +@all", NO_KEY, 1),
+    ] {
+        let mut teams = teams("a1 root");
+        teams.tell("a1: BLMOVE a:from a:to LEFT LEFT 0");
+        teams.reload("~a:* &* +@all", rules);
+        teams.tell(&format!(
+            "root: RPUSH a:from item -> 1
+             a1 -> {outcome}
+             root: LLEN a:from -> {left}"
+        ));
+    }
+}
+
+#[test]
 fn a_user_that_is_removed_or_turned_off_loses_its_connections_and_keeps_its_leases() {
     for line in [
         "user a off nopass",

@@ -317,6 +317,22 @@ fn waiters_keep_their_order_and_their_deadlines() {
             "DEL k",
         ),
         ("BLPOP list 60", "BLPOP list 2", "RPUSH list item"),
+        (
+            "BLMOVE list to LEFT LEFT 60",
+            "BRPOPLPUSH list to 2",
+            "RPUSH list item",
+        ),
+        (
+            "BLMPOP 60 1 list LEFT",
+            "BLMPOP 2 1 list RIGHT",
+            "RPUSH list item",
+        ),
+        ("BZPOPMIN set 60", "BZPOPMAX set 2", "ZADD set 1 item"),
+        (
+            "BZMPOP 60 1 set MIN",
+            "BZMPOP 2 1 set MAX",
+            "ZADD set 1 item",
+        ),
     ];
     for (wait, short_wait, serve) in kinds {
         tell(async |world, [leader, one, other]| {
@@ -347,6 +363,28 @@ fn waiters_keep_their_order_and_their_deadlines() {
                     matches!(waiter.next().await, Outcome::Reply(reply) if reply != Value::Nil)
                 );
             }
+        });
+    }
+}
+
+#[test]
+fn a_blocked_pop_whose_reply_dies_with_the_leader_takes_once() {
+    let (list, set) = (("RPUSH k x y", "LLEN k"), ("ZADD k 1 x 2 y", "ZCARD k"));
+    for (wait, (serve, count), reply) in [
+        ("BLMOVE k to LEFT LEFT 0", list, "x"),
+        ("BLMPOP 0 1 k RIGHT", list, "[k [y]]"),
+        ("BZPOPMIN k 0", set, "[k x 1]"),
+        ("BZMPOP 0 1 k MAX", set, "[k [[y 2]]]"),
+    ] {
+        tell(async |world, [leader, gateway, other]| {
+            let mut client = connect(world, gateway).await;
+            client.send(wait).await;
+            sleep(millis(30)).await;
+            world.wires.cut.borrow_mut().insert((leader, gateway));
+            world.insist(other, serve).await;
+            world.crash(leader, None);
+            assert_eq!(hear(&mut client, 1).await, reply);
+            assert_eq!(ask(&mut client, count).await, "1");
         });
     }
 }

@@ -25,6 +25,7 @@ INCR string
 DECR string
 INCRBY string integer
 DECRBY string integer
+INCRBYFLOAT string decimal
 DELEX string [IFEQ value|IFNE value]
 DEL {key}
 UNLINK key
@@ -54,6 +55,8 @@ HVALS hash
 HLEN hash
 HEXISTS hash member
 HINCRBY hash member integer
+HINCRBYFLOAT hash member decimal
+HSTRLEN hash member
 HDEL hash {member}
 LPUSH list {member}
 RPUSH list {member}
@@ -62,6 +65,15 @@ LPOP list [count]
 RPOP list [count]
 BLPOP {list} timeout
 BRPOP {list} timeout
+LPUSHX list {member}
+RPUSHX list {member}
+LMPOP (1 list|2 list list) (LEFT|RIGHT) [COUNT count]
+BLMPOP timeout (1 list|2 list list) (LEFT|RIGHT) [COUNT count]
+LMOVE list list (LEFT|RIGHT) (LEFT|RIGHT)
+BLMOVE list list (LEFT|RIGHT) (LEFT|RIGHT) timeout
+RPOPLPUSH list list
+BRPOPLPUSH list list timeout
+LPOS list member [RANK index] [COUNT count] [MAXLEN count]
 LLEN list
 LINDEX list index
 LRANGE list index index
@@ -71,6 +83,8 @@ SADD set {member}
 SREM set {member}
 SCARD set
 SISMEMBER set member
+SMISMEMBER set {member}
+SMOVE set set member
 SMEMBERS set
 SSCAN set 0 COUNT 1000 [MATCH pattern]
 ZADD zset {score member} {score member}
@@ -89,6 +103,19 @@ ZRANGEBYSCORE zset bound bound [WITHSCORES] [LIMIT index index]
 ZREMRANGEBYSCORE zset bound bound
 ZREMRANGEBYRANK zset index index
 ZPOPMIN zset [count]
+ZPOPMAX zset [count]
+BZPOPMIN {zset} timeout
+BZPOPMAX {zset} timeout
+ZMPOP (1 zset|2 zset zset) (MIN|MAX) [COUNT count]
+BZMPOP timeout (1 zset|2 zset zset) (MIN|MAX) [COUNT count]
+ZMSCORE zset {member}
+ZREVRANK zset member [WITHSCORE]
+ZSCAN zset 0 COUNT 1000 [MATCH pattern]
+ZREVRANGEBYSCORE zset bound bound [WITHSCORES] [LIMIT index index]
+ZRANGEBYLEX words word word [LIMIT index index]
+ZREVRANGEBYLEX words word word [LIMIT index index]
+ZLEXCOUNT words word word
+ZREMRANGEBYLEX words word word
 ZINTERSTORE zset 1 (zset|set) [WEIGHTS score]
 ZINTERSTORE zset 2 zset (zset|set) [WEIGHTS score score] [AGGREGATE (SUM|MIN|MAX)]
 DBSIZE
@@ -99,7 +126,7 @@ ECHO value
 PUBLISH member value
 """.strip().splitlines()
 
-# A range by name is defined only where all scores are equal, so it has a key that nothing changes.
+# A range by name is defined only where all scores are equal, so it has a key that nothing adds to.
 SETUP = [["ZADD", "words", 0, "", 0, "a", 0, "ab", 0, "b", 0, "c", 0, b"\xff"]]
 
 KEYS = {
@@ -142,6 +169,7 @@ SLOTS = {
     "value": one_of("a", "a", "b", "", "7", "-3", "007", "owner-1", b"\0\xff", LARGEST, SMALLEST),
     "member": one_of("a", "b", "c", "d", "", "1", "10", b"\xff"),
     "integer": one_of(0, 1, -1, 5, -20, LARGEST, SMALLEST),
+    "decimal": one_of(0.1, 0.2, 1, -1, -0.3, 1000.1, "5.0e3", "1e-17", "-1e-30", "1e30", "inf"),
     "index": one_of(0, 0, 0, 1, 2, 3, 100, -1, -1, -2, -3, -100),
     "count": one_of(0, 1, 2, 10, -1),
     "score": one_of(*SCORES),
@@ -196,8 +224,9 @@ def as_number(word):
 
 def depends_on_timing(words, may_block):
     name = words[0]
-    if name in ("BLPOP", "BRPOP"):
-        return may_block and (as_number(words[-1]) == 0 or as_number(words[-1]) > 0.01)
+    if name.startswith("B"):
+        timeouts = map(as_number, words[1:2] if name.endswith("MPOP") else words[-1:])
+        return may_block and any(timeout == 0 or timeout > 0.01 for timeout in timeouts)
     durations = [after for word, after in pairwise(words) if word in ("EX", "PX")]
     if name in ("EXPIRE", "PEXPIRE", "SETEX", "PSETEX"):
         durations += words[2:3]

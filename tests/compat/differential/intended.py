@@ -55,6 +55,13 @@ DIFFERENCES = [
         r"(?i)SET .* IF(EQ|NE) .* [NX]X\b.*\n.*\n.*-ERR syntax error.*",
     ),
     Difference(
+        "`INCRBYFLOAT` and `HINCRBYFLOAT` take decimal numbers up to about 1.8e308. Redis goes on"
+        " to 1e4932, and reads hexadecimal.",
+        "INCRBYFLOAT n 1e999",
+        "-ERR value is not a valid float",
+        r"(?i)(H?INCRBYFLOAT .*1e999.*\n.*\n.*|.*INCRBYFLOAT .*\n.*\d{999}.*\n.*)",
+    ),
+    Difference(
         "`WAIT` answers 0 at once: a write is as safe as it will get when its reply arrives.",
         "WAIT 1 0",
         ":0",

@@ -49,9 +49,11 @@ def test_random_commands_need_the_same_rights(both, findings, pytestconfig):
 
 def is_ill_formed(command):
     """With a wrong count Redis checks no key at all. Neither server would run it."""
-    if command[0].upper() != "ZINTERSTORE" or len(command) < 4:
+    places = {"LMPOP": 1, "ZMPOP": 1, "BLMPOP": 2, "BZMPOP": 2, "ZINTERSTORE": 2}
+    place = places.get(command[0].upper())
+    if place is None or len(command) < place + 2:
         return False
-    return not any(str(command[2]) == str(count) for count in range(1, len(command) - 2))
+    return str(command[place]) not in map(str, range(1, len(command) - place))
 
 
 def test_commands_are_in_the_same_categories(both):

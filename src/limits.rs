@@ -42,6 +42,8 @@ pub(crate) const PATTERN_BYTES: usize = KIB;
 pub(crate) const LISTED_TOPICS: usize = REGISTRATION_BYTES / REGISTRATION_OVERHEAD;
 /// Arguments of CONFIG GET and CLIENT KILL, each of which is tried on everything.
 pub(crate) const FILTERS: usize = 256;
+/// Clients that have sent MONITOR. Each gets a copy of every request.
+pub(crate) const MONITORS: usize = 8;
 /// A connection's name, and its library's name and version.
 pub(crate) const CLIENT_NAME_BYTES: usize = KIB;
 

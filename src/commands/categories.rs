@@ -49,6 +49,7 @@ pub(super) fn of(command: &Command, group: &str) -> Categories {
         }
         (_, "acl|cat" | "acl|genpass" | "acl|help" | "acl|whoami") => Are::empty(),
         (_, "cluster" | "config|help" | "group.status" | "pubsub|help" | "time") => Are::empty(),
+        (_, "latency|help" | "slowlog|help") => Are::empty(),
         ("generic", _) => Are::KEYSPACE,
         ("sorted-set", _) => Are::SORTEDSET,
         ("transactions", _) => Are::TRANSACTION,

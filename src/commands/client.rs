@@ -112,6 +112,7 @@ fn setinfo(ctx: &mut Context, args: Args) -> CommandResult {
 
 pub(super) fn describe(session: &Session, now: Time, out: &mut String) {
     let flags = [
+        (session.is_monitor, 'O'),
         (session.subscriptions() > 0, 'P'),
         (session.transaction.is_some(), 'x'),
         (session.blocked, 'b'),

@@ -1,17 +1,39 @@
-//! CONFIG, and the one setting that it can change.
+//! CONFIG, and the few settings that it can change.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::atomic::Ordering;
 
 use super::error::{SYNTAX, at_most, err};
 use super::list::{ADMIN, Command, LOCAL_ADMIN, command};
+use super::monitoring::{Tunables, slowlog};
 use super::{Args, CommandResult, Context, introspection};
 use crate::glob::Glob;
 use crate::limits;
-use crate::resp::{Reply, quotable};
+use crate::resp::{Reply, parse_integer, quotable};
 use crate::table::{Class, DATABASES};
 
 const EVENTS: &str = "notify-keyspace-events";
+
+/// A setting's name, its range, and where it is kept.
+type Tunable = (
+    &'static str,
+    RangeInclusive<i64>,
+    fn(&mut Tunables) -> &mut i64,
+);
+
+const TUNABLES: [Tunable; 3] = [
+    ("slowlog-log-slower-than", -1..=i64::MAX, |all| {
+        &mut all.slow_micros
+    }),
+    ("slowlog-max-len", 0..=slowlog::LONGEST, |all| {
+        &mut all.slow_log_length
+    }),
+    ("latency-monitor-threshold", 0..=i64::MAX, |all| {
+        &mut all.spike_millis
+    }),
+];
 
 pub(super) const COMMANDS: &[Command] = &[
     command("config|get", -3, LOCAL_ADMIN, get).help(
@@ -20,8 +42,15 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
     command("config|set", -4, ADMIN, set).help(
         "parameter value",
-        "Changes `notify-keyspace-events` until the next start.",
+        "Changes `notify-keyspace-events`, or a setting of SLOWLOG or LATENCY, until the next start.",
     ),
+    command("config|resetstat", 2, ADMIN, |ctx, _| {
+        let shared = ctx.shared;
+        shared.monitoring.stats.reset(shared.clock.monotonic());
+        shared.settings.refused_connections.store(0, Ordering::Relaxed);
+        Ok(Reply::OK)
+    })
+    .help("", "Zeroes the counts of commands, errors and traffic."),
     command("config|help", 2, LOCAL_ADMIN, |_, _| {
         introspection::help("config")
     })
@@ -104,7 +133,7 @@ impl fmt::Display for KeyspaceEvents {
 fn get(ctx: &mut Context, patterns: Args) -> CommandResult {
     at_most(limits::FILTERS, patterns)?;
     let settings = &ctx.shared.settings;
-    let parameters = [
+    let mut parameters = vec![
         (EVENTS, ctx.host.keyspace_events().to_string()),
         ("databases", DATABASES.to_string()),
         ("maxclients", settings.max_clients.to_string()),
@@ -118,6 +147,8 @@ fn get(ctx: &mut Context, patterns: Args) -> CommandResult {
         ("save", String::new()),
         ("appendonly", "no".into()),
     ];
+    let mut tunables = ctx.shared.monitoring.tunables.get();
+    parameters.extend(TUNABLES.map(|(name, _, field)| (name, field(&mut tunables).to_string())));
     let mut found = Vec::new();
     for pattern in patterns {
         let pattern = Glob::new(&pattern.to_ascii_lowercase())?;
@@ -139,19 +170,37 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
         return Err(SYNTAX);
     };
     let mut events = ctx.host.keyspace_events();
+    let mut tunables = ctx.shared.monitoring.tunables.get();
     for [name, value] in pairs {
-        if !name.eq_ignore_ascii_case(EVENTS.as_bytes()) {
+        let is_named = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+        let failed = |known: &str, reason: &str| {
+            err(format_args!(
+                "CONFIG SET failed (possibly related to argument '{known}') - {reason}"
+            ))
+        };
+        if is_named(EVENTS) {
+            let letters = String::from_utf8_lossy(value);
+            events = letters.parse().map_err(|reason| failed(EVENTS, reason))?;
+        } else if let Some((known, range, field)) = TUNABLES.iter().find(|it| is_named(it.0)) {
+            *field(&mut tunables) = number_in(range, value).map_err(|why| failed(known, &why))?;
+        } else {
             let name = quotable(name);
             return Err(err(format_args!(
                 "Unknown option or number of arguments for CONFIG SET - '{name}'"
             )));
         }
-        events = String::from_utf8_lossy(value).parse().map_err(|reason| {
-            err(format_args!(
-                "CONFIG SET failed (possibly related to argument '{EVENTS}') - {reason}"
-            ))
-        })?;
     }
     ctx.host.set_keyspace_events(events);
+    ctx.shared.monitoring.tunables.set(tunables);
     Ok(Reply::OK)
+}
+
+fn number_in(range: &RangeInclusive<i64>, text: &[u8]) -> Result<i64, String> {
+    let number = parse_integer(text).ok_or("argument couldn't be parsed into an integer")?;
+    let (least, most) = (range.start(), range.end());
+    let outside = || format!("argument must be between {least} and {most} inclusive");
+    range
+        .contains(&number)
+        .then_some(number)
+        .ok_or_else(outside)
 }

@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::error::{OUT_OF_MEMORY, TOO_MANY_ITEMS, WRONG_TYPE, fixed};
+use super::monitoring::{Monitoring, Sighting};
 use super::refusals::Refusals;
 use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Session, Tracking};
 use crate::budget;
@@ -36,6 +38,8 @@ pub(crate) struct Settings {
     pub strict_del: bool,
     pub max_memory: usize,
     pub max_clients: usize,
+    /// The listeners count those past `max_clients`.
+    pub refused_connections: Arc<AtomicU64>,
     pub client_budget: Arc<budget::Budget>,
     pub script_timeout: Duration,
     pub script_memory: usize,
@@ -48,6 +52,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     /// Those that this engine has put in force.
     pub users: Arc<Users>,
+    pub monitoring: Monitoring,
     pub(super) throttle: RefCell<Throttle>,
     pub(super) audit: RefCell<Audit>,
     pub(super) refusals: RefCell<Refusals>,
@@ -61,6 +66,7 @@ impl Shared {
     pub(crate) fn new(settings: Settings, clock: Arc<dyn Clock>) -> Self {
         Self {
             users: settings.users.current(),
+            monitoring: Monitoring::default(),
             throttle: RefCell::default(),
             audit: RefCell::default(),
             refusals: RefCell::default(),
@@ -106,6 +112,8 @@ pub(crate) trait Host {
     fn channels(&self) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_>;
 
     fn pattern_count(&self) -> usize;
+
+    fn show_monitors(&mut self, sighting: Sighting);
 
     fn keyspace_events(&self) -> KeyspaceEvents;
 
@@ -219,7 +227,7 @@ impl<'a> Context<'a> {
     /// has found a key and begun to write may go on into the headroom. So may a script that asks to.
     pub(super) fn has_room(&self, bytes: usize) -> bool {
         self.fits(bytes, self.shared.settings.max_memory)
-            || ((self.allows_oom || (self.wrote && self.keys.found_a_key))
+            || ((self.allows_oom || (self.wrote && self.keys.keys_found > 0))
                 && self.has_headroom(bytes))
     }
 

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::error::{at_most, err, fixed, wrong_arity};
 use super::list::{self, Command, Flags, Handler};
+use super::monitoring::run_counted;
 use super::rights::{self, Stage};
 use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, Wait, transactions};
 use crate::limits;
@@ -14,12 +15,12 @@ use crate::status::ServingState;
 pub(crate) fn execute(ctx: &mut Context, words: Args) -> CommandResult<Outcome> {
     ctx.session.last_active = ctx.keys.now.time();
     ctx.keys.table.begin_request();
-    let command = admit(ctx, words).map_err(|error| transactions::refuse(ctx, words, error))?;
+    let command = admit(ctx, words).map_err(|error| reject(ctx, words, error))?;
     ctx.session.last_command = Some(command);
     if ctx.session.transaction.is_some() && !command.flags.contains(Flags::NEVER_QUEUED) {
         return transactions::enqueue(ctx, command, words).map(Outcome::Reply);
     }
-    let outcome = run(ctx, command, words);
+    let outcome = run_counted(ctx, command, words, Stage::Arrival);
     if let Some(tracking) = &mut ctx.session.tracking
         && ctx.session.transaction.is_none()
         && command.name != "client|caching"
@@ -31,6 +32,15 @@ pub(crate) fn execute(ctx: &mut Context, words: Args) -> CommandResult<Outcome> 
         return Ok(Outcome::block(Wait::WrongPassword, until));
     }
     outcome
+}
+
+#[cold]
+fn reject(ctx: &mut Context, words: Args, error: CommandError) -> CommandError {
+    let error = transactions::refuse(ctx, words, error);
+    let command = resolve(words, ctx.shared.settings.mode).ok();
+    let stats = &ctx.shared.monitoring.stats;
+    stats.count_rejection(command, &error.0, Stage::Arrival);
+    error
 }
 
 fn admit(ctx: &mut Context, words: Args) -> Result<&'static Command, CommandError> {
@@ -114,7 +124,7 @@ fn unknown_command(words: Args) -> CommandError {
 }
 
 /// Runs a command that has been admitted.
-fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outcome> {
+pub(super) fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outcome> {
     let args = &words[command.name_words..];
     if args.len() > limits::FEW_ITEMS && command.flags.intersects(Flags::WRITE | Flags::READONLY) {
         at_most(limits::ITEMS, args)?;
@@ -148,7 +158,12 @@ fn run(ctx: &mut Context, command: &Command, words: Args) -> CommandResult<Outco
 
 /// Runs a command of a script or a transaction.
 pub(super) fn run_nested(ctx: &mut Context, command: &Command, words: Args, stage: Stage) -> Reply {
-    match rights::check(ctx, command, words, stage).and_then(|()| run(ctx, command, words)) {
+    if let Err(error) = rights::check(ctx, command, words, stage) {
+        let stats = &ctx.shared.monitoring.stats;
+        stats.count_rejection(Some(command), &error.0, stage);
+        return error.into_reply();
+    }
+    match run_counted(ctx, command, words, stage) {
         Ok(Outcome::Reply(reply)) => reply,
         Ok(Outcome::Block(_)) => unreachable!("a handler blocks only where it may"),
         Err(error) => error.into_reply(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use super::info_figures;
 use super::list::{ALWAYS, Command, command};
 use super::{Args, CommandResult, Context};
 use crate::resp::Reply;
@@ -12,7 +13,7 @@ use crate::table::{DATABASES, Db};
 /// Clients choose what to send by this version. From 8.4 on some would need more than we offer.
 pub(super) const REDIS_VERSION: &str = "7.2.4";
 
-const SECTIONS: [&str; 9] = [
+const SECTIONS: [&str; 12] = [
     "Server",
     "Clients",
     "Memory",
@@ -20,6 +21,9 @@ const SECTIONS: [&str; 9] = [
     "Stats",
     "Leases",
     "Replication",
+    "CPU",
+    "Commandstats",
+    "Errorstats",
     "Cluster",
     "Keyspace",
 ];
@@ -144,12 +148,13 @@ fn info(ctx: &mut Context, args: Args) -> CommandResult {
         args.iter()
             .any(|word| word.eq_ignore_ascii_case(name.as_bytes()))
     };
-    let everything = args.is_empty() || ["all", "default", "everything"].into_iter().any(is_asked);
+    let everything = is_asked("all") || is_asked("everything");
+    let usual = args.is_empty() || is_asked("default");
     let mut fields = own_fields(ctx);
     fields.extend(status_fields(&ctx.host.status()));
     let sections = SECTIONS
         .into_iter()
-        .filter(|section| everything || is_asked(section));
+        .filter(|section| everything || is_asked(section) || (usual && *section != "Commandstats"));
     let sections = sections.map(|section| {
         let mut text = format!("# {section}\r\n");
         for field in fields
@@ -158,6 +163,7 @@ fn info(ctx: &mut Context, args: Args) -> CommandResult {
         {
             let _ = write!(text, "{}:{}\r\n", field.name, field.value);
         }
+        info_figures::write(ctx, section, &mut text);
         for db in (0..DATABASES as Db).filter(|_| section == "Keyspace") {
             if let (keys @ 1.., expires) = ctx.keys.table.key_counts(db) {
                 let _ = write!(text, "db{db}:keys={keys},expires={expires}\r\n");

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use ahash::HashMap;
 use bitflags::bitflags;
 
+use super::monitoring::{latency, monitor, slowlog};
 use super::{
     Args, CommandResult, Context, Mode, Outcome, acl, backup, categories, client, config,
     connection, expiry, group, hashes, info, introspection, keys, lists, lock, lock_reports, pops,
@@ -51,6 +52,11 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
             config::COMMANDS,
             introspection::COMMANDS,
         ],
+    ),
+    (
+        "server",
+        "Monitoring",
+        &[slowlog::COMMANDS, latency::COMMANDS, monitor::COMMANDS],
     ),
     ("server", "Users", &[acl::COMMANDS]),
     ("cluster", "Replicated group", &[group::COMMANDS]),

@@ -46,8 +46,9 @@ pub(super) fn become_user(ctx: &mut Context, user: Option<&Arc<User>>) {
 }
 
 impl Shared {
-    /// The user that a new connection has before any AUTH.
+    /// Counts a new connection, and gives the user that it has before any AUTH.
     pub(crate) fn greet(&self, peer: &Peer) -> Option<&Arc<User>> {
+        self.monitoring.stats.count_connection();
         let user = self.users.on_arrival(peer.certified.as_deref());
         if let (None, Some(name)) = (user, &peer.certified) {
             self.audit_refused_login(name.as_bytes(), &peer.address, UNCERTIFIED);

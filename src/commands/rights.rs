@@ -276,6 +276,7 @@ impl Session {
         let is_allowed = |topic: &Topic| match topic {
             Topic::Channel(channel) => may_subscribe(&self.user, channel),
             Topic::Pattern(pattern) => self.user.may_subscribe_to_pattern(pattern),
+            Topic::Monitor => self.may_monitor(),
             Topic::Watch(..) => true,
         };
         self.user.is_unrestricted || mode == Mode::Sentinel || self.topics.iter().all(is_allowed)

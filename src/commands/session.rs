@@ -35,6 +35,8 @@ pub(crate) struct Session {
     pub closing: bool,
     /// Its subscriptions and watched keys.
     pub topics: BTreeSet<Topic>,
+    /// [`Topic::Monitor`] is among them.
+    pub is_monitor: bool,
     /// It was open under an earlier leader.
     pub is_inherited: bool,
     /// Those joined or left since it was last stored. `None` if it is never stored.
@@ -117,6 +119,7 @@ impl Session {
             blocked: false,
             closing: false,
             topics: BTreeSet::new(),
+            is_monitor: false,
             is_inherited: false,
             changed_topics: None,
             topic_bytes: 0,
@@ -165,6 +168,7 @@ impl Session {
                 self.glob_bytes = self.glob_bytes.strict_add_signed(step * bytes);
                 self.patterns = self.patterns.strict_add_signed(step);
             }
+            Topic::Monitor => self.is_monitor = step > 0,
             Topic::Watch(..) => {}
         }
         if let Some(changed) = &mut self.changed_topics {

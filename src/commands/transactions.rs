@@ -31,6 +31,7 @@ const SURVEYS: &[&str] = &[
     "pubsub|channels",
     "info",
     "command",
+    "slowlog|get",
     "acl|list",
     "acl|users",
     "acl|getuser",

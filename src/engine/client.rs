@@ -9,7 +9,7 @@ use super::link::{Link, LinkState, Mailbox};
 use super::output::Output;
 use super::relay::Relayed;
 use crate::budget::{Account, Charge};
-use crate::commands::Session;
+use crate::commands::{Session, Sighting};
 use crate::limits;
 use crate::resp::{Protocol, Reply, Requests, encode};
 
@@ -23,6 +23,7 @@ pub(super) enum Push {
     Frames(Rc<Frames>, Range<usize>),
     /// A tracked key has changed. `None` stands for every key.
     Invalidation(Option<Box<[u8]>>),
+    Sighting(Rc<Sighting>),
 }
 
 /// Where a client's output goes.
@@ -143,7 +144,7 @@ impl Client {
     /// A client that is too far behind is dropped, but any one reply is let through.
     fn has_room(&mut self) -> bool {
         let limit = match self.session.subscriptions() {
-            0 => limits::UNSENT_BYTES,
+            0 if !self.session.is_monitor => limits::UNSENT_BYTES,
             _ => limits::SUBSCRIBER_UNSENT_BYTES,
         };
         self.overflowed |= self.output.tail.len() + self.account.unsent() > limit;
@@ -189,10 +190,16 @@ impl Client {
         if matches!(push, Push::Invalidation(Some(key)) if !self.session.user.may_read(key)) {
             return;
         }
+        // A monitor's lines are not worth a place in the log.
         if let Some(relayed) = self.relayed() {
-            relayed.is_unrepeatable = true;
+            relayed.is_unrepeatable |= !matches!(push, Push::Sighting(_));
         }
         match push {
+            Push::Sighting(sighting) => {
+                if self.session.may_be_shown(sighting) {
+                    self.send(&sighting.line);
+                }
+            }
             Push::Frames(frames, range) => self.send_frames(frames, range.clone()),
             Push::Invalidation(key) => {
                 let keys = key.as_ref().map_or(Reply::Null, |key| Reply::bulks([key]));
@@ -244,9 +251,12 @@ impl Client {
     }
 
     /// Sends this turn's output, which must be committed, and keeps the buffer that comes back.
-    pub(super) fn deliver(&mut self) {
+    /// Returns how much it sent.
+    pub(super) fn deliver(&mut self) -> usize {
         let (link, mut parcel) = self.pack();
+        let length = parcel.bytes.len();
         link.deliver(&mut parcel);
         self.output = parcel.bytes;
+        length
     }
 }

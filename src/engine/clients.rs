@@ -142,6 +142,7 @@ impl Clients {
                 self.deferred_bytes += size_of::<Push>()
                     + match push {
                         Push::Frames(_, range) => range.len(),
+                        Push::Sighting(sighting) => sighting.line.weight(),
                         Push::Invalidation(key) => key.as_deref().map_or(0, <[u8]>::len),
                     };
                 if self.deferred_bytes <= limits::UNSENT_BYTES {

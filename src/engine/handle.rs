@@ -9,7 +9,7 @@ use super::host::Parts;
 use super::{Downlink, Link, Upstream};
 use crate::budget::Budget;
 use crate::clock::Now;
-use crate::commands::{ClientId, Host, Peer, Shared};
+use crate::commands::{ClientId, Host, Peer, Shared, Stats};
 use crate::resp::Requests;
 use crate::status::{ServingState, Status};
 use crate::table::Table;
@@ -108,16 +108,25 @@ pub(crate) struct Inspection<'a> {
     pub now: Now,
     pub serving: ServingState,
     pub max_memory: usize,
+    pub stats: &'a Stats,
+    pub refused_connections: u64,
     parts: Parts<'a>,
 }
 
 impl<'a> Inspection<'a> {
-    pub(super) fn new(table: &'a mut Table, now: Now, parts: Parts<'a>, shared: &Shared) -> Self {
+    pub(super) fn new(
+        table: &'a mut Table,
+        now: Now,
+        parts: Parts<'a>,
+        shared: &'a Shared,
+    ) -> Self {
         Self {
             table,
             now,
             serving: parts.turn.serving,
             max_memory: shared.settings.max_memory,
+            stats: &shared.monitoring.stats,
+            refused_connections: shared.settings.refused_connections.load(Ordering::Relaxed),
             parts,
         }
     }

@@ -10,7 +10,7 @@ use super::notifier::Notifier;
 use super::slow::TurnTimer;
 use crate::clock::Time;
 use crate::commands::{
-    ClientId, CommandError, GroupRequest, Host, KeyspaceEvents, Session, Topic, Tracking,
+    ClientId, CommandError, GroupRequest, Host, KeyspaceEvents, Session, Sighting, Topic, Tracking,
 };
 use crate::resp::Reply;
 use crate::status::{ServingState, Status};
@@ -99,6 +99,10 @@ impl Host for Parts<'_> {
 
     fn pattern_count(&self) -> usize {
         self.notifier.subscriptions.pattern_count()
+    }
+
+    fn show_monitors(&mut self, sighting: Sighting) {
+        self.notifier.show_monitors(sighting, self.clients);
     }
 
     fn keyspace_events(&self) -> KeyspaceEvents {

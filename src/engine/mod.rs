@@ -126,11 +126,17 @@ impl Engine {
 
     /// After a failure nothing more leaves, and the engine must not be given another turn.
     pub(crate) fn turn(&mut self, messages: impl Iterator<Item = Message>) -> Result<(), Failure> {
-        self.turn.timer.begin(self.clock.source().monotonic());
+        let began = self.clock.source().monotonic();
+        self.turn.timer.begin(began);
         let outcome = self.try_turn(messages);
-        if let Some(line) = self.turn.timer.end(self.clock.source().monotonic()) {
+        let ended = self.clock.source().monotonic();
+        if let Some(line) = self.turn.timer.end(ended) {
             tracing::warn!("{line}");
         }
+        let sent_bytes = std::mem::take(&mut self.outbox.sent_bytes);
+        self.shared.monitoring.stats.count_output(sent_bytes);
+        self.shared
+            .note_turn(began, ended, self.table.used_memory());
         outcome.inspect_err(|_| self.abort_clients())
     }
 
@@ -339,6 +345,8 @@ impl Engine {
         else {
             return now;
         };
+        let received_bytes = std::mem::take(&mut requests.uncounted_bytes);
+        self.shared.monitoring.stats.count_input(received_bytes);
         let mut client = self.clients.take_running(id).expect("it was just found");
         let (started, mut ran, mut since_clock, mut has_more) = (now, 0, 0, false);
         while !client.session.blocked && !client.is_ending() && !requests.is_empty() {
@@ -355,16 +363,21 @@ impl Engine {
             (ran, since_clock) = (ran + 1, since_clock + 1);
             // These requests had all arrived when the clock was read, so no lease starts before
             // its client asked for it.
-            if !client.session.ran_fast_command()
-                || since_clock == FAST_COMMANDS_PER_INSTANT
+            let is_timed = !client.session.ran_fast_command()
                 || words > FAST_WORDS
-            {
+                || self.shared.monitoring.times_every_request();
+            if is_timed || since_clock == FAST_COMMANDS_PER_INSTANT {
                 let before = std::mem::replace(&mut now, self.clock.now());
                 let micros = now.lease_micros - before.lease_micros;
                 if micros >= TURN_MICROS && words > 0 {
                     let mode = self.shared.settings.mode;
                     let command = commands::summarize(&requests.last_popped(), mode);
                     self.turn.timer.note(command, micros);
+                }
+                if is_timed && self.shared.monitoring.is_notable(micros) && words > 0 {
+                    let words = requests.last_popped();
+                    self.shared
+                        .note_duration(&client.session, &words, now, micros);
                 }
                 since_clock = 0;
             }

@@ -1,7 +1,9 @@
 //! Carries news to the clients that listen: subscribers, watchers, trackers and blocked pops.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque, btree_set};
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::blocking::ListWaiters;
 use super::broadcast::Broadcast;
@@ -10,7 +12,7 @@ use super::clients::Clients;
 use super::subscriptions::Subscriptions;
 use super::tracking::{Trackers, Watches};
 use crate::budget::Charge;
-use crate::commands::{ClientId, CommandError, Family, KeyspaceEvents, Shared, Topic};
+use crate::commands::{ClientId, CommandError, Family, KeyspaceEvents, Shared, Sighting, Topic};
 use crate::limits;
 use crate::table::{Class, Db, Event, Interest, Table, Token, View};
 
@@ -37,12 +39,17 @@ pub(super) struct Notifier {
     /// Some user may not read every name, so not every subscriber gets every notice.
     pub hides_names: bool,
     pub broadcast: Broadcast,
+    monitors: Vec<ClientId>,
+    /// Their number, where commands can read it quickly.
+    monitor_count: Rc<Cell<usize>>,
     leavers: VecDeque<Leaver>,
 }
 
 impl Notifier {
     pub(super) fn new(shared: &Shared) -> Self {
+        shared.monitoring.monitors.set(0);
         Self {
+            monitor_count: shared.monitoring.monitors.clone(),
             keyspace_events: shared.settings.keyspace_events,
             hides_names: shared.users.hides_names,
             ..Self::default()
@@ -54,6 +61,10 @@ impl Notifier {
             Topic::Channel(channel) => self.subscriptions.join_channel(client, channel),
             Topic::Pattern(pattern) => self.subscriptions.join_pattern(client, pattern)?,
             Topic::Watch(db, key) => self.watches.add(client, *db, key),
+            Topic::Monitor => {
+                self.monitors.push(client);
+                self.monitor_count.set(self.monitors.len());
+            }
         }
         Ok(())
     }
@@ -63,6 +74,10 @@ impl Notifier {
             Topic::Channel(channel) => self.subscriptions.leave_channel(client, channel),
             Topic::Pattern(pattern) => self.subscriptions.leave_pattern(client, pattern),
             Topic::Watch(db, key) => self.watches.remove(client, *db, key),
+            Topic::Monitor => {
+                self.monitors.retain(|other| *other != client);
+                self.monitor_count.set(self.monitors.len());
+            }
         }
     }
 
@@ -170,6 +185,15 @@ impl Notifier {
         self.broadcast
             .add(&audiences, key, channel, message, clients);
         audiences.iter().map(|it| it.listeners.len()).sum()
+    }
+
+    pub(super) fn show_monitors(&mut self, sighting: Sighting, clients: &mut Clients) {
+        self.broadcast.hand_over(clients);
+        // Being watched does not make a read one that must not run again.
+        let touches = clients.touches;
+        clients.push(&self.monitors, &[Push::Sighting(Rc::new(sighting))]);
+        clients.touches = touches;
+        clients.enforce_budget();
     }
 
     /// A group must store that a watch is broken, together with the change that broke it.

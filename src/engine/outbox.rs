@@ -43,6 +43,8 @@ pub(super) struct Outbox {
     held_bytes: usize,
     charge: Charge,
     last_block: u64,
+    /// What clients have been sent since the engine last took this count.
+    pub sent_bytes: usize,
 }
 
 impl Outbox {
@@ -53,11 +55,13 @@ impl Outbox {
             held_bytes: 0,
             charge,
             last_block: 0,
+            sent_bytes: 0,
         }
     }
 
     pub(super) fn add(&mut self, client: &mut Client) {
         let (link, parcel) = client.pack();
+        self.sent_bytes += parcel.bytes.len();
         self.this_turn.bytes += size_of::<Mailbox>() + parcel.bytes.tail.len();
         self.this_turn.parcels.push((link.clone(), parcel));
     }
@@ -65,6 +69,8 @@ impl Outbox {
     pub(super) fn relay(&mut self, link: &Arc<Downlink>, message: Downstream) {
         if let Downstream::Parcel(_, parcel) = &message {
             self.this_turn.bytes += size_of::<Downstream>() + parcel.bytes.len();
+            let shared = parcel.splices.iter().map(|splice| splice.range.len());
+            self.sent_bytes += parcel.bytes.len() + shared.sum::<usize>();
         }
         self.this_turn.relayed.push((link.clone(), message));
     }
@@ -100,7 +106,7 @@ impl Outbox {
         self.release(committed);
         clients.drain_touched(|client| {
             match ticket <= committed {
-                true => client.deliver(),
+                true => self.sent_bytes += client.deliver(),
                 false => self.add(client),
             }
             true

@@ -43,6 +43,7 @@ pub(super) fn render(vitals: Option<&Vitals>, instruments: &Instruments) -> Stri
     if let Some(vitals) = vitals {
         metrics.add_leases(vitals);
         metrics.add_server(vitals);
+        metrics.add_traffic(vitals);
         if let Some(group) = &vitals.status.commit.group {
             let status = &vitals.status;
             metrics.add_group(group, status.serving.obstacle(status.now).is_none());
@@ -154,6 +155,36 @@ impl Metrics {
                 self.gauge(name, help, value);
             }
         }
+    }
+
+    fn add_traffic(&mut self, vitals: &Vitals) {
+        let totals = &vitals.totals;
+        self.counter("connections", "Connections served", totals.connections);
+        let help = "Connections past --max-clients";
+        self.counter("refused_connections", help, vitals.refused_connections);
+        self.counter("input_bytes", "Requests received", totals.input_bytes);
+        self.counter(
+            "output_bytes",
+            "Replies and pushes sent",
+            totals.output_bytes,
+        );
+        let calls = Family::<[(&str, &str); 1], Counter>::default();
+        let seconds = Family::<[(&str, &str); 1], Counter<f64>>::default();
+        for command in &totals.commands {
+            let (label, time) = ([("command", command.name)], command.time.as_secs_f64());
+            calls.get_or_create(&label).inc_by(command.calls);
+            seconds.get_or_create(&label).inc_by(time);
+        }
+        let errors = Family::<[(&str, String); 1], Counter>::default();
+        for (code, count) in &totals.errors {
+            errors
+                .get_or_create(&[("code", code.clone())])
+                .inc_by(*count);
+        }
+        self.0.register("commands", "Commands run", calls);
+        self.0
+            .register("command_seconds", "Time that they took", seconds);
+        self.0.register("errors", "Error replies", errors);
     }
 
     fn add_health(&mut self, health: &GroupHealth) {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::commands::Totals;
 use crate::engine::Inspection;
 use crate::status::{ServingState, Status};
 use crate::table::{DATABASES, Db, Histogram};
@@ -25,6 +26,10 @@ pub(super) struct Vitals {
     pub wait: Histogram,
     #[serde(skip)]
     pub hold: Histogram,
+    #[serde(skip)]
+    pub totals: Totals,
+    #[serde(skip)]
+    pub refused_connections: u64,
     #[serde(skip)]
     pub status: Status,
 }
@@ -58,6 +63,8 @@ impl Vitals {
             max_memory: engine.max_memory,
             wait: activity.wait.clone(),
             hold: activity.hold.clone(),
+            totals: engine.stats.totals(),
+            refused_connections: engine.refused_connections,
             status,
         }
     }

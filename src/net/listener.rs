@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -77,6 +78,8 @@ pub(crate) struct Acceptor {
     pub engine: Handle,
     /// One permit for each client that may be connected.
     pub seats: Arc<Semaphore>,
+    /// How many have found none.
+    pub refused: Arc<AtomicU64>,
     pub tls: Option<Live<ServerTls>>,
     pub users: Directory,
     /// A client's certificate logs it in.
@@ -186,6 +189,7 @@ impl Acceptor {
     fn seat(&self, socket: SockRef) -> Option<OwnedSemaphorePermit> {
         let seat = self.seats.clone().try_acquire_owned().ok();
         if seat.is_none() {
+            self.refused.fetch_add(1, Ordering::Relaxed);
             let _ = (&*socket).write(NO_SEAT);
         }
         seat

@@ -65,6 +65,8 @@ pub(crate) struct Requests {
     /// Each request's share of `words`.
     spans: Vec<Range<u32>>,
     taken: usize,
+    /// Their length on the wire, until somebody has counted it.
+    pub uncounted_bytes: usize,
     /// Comes in place of requests.
     pub fault: Option<Fault>,
 }
@@ -198,6 +200,7 @@ impl Reader {
             }
         }
         if start > 0 {
+            requests.uncounted_bytes = start;
             std::mem::swap(&mut self.buffer, &mut requests.bytes);
             std::mem::swap(&mut self.words, &mut requests.words);
             self.buffer.extend_from_slice(&requests.bytes[start..]);

@@ -24,6 +24,10 @@ impl Cache {
         self.scripts.get(&sha).cloned()
     }
 
+    pub(super) fn size(&self) -> (usize, usize) {
+        (self.scripts.len(), self.bytes)
+    }
+
     /// Adds a script that the cache does not hold.
     pub(super) fn insert(&mut self, script: Script) {
         self.bytes += script.bytecode().len();

@@ -70,6 +70,16 @@ impl Scripts {
         self.cache.borrow_mut().get(sha)
     }
 
+    /// How many scripts are compiled, and the bytes of their code.
+    pub(crate) fn cache_size(&self) -> (usize, usize) {
+        self.cache.borrow().size()
+    }
+
+    /// What the VM keeps between runs.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.vm.borrow().as_ref().map_or(0, Vm::heap_bytes)
+    }
+
     pub(crate) fn flush(&self) {
         self.cache.replace(Cache::new());
         self.vm.take();

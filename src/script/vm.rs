@@ -62,9 +62,13 @@ impl Vm {
         })
     }
 
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.lua.used_memory()
+    }
+
     /// Dropping a VM is the sure way to give memory back, and unloads old scripts too.
     pub(super) fn is_reusable(&self) -> bool {
-        !self.broken && self.lua.used_memory() <= self.largest_kept_heap
+        !self.broken && self.heap_bytes() <= self.largest_kept_heap
     }
 
     pub(super) fn run(

@@ -102,6 +102,7 @@ pub(crate) async fn serve(
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
         max_clients: net::usable_client_limit(flags.max_clients as usize)?,
+        refused_connections: Arc::default(),
         client_budget,
         script_timeout: flags.script_timeout(),
         script_memory: flags.script_memory,
@@ -112,6 +113,7 @@ pub(crate) async fn serve(
     let mut acceptor = Acceptor {
         engine: handle,
         seats: Arc::new(Semaphore::new(settings.max_clients)),
+        refused: settings.refused_connections.clone(),
         tls,
         users,
         certificate_names_user,

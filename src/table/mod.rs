@@ -120,7 +120,7 @@ impl Table {
             db,
             now,
             origin,
-            found_a_key: false,
+            keys_found: 0,
         }
     }
 

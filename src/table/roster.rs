@@ -22,18 +22,24 @@ pub(crate) type ClientId = u64;
 /// Never used twice, so a gateway that was retired cannot pass for one that was not.
 pub(crate) type GatewayId = u64;
 
-/// Something that a client has asked to hear about.
+/// Something that a client has asked to hear about. A variant is stored by its place in the list,
+/// and sorts by its number: channels first, and watches last.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[repr(u8)]
 pub(crate) enum Topic {
-    Channel(Box<[u8]>),
-    Pattern(Box<[u8]>),
-    Watch(Db, Box<[u8]>),
+    Channel(Box<[u8]>) = 0,
+    Pattern(Box<[u8]>) = 2,
+    Watch(Db, Box<[u8]>) = 4,
+    /// Every request.
+    Monitor = 3,
 }
 
 impl Topic {
     pub(crate) fn name(&self) -> &[u8] {
-        let (Self::Channel(name) | Self::Pattern(name) | Self::Watch(_, name)) = self;
-        name
+        match self {
+            Self::Channel(name) | Self::Pattern(name) | Self::Watch(_, name) => name,
+            Self::Monitor => b"",
+        }
     }
 }
 

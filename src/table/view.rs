@@ -15,8 +15,8 @@ pub(crate) struct View<'a> {
     pub db: Db,
     pub now: Now,
     pub origin: OriginId,
-    /// Whether any lookup has found a live key.
-    pub found_a_key: bool,
+    /// How many lookups have found a live key.
+    pub keys_found: usize,
 }
 
 impl View<'_> {
@@ -31,7 +31,7 @@ impl View<'_> {
             self.expire(id, usize::MAX);
             self.keyspace().find(key)?;
         }
-        self.found_a_key = true;
+        self.keys_found += 1;
         Some(id)
     }
 

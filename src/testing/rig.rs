@@ -24,6 +24,7 @@ pub(crate) fn settings() -> Settings {
         strict_del: false,
         max_memory: 1 << 30,
         max_clients: 10_000,
+        refused_connections: Arc::default(),
         client_budget: Budget::new(256 << 20),
         script_timeout: Duration::from_secs(1),
         script_memory: 64 << 20,

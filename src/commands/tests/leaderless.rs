@@ -55,6 +55,7 @@ fn it_answers_only_about_itself_and_the_connection() {
     assert_eq!(
         answered.join(" "),
         "auth client|getname client|help client|id client|info client|setinfo client|setname cluster \
-         config|get config|help discard echo hello info multi quit reset script|help select time unwatch"
+         config|get config|help discard echo hello info latency|help multi quit reset script|help \
+         select slowlog|help time unwatch"
     );
 }

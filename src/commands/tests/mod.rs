@@ -9,6 +9,7 @@ mod leases;
 mod limits;
 mod model;
 mod model_commands;
+mod monitoring;
 mod notices;
 mod plain_keys;
 mod pops;

@@ -56,6 +56,8 @@ const SAMPLES: &str = "
     config set notify-keyspace-events A, config help, command, command count, command info get,
     command docs get, command help, acl whoami, acl users, acl list, acl getuser a, acl cat,
     acl dryrun a get a:string, acl log reset, acl help, hello 2 auth a x setname n, time,
+    slowlog get 5, slowlog len, slowlog reset, slowlog help, latency latest, latency history turn,
+    latency reset, latency help, monitor, config resetstat,
     info keyspace, acl genpass
 ";
 

@@ -68,7 +68,7 @@ fn one_holder_ends_without_the_others() {
     table.at(millis(0)).take(b"k", b"long", SHARED, 20);
     let mut keys = table.at(millis(10));
     assert_eq!(keys.check(b"k", Holding::of(b"short")), None);
-    assert!(keys.found_a_key, "the key lives on");
+    assert!(keys.keys_found > 0, "the key lives on");
     assert!(keys.check(b"k", Holding::of(b"long")).is_some());
     assert_eq!(table.next_deadline(), Some(Time(20)));
 }

@@ -45,11 +45,14 @@ def peer_entry(member):
     return next(entry for entry in entries if entry.startswith(flags["--node"] + "="))
 
 
+def http_address(member):
+    return member.log().rsplit("the status page is at ", 1)[1].split("/")[2]
+
+
 def http_get(member, path, login=None):
     """The status and the body. `login` is USER:PASSWORD."""
     headers = {"Authorization": b"Basic " + base64.b64encode(login.encode())} if login else {}
-    address = member.log().rsplit("the status page is at ", 1)[1].split("/")[2]
-    with closing(HTTPConnection(address, timeout=PATIENCE)) as connection:
+    with closing(HTTPConnection(http_address(member), timeout=PATIENCE)) as connection:
         connection.request("GET", path, headers=headers)
         response = connection.getresponse()
         return response.status, response.read()

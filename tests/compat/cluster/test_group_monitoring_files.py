@@ -1,13 +1,16 @@
 """The files in monitoring/ are valid, and ask only for metrics that are exported."""
 
+import json
 import re
+from urllib.parse import quote
 
 import pytest
 import yaml
 
 from harness import REPOSITORY, run, wait_until
+from harness.daemons import http_text, start_daemon
 
-from .group import http_get
+from .group import http_address, http_get
 
 MONITORING = REPOSITORY / "monitoring"
 
@@ -56,3 +59,30 @@ def test_the_docs_name_only_alerts_that_exist():
 def test_every_metric_that_is_asked_for_is_exported(exported):
     for rule in alerts():
         assert set() < metric_names(rule["expr"]) <= exported, rule["alert"]
+
+
+def test_every_query_of_the_dashboard_finds_data_in_prometheus(servers, group, tmp_path):
+    port, settings = servers.free_port(), tmp_path / "prometheus.yml"
+    job = {
+        "job_name": "leasehold",
+        "scrape_interval": "500ms",
+        "static_configs": [{"targets": list(map(http_address, group.members))}],
+    }
+    rules = [str(MONITORING / "alerts.yml")]
+    settings.write_text(yaml.safe_dump({"scrape_configs": [job], "rule_files": rules}))
+    flags = f"--config.file={settings}", f"--storage.tsdb.path={tmp_path / 'series'}"
+    start_daemon(servers, "prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}")
+    assert group.leader().connect()("NOSUCH").text
+
+    dashboard = json.loads((MONITORING / "dashboard.json").read_text())
+    targets = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
+    assert len(targets) > 30
+    for target in targets:
+        query = target["expr"].replace("$job", "leasehold").replace("$__rate_interval", "1m")
+
+        def series(query=query):
+            page = http_text(port, f"/api/v1/query?query={quote(query)}")
+            return page and json.loads(page)["data"]["result"]
+
+        labels = wait_until(series, query)[0]["metric"]
+        assert set(re.findall("{{(.*?)}}", target["legendFormat"])) <= set(labels), query

@@ -90,6 +90,18 @@ DIFFERENCES = [
         r"HELLO .*(\n-ERR Syntax error in HELLO option.*){2}",
     ),
     Difference(
+        "[`SLOWLOG` and `MONITOR`](monitoring.md#slow-requests) hide more arguments, and other"
+        " users' requests. `SLOWLOG` keeps at most 1,024, and a script or a transaction is one"
+        " entry.",
+        "CONFIG SET slowlog-max-len 2000",
+        "-ERR .*between 0 and 1024",
+    ),
+    Difference(
+        "`LATENCY` has the events `command` and `turn`, is on by default, and draws no reports.",
+        "CONFIG GET latency-monitor-threshold",
+        r"\$50",
+    ),
+    Difference(
         "Where an error quotes a client, control characters become spaces and invalid UTF-8"
         " is replaced.",
         r"""EVAL "return redis.call('expire', 'job', 1, '\254')" 0""",

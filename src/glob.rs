@@ -19,6 +19,19 @@ pub(crate) struct Glob {
     elements: usize,
 }
 
+/// Makes a backslash stand for itself where it would escape nothing, as in `App\Jobs`.
+pub(crate) fn as_typed(pattern: &[u8]) -> Vec<u8> {
+    let (mut written, mut is_escaped) = (Vec::new(), false);
+    for &byte in pattern {
+        if is_escaped && (byte.is_ascii_alphanumeric() || !byte.is_ascii()) {
+            written.push(b'\\');
+        }
+        written.push(byte);
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    written
+}
+
 impl Glob {
     pub(crate) fn new(mut pattern: &[u8]) -> Result<Self, LongPattern> {
         if pattern.len() > limits::PATTERN_BYTES {
@@ -55,6 +68,11 @@ impl Glob {
             starred,
             elements,
         })
+    }
+
+    /// For a pattern that a person wrote. See [`as_typed`].
+    pub(crate) fn typed(pattern: &[u8]) -> Result<Self, LongPattern> {
+        Self::new(&as_typed(pattern))
     }
 
     /// What a pattern of this length takes in memory.

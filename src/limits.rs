@@ -64,6 +64,10 @@ pub(crate) const WHOLE_KEY_BYTES: usize = 64 * MIB;
 pub(crate) const SCRIPTS: usize = 100_000;
 
 pub(crate) const WAITERS: usize = 100_000;
+/// Polled names that are kept to find the blocked ones, and awaited names that one look goes over.
+pub(crate) const BLOCKED_NAMES: usize = 4096;
+/// Patterns of --blocked-exempt, and prefixes of --metrics-prefix.
+pub(crate) const WATCHLIST_ITEMS: usize = 64;
 /// Names in one LOCK command.
 pub(crate) const LOCK_NAMES: usize = 64;
 /// A name or an owner in a LOCK command, and the reason for a LOCK.BREAK.

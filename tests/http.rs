@@ -165,6 +165,34 @@ fn metrics_count_native_and_plain_locks_and_name_none() {
 }
 
 #[test]
+fn metrics_show_a_polled_lock_keys_with_no_ttl_and_the_listed_prefixes() {
+    let site = Site::start(&["--metrics-prefix", r#"job:, job:eu:,App\"A",job:,"#]);
+    site.run(&[
+        "SET job:eu:1 a NX",
+        "SET job:2 a PX 1",
+        "SET other a PX 600000",
+    ]);
+    site.run(&["SET job:eu:1 b NX", "SET other b NX"]);
+    for line in [
+        "keys_without_ttl 1",
+        "longest_blocked_seconds 0.0",
+        r#"prefix_grants_total{prefix="job:"} 2"#,
+        r#"prefix_grants_total{prefix="job:eu:"} 1"#,
+        r#"prefix_grants_total{prefix="App\\\"A\""} 0"#,
+        r#"prefix_refusals_total{prefix="job:"} 1"#,
+        r#"prefix_expiries_total{prefix="job:"} 1"#,
+        r#"prefix_expiries_total{prefix="job:eu:"} 0"#,
+    ] {
+        site.await_metric(line);
+    }
+    let page = wait_for("a second of polling", || {
+        site.run(&["SET job:eu:1 b NX"]);
+        Some(site.get("/metrics").body).filter(|it| it.contains("\nleasehold_blocked_names 1\n"))
+    });
+    assert!(!page.contains("longest_blocked_seconds 0"), "{page}");
+}
+
+#[test]
 fn the_password_guards_everything_but_health() {
     let site = Site::start(&["--password", "op:en sé"]);
     let basic = |pair: &str| format!("authorization: Basic {}", BASE64_STANDARD.encode(pair));
@@ -285,6 +313,29 @@ fn a_name_that_history_has_cut_does_not_link_to_another_lock() {
         column(&site.api("activity")["history"], "id"),
         json!([null])
     );
+}
+
+#[test]
+fn a_search_finds_a_name_as_it_is_shown_and_a_lock_by_its_holder() {
+    let site = Site::start(&[]);
+    site.run(&[
+        r"SET App\Jobs\SendMail web-1:7",
+        "CLIENT SETNAME mailer",
+        r"SET App\notify web-2:7",
+    ]);
+    let (mail, notify) = (r"App\Jobs\SendMail", r"App\\notify");
+    for (text, names) in [
+        (mail, json!([mail])),
+        (r"app\jobs\*", json!([mail])),
+        (notify, json!([notify])),
+        (r"App\notify", json!([notify])),
+        ("web-1:7", json!([mail])),
+        ("mailer", json!([notify])),
+        ("127.0.0.1", json!([mail, notify])),
+    ] {
+        let found = site.api(&format!("search?text={}", text.replace('\\', "%5C")));
+        assert_eq!(column(&found["locks"], "name"), names, "{text}");
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::reload::Reloader;
 use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
 use crate::status::{ServingState, Status};
-use crate::table::{Db, Entry, Kind, Table, Topic, Value, View};
+use crate::table::{Db, Entry, Kind, Table, Topic, Value, View, Watchlist};
 use crate::users::{Actor, Audit, Directory, Event, Throttle, User, Users};
 
 /// A write up to this size may be the one that fills the memory. A larger one has to fit.
@@ -45,6 +45,7 @@ pub(crate) struct Settings {
     pub script_memory: usize,
     pub keyspace_events: KeyspaceEvents,
     pub port: u16,
+    pub watchlist: Arc<Watchlist>,
 }
 
 /// What all clients share, besides the table.

@@ -1,10 +1,16 @@
 //! The native commands that show who holds and who waits.
 
+use super::arguments::Keyword;
 use super::list::{Command, NONE, READ, command};
 use super::scanning::{Filter, Scanned, scan_names, scan_reply};
 use super::{Args, CommandResult, Context, rights};
+use crate::clock::Time;
+use crate::limits;
 use crate::resp::Reply;
-use crate::table::{Claim, Ending, HolderReport, Kind, Origin, PastLease, Summary, WaiterReport};
+use crate::table::{
+    Blockage, BlockedName, Claim, HolderReport, Kind, Origin, PastLease, PastList, Summary,
+    WaiterReport,
+};
 
 /// LOCK.INFO shows this many holders and as many waiters. Its counts are of all of them.
 const SHOWN: usize = 1000;
@@ -12,12 +18,16 @@ const SHOWN: usize = 1000;
 pub(super) const COMMANDS: &[Command] = &[
     command("lock.info", 2, READ, info).help("name", "Describes a name's holders and waiters."),
     command("lock.list", -2, READ, list).no_keys().help(
-        "cursor [MATCH pattern] [COUNT count]",
+        "cursor [MATCH pattern] [COUNT count] [OWNER owner] [ADDRESS address]",
         "As SCAN, with a summary of each name.",
     ),
     command("lock.history", -1, NONE, history).help(
-        "[MATCH pattern] [COUNT count]",
+        "[EXPIRIES | BREAKS | REACH] [MATCH pattern] [COUNT count]",
         "Lists the latest leases that expired or were broken.",
+    ),
+    command("lock.blocked", -1, NONE, blocked).help(
+        "[MATCH pattern] [COUNT count]",
+        "Lists the names of all databases whose holder keeps somebody out, longest first.",
     ),
 ];
 
@@ -38,6 +48,13 @@ fn summary_fields(summary: Summary) -> Fields {
         ("stock", number(summary.stock)),
         ("available", number(summary.available)),
         ("next_end_ms", number(summary.next_end)),
+    ]
+}
+
+fn blockage_fields(blockage: Option<Blockage>) -> Fields {
+    vec![
+        ("blocked_ms", number(blockage.map(|it| it.millis))),
+        ("since_try_ms", number(blockage.and_then(|it| it.since_try))),
     ]
 }
 
@@ -106,6 +123,7 @@ fn waiter(waiter: WaiterReport) -> Reply {
 
 fn info(ctx: &mut Context, args: Args) -> CommandResult {
     let report = ctx.keys.report(args[0], SHOWN);
+    let blockage = report.summary.blockage;
     let mut fields = summary_fields(report.summary);
     fields.push((
         "holders",
@@ -115,58 +133,104 @@ fn info(ctx: &mut Context, args: Args) -> CommandResult {
         "waiters",
         Reply::Array(report.waiters.into_iter().map(waiter).collect()),
     ));
+    fields.extend(blockage_fields(blockage));
     Ok(Reply::fields(fields))
 }
 
 fn list(ctx: &mut Context, args: Args) -> CommandResult {
-    let (cursor, names) = scan_names(ctx, args)?;
+    let (cursor, names) = scan_names(ctx, args, Scanned::Locks)?;
     let summaries = names
         .iter()
         .map(|name| Reply::fields(summary_fields(ctx.keys.summary(name))));
     Ok(scan_reply(cursor, summaries.collect()))
 }
 
-fn history(ctx: &mut Context, args: Args) -> CommandResult {
+fn blocked(ctx: &mut Context, args: Args) -> CommandResult {
     let filter = Filter::parse(args, 100, Scanned::Members)?;
-    let (reader, leases) = (
-        ctx.session.user.clone(),
-        ctx.keys.table.activity().history(),
-    );
-    let work = leases.map(|lease| reader.reading_work(&lease.name)).sum();
+    let (reader, db) = (ctx.session.user.clone(), ctx.keys.db);
+    ctx.admit_items(2 * limits::BLOCKED_NAMES)?;
+    let mut names = ctx.keys.table.blocked_names(ctx.keys.now.time());
+    let may_select = reader.may_run_named("select");
+    names.retain(|it| !it.is_exempt && (may_select || it.db == db));
+    let work = names.iter().map(|it| reader.reading_work(&it.name)).sum();
     rights::admit_work(ctx, work)?;
-    let describe = |lease: &PastLease| {
-        let (by, reason) = match &lease.ending {
-            Ending::Broken { by, reason } => (by.as_ref(), reason.as_deref()),
-            _ => (None, None),
-        };
-        let breaker = user(by);
-        let by = by.map(|by| format!("{} {}", by.address, by.name));
-        let mut fields = vec![
-            ("name", Reply::bulk(&lease.name)),
-            ("owner", Reply::bulk_or_null(lease.owner.as_ref())),
-            ("token", Reply::count(lease.token.0)),
-            ("event", Reply::bulk(lease.ending.name())),
-            ("held_ms", Reply::count(lease.ended.since(lease.granted))),
-            (
-                "ago_ms",
-                Reply::count(ctx.keys.now.time().since(lease.ended)),
-            ),
-        ];
-        fields.extend(origin_fields(lease.origin.as_ref()));
-        fields.push((
-            "broken_by",
-            Reply::bulk_or_null(by.as_deref().map(str::trim_end)),
-        ));
-        fields.push(("reason", Reply::bulk_or_null(reason)));
-        fields.push(("user", user(lease.origin.as_ref())));
-        fields.push(("broken_by_user", breaker));
+    filter.admit_matching(names.iter().map(|it| &*it.name))?;
+    names.retain(|it| filter.matches(&it.name) && reader.may_read(&it.name));
+    let describe = |blocked: &BlockedName| {
+        ctx.keys.db = blocked.db;
+        let report = ctx.keys.glance(&blocked.name);
+        let holder = report.holders.first();
+        let origin = holder.and_then(|holder| holder.origin.as_ref());
+        let mut fields = vec![("db", Reply::count(usize::from(blocked.db)))];
+        fields.extend(blockage_fields(report.summary.blockage));
+        fields.extend(summary_fields(report.summary));
+        let owner = holder.and_then(|holder| holder.owner.as_ref());
+        fields.push(("owner", Reply::bulk_or_null(owner)));
+        let since_renewal = holder.map(|holder| holder.since_renewal);
+        fields.push(("since_renewal_ms", number(since_renewal)));
+        fields.extend(origin_fields(origin));
+        fields.push(("user", user(origin)));
         Reply::fields(fields)
     };
-    let leases = ctx.keys.table.activity().history();
-    let wanted = leases.filter(|lease| {
-        lease.db == ctx.keys.db && filter.matches(&lease.name) && reader.may_read_kept(&lease.name)
-    });
-    Ok(Reply::Array(
-        wanted.take(filter.count).map(describe).collect(),
-    ))
+    let listed = Vec::from_iter(names.iter().take(filter.count.min(SHOWN)).map(describe));
+    ctx.keys.db = db;
+    Ok(Reply::Array(listed))
+}
+
+fn past_lease(lease: &PastLease, now: Time) -> Reply {
+    let (by, reason) = lease.ending.cause();
+    let breaker = user(by);
+    let by = by.map(|by| format!("{} {}", by.address, by.name));
+    let one = Some(lease).filter(|lease| lease.flushed().is_none());
+    let mut fields = vec![
+        ("name", Reply::bulk_or_null(one.map(|it| &it.name))),
+        ("owner", Reply::bulk_or_null(lease.owner.as_ref())),
+        ("token", number(one.map(|it| it.token.0))),
+        ("event", Reply::bulk(lease.ending.name())),
+        ("held_ms", number(one.map(|it| it.ended.since(it.granted)))),
+        ("ago_ms", Reply::count(now.since(lease.ended))),
+    ];
+    fields.extend(origin_fields(lease.origin.as_ref()));
+    fields.push((
+        "broken_by",
+        Reply::bulk_or_null(by.as_deref().map(str::trim_end)),
+    ));
+    fields.push(("reason", Reply::bulk_or_null(reason)));
+    fields.push(("user", user(lease.origin.as_ref())));
+    fields.push(("broken_by_user", breaker));
+    fields.extend(lease.flushed().map(|count| ("leases", Reply::count(count))));
+    Reply::fields(fields)
+}
+
+fn history(ctx: &mut Context, args: Args) -> CommandResult {
+    let (now, history) = (ctx.keys.now.time(), &ctx.keys.table.activity().history);
+    let list = match args.first().map(|word| Keyword::of(word)).as_deref() {
+        Some(b"reach") if args.len() == 1 => {
+            let reach = |list| number(history.reach(list, now));
+            return Ok(Reply::fields([
+                ("expiries_ms", reach(PastList::Expiries)),
+                ("breaks_ms", reach(PastList::Breaks)),
+            ]));
+        }
+        Some(b"expiries") => Some(PastList::Expiries),
+        Some(b"breaks") => Some(PastList::Breaks),
+        _ => None,
+    };
+    let filter = Filter::parse(&args[list.iter().len()..], 100, Scanned::Members)?;
+    let reader = ctx.session.user.clone();
+    let work = history.iter().map(|it| reader.reading_work(&it.name)).sum();
+    rights::admit_work(ctx, work)?;
+    let is_wanted = |lease: &&PastLease| match lease.flushed() {
+        // It has no name, and may have ended a lease on any.
+        Some(_) => list == Some(PastList::Breaks),
+        None => {
+            list.is_none_or(|list| list == lease.list())
+                && filter.matches(&lease.name)
+                && reader.may_read_kept(&lease.name)
+        }
+    };
+    let leases = ctx.keys.table.activity().history.iter();
+    let wanted = leases.filter(|it| it.db == ctx.keys.db).filter(is_wanted);
+    let listed = wanted.take(filter.count).map(|it| past_lease(it, now));
+    Ok(Reply::Array(listed.collect()))
 }

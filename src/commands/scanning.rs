@@ -6,7 +6,7 @@ use super::{Args, CommandError, CommandResult, Context};
 use crate::glob::Glob;
 use crate::limits;
 use crate::resp::Reply;
-use crate::table::Entry;
+use crate::table::{Entry, HolderQuery};
 
 /// The most that one step of a scan looks at, whatever its COUNT.
 const PAGE_ITEMS: usize = 10_000;
@@ -36,7 +36,7 @@ pub(super) fn keys(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 pub(super) fn scan(ctx: &mut Context, args: Args) -> CommandResult {
-    let (next, names) = scan_names(ctx, args)?;
+    let (next, names) = scan_names(ctx, args, Scanned::Keys)?;
     Ok(scan_reply(
         next,
         names.into_iter().map(Reply::Bulk).collect(),
@@ -65,26 +65,35 @@ pub(super) fn page_reply(next: u64, page: Vec<&[u8]>) -> CommandResult {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scanned {
     Keys,
+    /// Keys, which may be picked by their holders.
+    Locks,
     Fields,
     Members,
 }
 
 /// The options of the commands that list things, and how much of a page is used.
-pub(super) struct Filter {
+pub(super) struct Filter<'a> {
     pattern: Option<Glob>,
     pub count: usize,
     kind: Option<Keyword>,
+    /// An owner and an address.
+    holder: [Option<HolderQuery<'a>>; 2],
     pub has_values: bool,
     pub seen: usize,
     bytes: usize,
 }
 
-impl Filter {
-    pub(super) fn parse(args: Args, count: usize, scanned: Scanned) -> Result<Self, CommandError> {
+impl<'a> Filter<'a> {
+    pub(super) fn parse(
+        args: Args<'a>,
+        count: usize,
+        scanned: Scanned,
+    ) -> Result<Self, CommandError> {
         let mut filter = Self {
             pattern: None,
             count,
             kind: None,
+            holder: [None; 2],
             has_values: true,
             seen: 0,
             bytes: 0,
@@ -97,7 +106,15 @@ impl Filter {
                     let count = usize::try_from(options.integer()?).ok();
                     filter.count = count.filter(|count| *count > 0).ok_or(SYNTAX)?;
                 }
-                (b"type", Scanned::Keys) => filter.kind = Some(Keyword::of(options.value()?)),
+                (b"type", Scanned::Keys | Scanned::Locks) => {
+                    filter.kind = Some(Keyword::of(options.value()?))
+                }
+                (b"owner", Scanned::Locks) => {
+                    filter.holder[0] = Some(HolderQuery::Owner(options.value()?))
+                }
+                (b"address", Scanned::Locks) => {
+                    filter.holder[1] = Some(HolderQuery::Address(options.value()?))
+                }
                 (b"novalues", Scanned::Fields) => filter.has_values = false,
                 (b"novalues", Scanned::Members) => {
                     return Err(fixed("ERR NOVALUES option can only be used in HSCAN"));
@@ -114,6 +131,17 @@ impl Filter {
             .is_none_or(|pattern| pattern.matches(name))
     }
 
+    /// Refuses names that would take too long to match in one step.
+    pub(super) fn admit_matching<'n>(
+        &self,
+        names: impl Iterator<Item = &'n [u8]>,
+    ) -> Result<(), CommandError> {
+        let passes = self.pattern.as_ref().map_or(0, Glob::passes);
+        let fits = names.map(<[u8]>::len).sum::<usize>() * passes <= KEYS_BYTES;
+        fits.then_some(())
+            .ok_or(fixed("ERR the names are too long for this pattern"))
+    }
+
     /// Counts something that was looked at, and returns whether the page should end with it.
     pub(super) fn fills_page(&mut self, name: &[u8], value_bytes: usize) -> bool {
         self.seen += 1;
@@ -127,9 +155,12 @@ impl Filter {
 pub(super) fn scan_names(
     ctx: &mut Context,
     args: Args,
+    scanned: Scanned,
 ) -> Result<(u64, Vec<Vec<u8>>), CommandError> {
     let mut cursor = cursor(args[0])? as usize;
-    let mut filter = Filter::parse(&args[1..], 10, Scanned::Keys)?;
+    let mut filter = Filter::parse(&args[1..], 10, scanned)?;
+    let holder = Vec::from_iter(filter.holder.into_iter().flatten());
+    let mut holder_work = 0;
     let (mut entries, mut names) = (ctx.keys.scan(cursor), Vec::new());
     for (next, entry) in entries.by_ref() {
         let wanted = entry.filter(|entry| {
@@ -137,16 +168,19 @@ pub(super) fn scan_names(
             filter.kind.as_deref().is_none_or(|wanted| wanted == kind)
                 && filter.matches(entry.key())
                 && ctx.session.user.may_read(entry.key())
+                && ctx.keys.is_held_by(entry, &holder)
         });
         names.extend(wanted.map(|entry| entry.key().to_vec()));
         cursor = next;
         let name = entry.map_or(&[][..], Entry::key);
-        if filter.fills_page(name, ctx.session.user.reading_work(name)) {
+        let work: usize = holder.iter().filter_map(|it| Some(it.work(entry?))).sum();
+        holder_work += work;
+        if filter.fills_page(name, work + ctx.session.user.reading_work(name)) {
             break;
         }
     }
     let next = entries.next().map_or(0, |_| cursor as u64);
     drop(entries);
-    ctx.admit_items(filter.seen)?;
+    ctx.admit_items(filter.seen + (holder_work / 256).min(PAGE_ITEMS))?;
     Ok((next, names))
 }

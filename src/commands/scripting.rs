@@ -8,6 +8,7 @@ use super::{Args, CommandError, CommandResult, Context, dispatch, introspection}
 use crate::limits;
 use crate::resp::Reply;
 use crate::script::{Script, Sha, Shebang};
+use crate::table::View;
 use crate::users::Event;
 
 const RUNS: Flags = Flags::NOSCRIPT;
@@ -65,11 +66,35 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Command
     // SELECT in a script lasts only as long as the script.
     let (db, nested) = (ctx.keys.db, std::mem::replace(&mut ctx.nested, true));
     let (scripts, mut budget) = (&ctx.shared.scripts, std::mem::take(&mut ctx.script_budget));
+    let before = Progress::of(&ctx.keys);
     let mut call = |words: &[&[u8]]| dispatch::call_from_script(ctx, words, read_only);
     let reply = scripts.run(&script, keys, values, &mut budget, &mut call);
+    if !read_only && script.may_take_a_lock() && before == Progress::of(&ctx.keys) {
+        count_refusal(ctx, keys);
+    }
     (ctx.keys.db, ctx.session.db, ctx.nested, ctx.script_budget) = (db, db, nested, budget);
     ctx.allows_oom = false;
     Ok(reply)
+}
+
+/// The writes and the refusals so far.
+#[derive(PartialEq)]
+struct Progress(u64, u64);
+
+impl Progress {
+    fn of(keys: &View) -> Self {
+        Self(keys.table.batch().writes(), keys.table.activity().refusals)
+    }
+}
+
+/// Libraries agree on no reply for "taken". But a script that can take a lock, and has written
+/// nothing, was kept out by the first of its keys that exists.
+#[cold]
+fn count_refusal(ctx: &mut Context, keys: Args) {
+    let mut keys = keys.iter().take(limits::LOCK_NAMES);
+    if let Some(taken) = keys.find(|key| ctx.keys.get(key).is_some()) {
+        ctx.keys.count_refusal(taken);
+    }
 }
 
 fn compile(ctx: &mut Context, body: &[u8]) -> Result<Script, CommandError> {

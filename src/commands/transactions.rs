@@ -17,6 +17,7 @@ const SURVEYS: &[&str] = &[
     "lock.list",
     "lock.info",
     "lock.history",
+    "lock.blocked",
     "hscan",
     "sscan",
     "hkeys",

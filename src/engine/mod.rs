@@ -147,6 +147,8 @@ impl Engine {
             self.dismiss_clients();
         }
         let serving = self.commit.begin_turn(&mut self.table, &mut self.clock)?;
+        // A member's table may be another one from now on.
+        self.table.set_watchlist(&self.shared.settings.watchlist);
         self.clock.follow_wall();
         let began = self.clock.now();
         self.turn.begin(serving, began.time());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::clock::Now;
 use crate::escape::escape;
 use crate::table::{
-    Claim, Db, Ending, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, WaiterReport,
+    Claim, Db, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, WaiterReport,
 };
 
 const SHOWN_BYTES: usize = 512;
@@ -104,10 +104,7 @@ pub(super) fn contended(db: Db, report: &Report, count: u64) -> Value {
 
 pub(super) fn history(leases: &[PastLease], now: Now) -> Value {
     let past = |lease: &PastLease| {
-        let (by, reason) = match &lease.ending {
-            Ending::Broken { by, reason } => (by.as_ref(), reason.as_deref()),
-            _ => (None, None),
-        };
+        let (by, reason) = lease.ending.cause();
         json!({
             "db": lease.db,
             "id": id_if_whole(&lease.name),

@@ -14,7 +14,6 @@ use super::inspector::{Inspector, Locks, Unavailable};
 use super::question::Question;
 use super::sweep::{MATCHES, Name, Oldest, RANKED, Search, sweep};
 use crate::engine::Handle;
-use crate::limits;
 use crate::table::{DATABASES, Db, PastLease, Report};
 use crate::users::User;
 
@@ -157,26 +156,18 @@ impl Lookout {
     }
 }
 
-/// Each name with its oldest holder, unless that is a value too large to be an owner.
 fn glance(locks: &mut Locks, names: &[Name]) -> Vec<(Db, Report)> {
-    let row = |(db, name): &Name| {
-        let mut view = locks.view(*db);
-        let value = view.get(name).and_then(|entry| entry.string());
-        if value.is_none_or(|value| value.len() <= limits::LOCK_TEXT_BYTES) {
-            return (*db, view.report(name, 1));
-        }
-        let report = Report {
-            summary: view.summary(name),
-            holders: Vec::new(),
-            waiters: Vec::new(),
-        };
-        (*db, report)
-    };
+    let row = |(db, name): &Name| (*db, locks.view(*db).glance(name));
     names.iter().map(row).collect()
 }
 
 fn history(locks: &Locks, reader: &User, is_wanted: impl Fn(&PastLease) -> bool) -> Vec<PastLease> {
-    let leases = locks.table.activity().history();
+    let leases = locks
+        .table
+        .activity()
+        .history
+        .iter()
+        .filter(|it| it.flushed().is_none());
     let wanted = leases.filter(|lease| is_wanted(lease) && reader.may_read_kept(&lease.name));
     wanted.take(PAST_LEASES).cloned().collect()
 }

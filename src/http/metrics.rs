@@ -16,7 +16,7 @@ use super::vitals::{VERSION, Vitals};
 use crate::net::ServerTls;
 use crate::reload::{Live, Reloader};
 use crate::status::{GroupHealth, GroupStatus, MemberHealth, Role};
-use crate::table;
+use crate::table::{self, PrefixCounts};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -26,6 +26,7 @@ pub(super) struct Instruments {
     pub sync_seconds: Histogram,
     pub reloader: Reloader,
     pub tls: Option<Live<ServerTls>>,
+    pub client_port: u16,
 }
 
 /// With no vitals, because the engine does not answer, it still says that the server is not ready.
@@ -39,9 +40,15 @@ pub(super) fn render(vitals: Option<&Vitals>, instruments: &Instruments) -> Stri
     metrics
         .0
         .register("sync_seconds", help, instruments.sync_seconds.clone());
+    metrics.gauge(
+        "client_port",
+        "The port for Redis clients",
+        instruments.client_port,
+    );
     metrics.add_files(instruments);
     if let Some(vitals) = vitals {
         metrics.add_leases(vitals);
+        metrics.add_prefixes(vitals);
         metrics.add_server(vitals);
         metrics.add_traffic(vitals);
         if let Some(group) = &vitals.status.commit.group {
@@ -99,11 +106,33 @@ impl Metrics {
             self.gauge("keys", "Keys in all databases", population.keys);
             self.gauge("holders", "Leases held now", population.holders);
             self.gauge("waiters", "Requests queued now", population.waiters);
+            let help = "Counters, stocks, and locks that will never end";
+            self.gauge("keys_without_ttl", help, population.keys_without_ttl);
+            let help = "Names whose holder keeps somebody out";
+            self.gauge("blocked_names", help, population.blocked_names);
+            let longest = ConstGauge::new(population.longest_blocked_ms as f64 / 1000.0);
+            let help = "The longest that one holder has kept somebody out";
+            self.0.register("longest_blocked_seconds", help, longest);
         }
         let (wait, hold) = (Seconds(vitals.wait.clone()), Seconds(vitals.hold.clone()));
         let registry = &mut self.0;
         registry.register("wait_seconds", "Time in a queue before a grant", wait);
         registry.register("hold_seconds", "Time from a grant to its end", hold);
+    }
+
+    fn add_prefixes(&mut self, vitals: &Vitals) {
+        let mut each = |name: &str, read: fn(&PrefixCounts) -> u64| {
+            let family = Family::<[(&str, String); 1], Counter>::default();
+            for (prefix, counts) in &vitals.prefixes {
+                let label = [("prefix", prefix.clone())];
+                family.get_or_create(&label).inc_by(read(counts));
+            }
+            let help = format!("The {name} of names that start with a --metrics-prefix");
+            self.0.register(format!("prefix_{name}"), help, family);
+        };
+        each("grants", |counts| counts.grants);
+        each("refusals", |counts| counts.refusals);
+        each("expiries", |counts| counts.expiries);
     }
 
     fn add_server(&mut self, vitals: &Vitals) {
@@ -300,6 +329,7 @@ mod tests {
                 sync_seconds: Histogram::new([1.0]),
                 reloader: Reloader::default(),
                 tls: None,
+                client_port: 0,
             }
         }
     }

@@ -33,6 +33,7 @@ pub(crate) use source::{Referral, Source};
 
 pub(crate) struct Options {
     pub address: SocketAddr,
+    pub client_port: u16,
     /// A client's certificate logs it in.
     pub certificate_names_user: bool,
     pub tls: Option<Live<ServerTls>>,
@@ -60,6 +61,7 @@ pub(crate) fn start(options: Options) -> Result<Running> {
         sync_seconds: options.sync_seconds,
         reloader: options.reloader,
         tls: options.tls.clone(),
+        client_port: options.client_port,
     };
     let site = listener::Site {
         router: routes::router(options.source, instruments, guard),

@@ -71,12 +71,9 @@ pub(super) fn router(source: Arc<Source>, instruments: Instruments, guard: Arc<G
 }
 
 async fn readiness(State(source): Shared) -> (StatusCode, String) {
-    let vitals = source
-        .lookout
-        .engine
-        .ask(PROBE_PATIENCE, Vitals::read)
-        .await;
-    match vitals.map_or_else(|error| Some(error.to_string()), |it| it.status.obstacle()) {
+    let engine = &source.lookout.engine;
+    let obstacle = engine.ask(PROBE_PATIENCE, |it| it.status().obstacle());
+    match obstacle.await.unwrap_or_else(|why| Some(why.to_string())) {
         None => (StatusCode::OK, "ready\n".into()),
         Some(why) => (
             StatusCode::SERVICE_UNAVAILABLE,

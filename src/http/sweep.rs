@@ -8,14 +8,16 @@ use tokio::time::sleep;
 
 use super::inspector::{Inspector, Locks, Unavailable};
 use crate::clock::Time;
+use crate::escape::escape;
 use crate::glob::Glob;
 use crate::limits;
-use crate::table::{DATABASES, Db, Entry, Kind};
+use crate::table::{DATABASES, Db, Entry, HolderQuery, Kind, View};
 use crate::users::User;
 
 /// The work of one slice, in units of about the time that it takes to compare one byte.
 const SLICE_WORK: usize = 48 * 1024;
 const ENTRY_WORK: usize = 16;
+const ESCAPE_WORK: usize = 8;
 /// Leaves most of the engine's time to clients, even when few are speaking.
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -25,8 +27,8 @@ pub(super) const MATCHES: usize = 50;
 pub(super) type Name = (Db, Vec<u8>);
 
 pub(super) trait Visitor: Send + 'static {
-    /// Returns the work that it did. `granted` is when the key's oldest lease began.
-    fn visit(&mut self, db: Db, entry: &Entry, granted: Option<u64>) -> usize;
+    /// Returns the work that it did.
+    fn visit(&mut self, view: &View, entry: &Entry) -> usize;
 
     fn has_enough(&self) -> bool {
         false
@@ -62,7 +64,7 @@ fn slice(
     from: Place,
     visitor: &mut impl Visitor,
 ) -> Option<Place> {
-    let (now, mut work) = (locks.now.time().0, 0);
+    let mut work = 0;
     for db in from.db..DATABASES as Db {
         let view = locks.view(db);
         let mut passed = if db == from.db { from.cursor } else { 0 };
@@ -74,7 +76,7 @@ fn slice(
             if let Some(entry) = entry.filter(|it| it.key().len() <= limits::LOCK_TEXT_BYTES) {
                 work += reader.reading_work(entry.key());
                 if reader.may_read(entry.key()) {
-                    work += visitor.visit(db, entry, view.age(entry).map(|age| now - age));
+                    work += visitor.visit(&view, entry);
                 }
             }
             if visitor.has_enough() {
@@ -97,7 +99,8 @@ pub(super) struct Oldest {
 }
 
 impl Visitor for Oldest {
-    fn visit(&mut self, db: Db, entry: &Entry, granted: Option<u64>) -> usize {
+    fn visit(&mut self, view: &View, entry: &Entry) -> usize {
+        let granted = view.age(entry).map(|age| view.now.time().0 - age);
         let expires = entry.ends() != Time::NEVER || entry.kind() == Kind::Leases;
         let ranking = if expires {
             &mut self.expiring
@@ -109,15 +112,18 @@ impl Visitor for Oldest {
             return 0;
         };
         let rank = ranking.partition_point(|(other, _)| *other <= granted);
-        ranking.insert(rank, (granted, (db, entry.key().to_vec())));
+        ranking.insert(rank, (granted, (view.db, entry.key().to_vec())));
         ranking.truncate(RANKED);
         4 * ENTRY_WORK + entry.key().len()
     }
 }
 
-/// Names that contain a text in either ASCII case or, if it has a `*`, match it as a pattern.
+/// Names that contain a text in either ASCII case or, if it has a `*`, match it as a pattern, and
+/// those that it names a holder of. A name is tried as it is, and as the page shows it.
 pub(super) struct Search {
     pub found: Vec<Name>,
+    text: String,
+    may_have_escapes: bool,
     part: Finder<'static>,
     pattern: Option<Glob>,
     work_per_byte: usize,
@@ -126,28 +132,39 @@ pub(super) struct Search {
 
 impl Search {
     pub(super) fn new(text: &str) -> Self {
-        let text = text.to_ascii_lowercase();
-        let pattern = text.contains('*').then(|| Glob::new(text.as_bytes()));
+        let lowered = text.to_ascii_lowercase();
+        let literal = lowered.replace('\\', r"\\");
+        let pattern = text.contains('*').then(|| Glob::new(literal.as_bytes()));
         Self {
             found: Vec::new(),
-            part: Finder::new(&text).into_owned(),
-            work_per_byte: pattern.as_ref().map_or(1, |_| 2 + text.len() / 32),
+            text: text.into(),
+            may_have_escapes: text.contains('\\'),
+            part: Finder::new(&lowered).into_owned(),
+            work_per_byte: pattern.as_ref().map_or(1, |_| 2 + literal.len() / 32),
             pattern: pattern.and_then(Result::ok),
             lowered: Vec::new(),
         }
     }
+
+    fn fits(&mut self, name: &[u8]) -> bool {
+        name.clone_into(&mut self.lowered);
+        self.lowered.make_ascii_lowercase();
+        let name = &self.lowered;
+        self.part.find(name).is_some() || self.pattern.as_ref().is_some_and(|it| it.matches(name))
+    }
 }
 
 impl Visitor for Search {
-    fn visit(&mut self, db: Db, entry: &Entry, _: Option<u64>) -> usize {
-        let name = &mut self.lowered;
-        entry.key().clone_into(name);
-        name.make_ascii_lowercase();
-        let fits_pattern = self.pattern.as_ref().is_some_and(|it| it.matches(name));
-        if fits_pattern || self.part.find(name).is_some() {
-            self.found.push((db, entry.key().to_vec()));
+    fn visit(&mut self, view: &View, entry: &Entry) -> usize {
+        let name = entry.key();
+        let shown = self.may_have_escapes.then(|| escape(name));
+        let fits = self.fits(name) || shown.as_ref().is_some_and(|it| self.fits(it.as_bytes()));
+        let holder = HolderQuery::Any(self.text.as_bytes());
+        if fits || view.is_held_by(entry, &[holder]) {
+            self.found.push((view.db, name.to_vec()));
         }
-        name.len() * self.work_per_byte
+        let escaping = shown.map_or(0, |it| it.len() * (ESCAPE_WORK + self.work_per_byte));
+        name.len() * self.work_per_byte + escaping + holder.work(entry)
     }
 
     /// One more than is shown tells that there are more.
@@ -166,8 +183,8 @@ mod tests {
     use crate::table::{OriginId, Table};
 
     impl Visitor for Vec<Name> {
-        fn visit(&mut self, db: Db, entry: &Entry, _: Option<u64>) -> usize {
-            self.push((db, entry.key().to_vec()));
+        fn visit(&mut self, view: &View, entry: &Entry) -> usize {
+            self.push((view.db, entry.key().to_vec()));
             0
         }
     }

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
+use crate::clock::Now;
 use crate::commands::Totals;
 use crate::engine::Inspection;
 use crate::status::{ServingState, Status};
-use crate::table::{DATABASES, Db, Histogram};
+use crate::table::{DATABASES, Db, Histogram, PrefixCounts, Table};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -23,6 +24,8 @@ pub(super) struct Vitals {
     pub memory: usize,
     pub max_memory: usize,
     #[serde(skip)]
+    pub prefixes: Vec<(String, PrefixCounts)>,
+    #[serde(skip)]
     pub wait: Histogram,
     #[serde(skip)]
     pub hold: Histogram,
@@ -39,20 +42,38 @@ pub(super) struct Population {
     pub keys: usize,
     pub holders: usize,
     pub waiters: usize,
+    pub keys_without_ttl: usize,
+    /// Exempt names count in neither of these.
+    pub blocked_names: usize,
+    pub longest_blocked_ms: u64,
+}
+
+impl Population {
+    fn count(table: &mut Table, now: Now) -> Self {
+        let mut blocked = table.blocked_names(now.time());
+        blocked.retain(|name| !name.is_exempt);
+        let counts = || (0..DATABASES as Db).map(|db| table.key_counts(db));
+        Self {
+            keys: counts().map(|(keys, _)| keys).sum(),
+            holders: table.holder_count(),
+            waiters: table.waiter_count(),
+            keys_without_ttl: counts().map(|(keys, expiring)| keys - expiring).sum(),
+            blocked_names: blocked.len(),
+            longest_blocked_ms: blocked.first().map_or(0, |name| name.millis),
+        }
+    }
 }
 
 impl Vitals {
     pub(super) fn read(engine: Inspection) -> Self {
-        let (table, activity) = (&*engine.table, engine.table.activity());
         let status = engine.status();
         let serving = engine.serving == ServingState::Serving;
+        let population = serving.then(|| Population::count(engine.table, engine.now));
+        let (table, activity) = (&*engine.table, engine.table.activity());
         Self {
             serving,
-            population: serving.then(|| Population {
-                keys: (0..DATABASES as Db).map(|db| table.key_counts(db).0).sum(),
-                holders: table.holder_count(),
-                waiters: table.waiter_count(),
-            }),
+            population,
+            prefixes: activity.prefix_counts(),
             grants: activity.grants,
             refusals: activity.refusals,
             releases: activity.releases,

@@ -26,6 +26,7 @@ struct Compiled {
     bytecode: Vec<u8>,
     native: Option<Native>,
     shebang: Shebang,
+    may_take_a_lock: bool,
 }
 
 /// What the flags of a `#!lua` line ask for.
@@ -43,6 +44,7 @@ impl Script {
             bytecode: bytecode_of(source)?,
             native: Native::recognise(source),
             shebang,
+            may_take_a_lock: quotes_a_taking_command(source),
         })))
     }
 
@@ -54,6 +56,11 @@ impl Script {
         self.0.shebang
     }
 
+    /// Scripts that only release, extend or look name no command that makes a holder.
+    pub(crate) fn may_take_a_lock(&self) -> bool {
+        self.0.may_take_a_lock
+    }
+
     pub(super) fn bytecode(&self) -> &[u8] {
         &self.0.bytecode
     }
@@ -61,6 +68,15 @@ impl Script {
     pub(super) fn native(&self) -> Option<&Native> {
         self.0.native.as_ref()
     }
+}
+
+fn quotes_a_taking_command(source: &[u8]) -> bool {
+    const TAKING: &str = "set setnx setex psetex mset msetnx hset hsetnx hmset hincrby sadd zadd";
+    let is_taking = |word: &[u8]| {
+        let mut names = TAKING.split(' ');
+        names.any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    source.split(|byte| b"'\"".contains(byte)).any(is_taking)
 }
 
 pub(super) fn check_size(body: &[u8]) -> Result<(), Reply> {

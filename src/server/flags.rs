@@ -1,15 +1,19 @@
 //! The server's flags.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use clap::builder::{ArgPredicate, BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, ValueEnum, value_parser};
 
 use super::member::MemberFlags;
 use crate::commands::KeyspaceEvents;
-use crate::duration;
+use crate::glob::Glob;
+use crate::table::Watchlist;
+use crate::{duration, limits};
 
 #[derive(Args, Clone)]
 pub(crate) struct Flags {
@@ -183,6 +187,16 @@ pub(crate) struct Flags {
     )]
     pub notify_keyspace_events: KeyspaceEvents,
 
+    /// Names that are blocked by design, such as those of elections: patterns, with commas between
+    #[arg(long, env = "LEASEHOLD_BLOCKED_EXEMPT", value_name = "PATTERNS")]
+    #[arg(value_delimiter = ',', help_heading = "Monitoring")]
+    pub blocked_exempt: Vec<String>,
+
+    /// Count grants, refusals and expiries for each of these starts of names, with commas between
+    #[arg(long, env = "LEASEHOLD_METRICS_PREFIX", value_name = "PREFIXES")]
+    #[arg(value_delimiter = ',', help_heading = "Monitoring")]
+    pub metrics_prefix: Vec<String>,
+
     /// How log lines are written to standard error
     #[arg(
         long,
@@ -213,6 +227,30 @@ impl Flags {
         let in_a_group = self.member.timing().script_timeout();
         self.script_timeout.unwrap_or(in_a_group)
     }
+
+    pub(super) fn watchlist(&self) -> anyhow::Result<Watchlist> {
+        let (exempt, prefixes) = (listed(&self.blocked_exempt), listed(&self.metrics_prefix));
+        let most = limits::WATCHLIST_ITEMS;
+        ensure!(
+            exempt.len().max(prefixes.len()) <= most,
+            "--blocked-exempt and --metrics-prefix each take at most {most} items"
+        );
+        ensure!(
+            !prefixes.iter().any(|prefix| prefix.ends_with('*')),
+            "--metrics-prefix takes the starts of names, not patterns: leave out the *"
+        );
+        let exempt = exempt.iter().map(|it| Glob::typed(it.as_bytes()));
+        Ok(Watchlist {
+            exempt: (exempt.collect::<Result<_, _>>()).context("--blocked-exempt")?,
+            prefixes,
+        })
+    }
+}
+
+/// A list as people write it may have spaces, repeats and a last comma.
+pub(super) fn listed(items: &[String]) -> Vec<String> {
+    let items = items.iter().map(|item| item.trim().to_owned());
+    Vec::from_iter(BTreeSet::from_iter(items.filter(|item| !item.is_empty())))
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

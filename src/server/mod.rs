@@ -84,6 +84,7 @@ pub(crate) async fn serve(
     let http = flags.http_port.map(|port| {
         http::start(http::Options {
             address: (flags.bind, port).into(),
+            client_port: address.port(),
             certificate_names_user,
             tls: tls.clone(),
             reloader: reloader.clone(),
@@ -108,6 +109,7 @@ pub(crate) async fn serve(
         script_memory: flags.script_memory,
         keyspace_events: flags.notify_keyspace_events,
         port: address.port(),
+        watchlist: Arc::new(flags.watchlist()?),
     };
     let seats = settings.max_clients as u32;
     let mut acceptor = Acceptor {

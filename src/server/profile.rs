@@ -1,12 +1,13 @@
 //! The settings that should be the same on every member, because clients get the leader's.
 
-use super::flags::Flags;
+use super::flags::{Flags, listed};
 use crate::cluster::{Profile, Setting};
 use crate::commands::Settings;
 
 pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
     let shown = |value: &dyn ToString| Setting::Shown(value.to_string());
     let time = |time| shown(&humantime::format_duration(time));
+    let list = |items| shown(&listed(items).join(","));
     let users = settings.users.current();
     // With no file, all that can differ among the users is the password.
     let secret = if users.is_from_file {
@@ -15,6 +16,7 @@ pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
         "password"
     };
     let settings = [
+        ("blocked-exempt", list(&flags.blocked_exempt)),
         (
             "election-timeout",
             time(flags.member.timing().election_timeout),
@@ -22,6 +24,7 @@ pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
         ("max-client-memory", shown(&flags.max_client_memory)),
         ("max-clients", shown(&settings.max_clients)),
         ("max-memory", shown(&settings.max_memory)),
+        ("metrics-prefix", list(&flags.metrics_prefix)),
         ("notify-keyspace-events", shown(&settings.keyspace_events)),
         (secret, Setting::Hidden(users.digest())),
         ("script-memory", shown(&settings.script_memory)),

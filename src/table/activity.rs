@@ -1,22 +1,21 @@
 //! What has been happening, for metrics, LOCK.HISTORY and the status page. A group stores
 //! the history, and none of the rest is stored.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
 use ahash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Db, Origin, Token};
+use super::{Db, History, Origin, PrefixCounts, Watchlist};
 use crate::clock::Time;
 
-pub(super) const HISTORY_LEASES: usize = 1000;
 const CONTENDED_NAMES: usize = 1000;
 /// Longer names and owners are cut to this in the history and the contention counts.
 pub(crate) const KEPT_TEXT_BYTES: usize = 1024;
 const CONTENTION_HALF_LIFE_MILLIS: u64 = 60_000;
 
 /// A name or an owner, kept without an allocation when it is short.
-type Text = SmallVec<[u8; 48]>;
+pub(super) type Text = SmallVec<[u8; 48]>;
 
 pub(super) fn kept_text(bytes: &[u8]) -> Text {
     Text::from_slice(&bytes[..bytes.len().min(KEPT_TEXT_BYTES)])
@@ -32,6 +31,11 @@ pub(crate) enum Ending {
         by: Option<Origin>,
         reason: Option<Box<[u8]>>,
     },
+    /// Only the history has it. Notices and counts take a flush for releases.
+    Flushed {
+        by: Option<Origin>,
+        leases: u64,
+    },
 }
 
 impl Ending {
@@ -45,22 +49,18 @@ impl Ending {
             Self::Committed => "committed",
             Self::Expired => "expired",
             Self::Broken { .. } => "broken",
+            Self::Flushed { .. } => "flushed",
         }
     }
-}
 
-/// A lease that expired or was broken.
-#[derive(Clone, Debug)]
-pub(crate) struct PastLease {
-    pub db: Db,
-    pub name: Text,
-    /// Only strings and native leases have one.
-    pub owner: Option<Text>,
-    pub token: Token,
-    pub origin: Option<Origin>,
-    pub granted: Time,
-    pub ended: Time,
-    pub ending: Ending,
+    /// Who broke or flushed it, and why.
+    pub(crate) fn cause(&self) -> (Option<&Origin>, Option<&[u8]>) {
+        match self {
+            Self::Broken { by, reason } => (by.as_ref(), reason.as_deref()),
+            Self::Flushed { by, .. } => (by.as_ref(), None),
+            _ => (None, None),
+        }
+    }
 }
 
 /// Durations in milliseconds.
@@ -95,15 +95,45 @@ pub(crate) struct Activity {
     /// How long each request that queued waited for its grant.
     pub wait: Histogram,
     pub hold: Histogram,
-    history: VecDeque<PastLease>,
+    pub history: History,
+    pub(super) watchlist: Arc<Watchlist>,
+    /// One for each of the watchlist's prefixes.
+    by_prefix: Vec<PrefixCounts>,
     contention: HashMap<(Db, Text), u64>,
     contention_halved: Time,
 }
 
 impl Activity {
-    /// Newest first.
-    pub(crate) fn history(&self) -> impl DoubleEndedIterator<Item = &PastLease> {
-        self.history.iter().rev()
+    pub(super) fn follow(&mut self, watchlist: &Arc<Watchlist>) {
+        if !Arc::ptr_eq(&self.watchlist, watchlist) {
+            self.by_prefix = vec![PrefixCounts::default(); watchlist.prefixes.len()];
+            self.watchlist = watchlist.clone();
+        }
+    }
+
+    pub(crate) fn prefix_counts(&self) -> Vec<(String, PrefixCounts)> {
+        let prefixes = self.watchlist.prefixes.iter().cloned();
+        prefixes.zip(self.by_prefix.iter().copied()).collect()
+    }
+
+    #[inline]
+    fn count_by_prefix(&mut self, name: &[u8], count: impl Fn(&mut PrefixCounts)) {
+        for (index, counts) in self.by_prefix.iter_mut().enumerate() {
+            if name.starts_with(self.watchlist.prefixes[index].as_bytes()) {
+                count(counts);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_grant(&mut self, name: &[u8]) {
+        self.grants += 1;
+        self.count_by_prefix(name, |counts| counts.grants += 1);
+    }
+
+    pub(super) fn count_refusal(&mut self, name: &[u8]) {
+        self.refusals += 1;
+        self.count_by_prefix(name, |counts| counts.refusals += 1);
     }
 
     /// Names with how often they were lately found taken, in no order. Counts halve every minute.
@@ -132,23 +162,15 @@ impl Activity {
         *self.contention.entry((db, kept_text(name))).or_default() += 1;
     }
 
-    pub(super) fn count_end(&mut self, ending: &Ending, held_millis: u64) {
+    pub(super) fn count_end(&mut self, name: &[u8], ending: &Ending, held_millis: u64) {
         self.hold.observe(held_millis);
         match ending {
-            Ending::Released | Ending::Committed => self.releases += 1,
-            Ending::Expired => self.expiries += 1,
+            Ending::Released | Ending::Committed | Ending::Flushed { .. } => self.releases += 1,
+            Ending::Expired => {
+                self.expiries += 1;
+                self.count_by_prefix(name, |counts| counts.expiries += 1);
+            }
             Ending::Broken { .. } => self.breaks += 1,
         }
-    }
-
-    pub(super) fn forget_history(&mut self) {
-        self.history.clear();
-    }
-
-    pub(super) fn remember(&mut self, lease: PastLease) {
-        if self.history.len() == HISTORY_LEASES {
-            self.history.pop_front();
-        }
-        self.history.push_back(lease);
     }
 }

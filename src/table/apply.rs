@@ -105,7 +105,8 @@ impl Table {
                 let earlier = std::mem::replace(&mut reading.origin, self.origins.intern(client));
                 self.origins.release(earlier);
             }
-            Effect::Ended(lease) => self.activity.remember((*lease).into()),
+            Effect::Ended(lease) => self.activity.history.remember((*lease).into()),
+            Effect::Flushed(flush) => self.activity.history.remember((*flush).into()),
         }
         Ok(())
     }

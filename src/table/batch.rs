@@ -78,7 +78,7 @@ impl Batch {
         self.first_token.get_or_insert(token);
     }
 
-    /// How many effects have ever been recorded. Unlike the length, it never falls.
+    /// How many effects have ever been made. Unlike the length, it never falls.
     pub(crate) fn writes(&self) -> u64 {
         self.writes
     }
@@ -115,8 +115,8 @@ impl Batch {
     }
 
     pub(super) fn record(&mut self, effect: &Effect) {
+        self.writes += 1;
         if !self.discarding {
-            self.writes += 1;
             effect.encode(&mut self.effects);
         }
     }
@@ -129,6 +129,7 @@ impl Batch {
         version: Version,
     ) {
         if self.discarding {
+            self.writes += 1;
             return;
         }
         let entry = |extent: Option<Extent>| extent.map(|extent| (db, extent.id));

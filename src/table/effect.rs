@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::provenance::{StoredEnding, StoredOrigin};
+use super::provenance::{StoredEnding, StoredFlush, StoredOrigin};
 use super::{Claim, Db, Kind, RosterChange, Token};
 use crate::clock::Time;
 use crate::version::Version;
@@ -37,6 +37,8 @@ pub(super) enum Effect<'a> {
     Ended(Box<StoredEnding<'a>>),
     /// As an earlier `Key` of the same batch or chunk names the key: the latest, or this many before.
     SameKey(usize, Change<'a>),
+    /// For LOCK.HISTORY. It removes nothing.
+    Flushed(Box<StoredFlush<'a>>),
 }
 
 /// What happened to one key.

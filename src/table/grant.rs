@@ -95,7 +95,7 @@ impl View<'_> {
             let mut id = self.find(name);
             match id {
                 None => self.count_new_key(name),
-                Some(_) => self.table.activity.grants += 1,
+                Some(_) => self.table.activity.count_grant(name),
             }
             if request.claim == Claim::EXCLUSIVE {
                 assert!(id.is_none(), "an exclusive lease needs a free name");

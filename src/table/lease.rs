@@ -117,7 +117,7 @@ impl Leases {
     }
 
     /// Holders, oldest first.
-    pub(super) fn holders(&self) -> impl Iterator<Item = &Holder> {
+    pub(super) fn holders(&self) -> impl DoubleEndedIterator<Item = &Holder> {
         self.holders.values()
     }
 

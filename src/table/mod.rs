@@ -7,6 +7,7 @@ mod activity;
 mod apply;
 mod backup;
 mod batch;
+mod blocked;
 mod capture;
 mod census;
 mod compaction;
@@ -16,6 +17,8 @@ mod effect;
 mod entry;
 mod event;
 mod grant;
+mod history;
+mod holder_query;
 mod keyspace;
 mod lease;
 mod members;
@@ -32,20 +35,25 @@ mod tests;
 mod tree;
 mod view;
 mod waiting;
+mod watchlist;
 mod work;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES, PastLease};
+pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES};
 pub(crate) use backup::Page;
 pub(crate) use batch::Batch;
+pub(crate) use blocked::{Blockage, BlockedName};
 pub(crate) use effect::{Change, End, raised_version};
 pub(crate) use entry::{Entry, Kind, Value, member_footprint};
 pub(crate) use event::{Class, Event, Interest};
 pub(crate) use grant::{Holding, LeaseError, Request};
+pub(crate) use history::{History, PastLease, PastList};
+pub(crate) use holder_query::HolderQuery;
 pub(crate) use lease::Claim;
 pub(crate) use members::Members;
 pub(crate) use origin::{Origin, OriginId};
@@ -58,11 +66,13 @@ pub(crate) use roster::{
 pub(crate) use sorted::Sorted;
 pub(crate) use view::View;
 pub(crate) use waiting::{Acquired, Answer, Departure};
+pub(crate) use watchlist::{PrefixCounts, Watchlist};
 pub(crate) use work::search_steps;
 
 use crate::clock::{Now, Time};
 use crate::version::Version;
 use backup::Backup;
+use blocked::Polls;
 use capture::Capture;
 use effect::Effect;
 use event::Events;
@@ -107,6 +117,7 @@ pub(crate) struct Table {
     capture: Option<Capture>,
     backup: Option<Backup>,
     queues: Queues,
+    polls: Polls,
     origins: Origins,
     events: Events,
     activity: Activity,
@@ -193,7 +204,7 @@ impl Table {
         self.script_bytes = 0;
         self.version = Version::FIRST;
         self.roster = Roster::default();
-        self.activity.forget_history();
+        self.activity.history = History::default();
         self.forget_clients();
         self.batch.clear();
     }
@@ -202,6 +213,7 @@ impl Table {
     pub(crate) fn forget_clients(&mut self) {
         self.end_backup();
         self.queues.clear(&mut self.origins);
+        self.polls = Polls::default();
         self.events = Events::default();
     }
 
@@ -263,6 +275,11 @@ impl Table {
 
     pub(crate) fn activity(&self) -> &Activity {
         &self.activity
+    }
+
+    /// It costs nothing if the table has this one already.
+    pub(crate) fn set_watchlist(&mut self, watchlist: &Arc<Watchlist>) {
+        self.activity.follow(watchlist);
     }
 
     pub(crate) fn script_count(&self) -> usize {

@@ -37,6 +37,15 @@ pub(super) struct StoredEnding<'a> {
     reason: Option<&'a [u8]>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct StoredFlush<'a> {
+    db: Db,
+    #[serde(borrow)]
+    by: StoredOrigin<'a>,
+    leases: u64,
+    at: Time,
+}
+
 impl<'a> StoredOrigin<'a> {
     pub(super) fn of(origin: Option<&'a Origin>) -> Self {
         origin.map_or_else(
@@ -71,6 +80,14 @@ impl PastLease {
             Ending::Broken { by, reason } => {
                 (Some(StoredOrigin::of(by.as_ref())), reason.as_deref())
             }
+            Ending::Flushed { by, leases } => {
+                return Effect::Flushed(Box::new(StoredFlush {
+                    db: self.db,
+                    by: StoredOrigin::of(by.as_ref()),
+                    leases: *leases,
+                    at: self.ended,
+                }));
+            }
             _ => (None, None),
         };
         Effect::Ended(Box::new(StoredEnding {
@@ -104,5 +121,11 @@ impl From<StoredEnding<'_>> for PastLease {
                     reason: stored.reason.map(Box::from),
                 }),
         }
+    }
+}
+
+impl From<StoredFlush<'_>> for PastLease {
+    fn from(stored: StoredFlush) -> Self {
+        Self::flush(stored.db, stored.by.to_origin(), stored.leases, stored.at)
     }
 }

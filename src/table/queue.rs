@@ -49,6 +49,9 @@ pub(super) enum Blocker {
 /// A part of a name, or all of it.
 type Range = Option<(i64, i64)>;
 
+/// Whether a name is blocked by design, and a time before which it was not blocked.
+type Date = (bool, Time);
+
 /// The waiters on one name.
 #[derive(Default)]
 pub(super) struct Line {
@@ -62,6 +65,7 @@ pub(super) struct Line {
     /// Holders that are still watched under the id that they had as waiters.
     promoted: BTreeMap<Token, WaiterId>,
     alarm: Option<Time>,
+    pub date: Option<Date>,
 }
 
 impl Line {
@@ -110,6 +114,8 @@ pub(super) struct Queues {
     pub woken: BTreeSet<WaiterId>,
     /// When a lease on an awaited name ends. These cannot wait for the timer's turn.
     pub alarms: BTreeSet<(Time, Db, Rc<[u8]>)>,
+    /// The lines that may have been blocked longest come first.
+    pub dates: BTreeSet<(Date, Db, Rc<[u8]>)>,
     pub departed: DepartedWaiters,
     bytes: usize,
     capacity: Capacity,
@@ -230,6 +236,7 @@ impl Queues {
             }
             if line.order.is_empty() {
                 self.set_alarm(waiter.db, name, Time::NEVER);
+                self.set_date(waiter.db, name, None);
                 self.lines[waiter.db as usize].remove(name);
                 self.bytes -= LINE_BYTES;
             }
@@ -267,6 +274,17 @@ impl Queues {
             self.alarms.remove(&(earlier, db, name.clone()));
         }
         self.alarms.extend(alarm.map(|time| (time, db, name)));
+    }
+
+    pub(super) fn set_date(&mut self, db: Db, name: &Rc<[u8]>, date: Option<Date>) {
+        let line = self.lines[db as usize].get_mut(name);
+        let earlier = std::mem::replace(&mut line.expect("the name is awaited").date, date);
+        if earlier != date {
+            if let Some(earlier) = earlier {
+                self.dates.remove(&(earlier, db, name.clone()));
+            }
+            self.dates.extend(date.map(|date| (date, db, name.clone())));
+        }
     }
 
     /// Takes note of a change to a key, which has left it as `entry`.

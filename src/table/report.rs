@@ -1,8 +1,9 @@
 //! Descriptions of a name, for LOCK.INFO, LOCK.LIST and the status page. Times are in milliseconds.
 
 use super::effect::Grant;
-use super::{Claim, Entry, Kind, Origin, OriginId, Token, View};
+use super::{Blockage, Claim, Entry, Kind, Origin, OriginId, Token, View};
 use crate::clock::Time;
+use crate::limits;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Summary {
@@ -19,6 +20,7 @@ pub(crate) struct Summary {
     pub available: Option<u64>,
     /// Until the next lease ends.
     pub next_end: Option<u64>,
+    pub blockage: Option<Blockage>,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +90,19 @@ impl View<'_> {
         }
     }
 
+    /// The name with its oldest holder, unless that is a value too large to be an owner.
+    pub(crate) fn glance(&mut self, name: &[u8]) -> Report {
+        let value = self.get(name).and_then(Entry::string);
+        if value.is_none_or(|value| value.len() <= limits::LOCK_TEXT_BYTES) {
+            return self.report(name, 1);
+        }
+        Report {
+            summary: self.summary(name),
+            holders: Vec::new(),
+            waiters: Vec::new(),
+        }
+    }
+
     pub(crate) fn summary(&mut self, name: &[u8]) -> Summary {
         self.get(name);
         self.summarize(name, self.peek(name))
@@ -118,6 +133,7 @@ impl View<'_> {
                 .zip(leases)
                 .map(|(stock, leases)| stock - leases.units()),
             next_end: next_end.and_then(|deadline| self.left(deadline)),
+            blockage: self.table.blockage(self.db, name, self.now.time()),
         }
     }
 
@@ -145,7 +161,7 @@ impl View<'_> {
     }
 }
 
-fn oldest(entry: &Entry) -> Option<Grant> {
+pub(super) fn oldest(entry: &Entry) -> Option<Grant> {
     match entry.leases() {
         Some(leases) => leases.holders().next().map(|holder| holder.grant),
         None => Some(entry.grant()),

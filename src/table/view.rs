@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::activity::{HISTORY_LEASES, kept_text};
+use super::activity::kept_text;
 use super::batch::Extent;
 use super::effect::{Change, Effect, Grant};
+use super::history::HISTORY_LEASES;
 use super::keyspace::{Id, Keyspace};
 use super::lease::Holder;
 use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table, Token, Value};
@@ -174,6 +175,9 @@ impl View<'_> {
             }
         }
         if keyspace.counts().0 > 0 {
+            let leases = keyspace.holders as u64;
+            let by = self.table.origins.get(self.origin);
+            self.remember(PastLease::flush(db, by, leases, self.now.time()));
             self.table.write_lasting(Effect::Flush(db));
             self.table.queues.flushed(db);
         }
@@ -186,14 +190,13 @@ impl View<'_> {
 
     /// Counts an attempt that found the name taken and did not wait.
     pub(crate) fn count_refusal(&mut self, key: &[u8]) {
-        self.table.activity.refusals += 1;
-        self.table
-            .activity
-            .found_taken(self.db, key, self.now.time());
+        let now = self.now.time();
+        self.table.note_refusal(self.db, key, now, now);
+        self.table.activity.found_taken(self.db, key, now);
     }
 
     pub(super) fn count_new_key(&mut self, key: &[u8]) {
-        self.table.activity.grants += 1;
+        self.table.activity.count_grant(key);
         self.announce(key, Class::NEW, "new");
     }
 
@@ -306,7 +309,9 @@ impl View<'_> {
         let ended = self.now.time().min(grant.deadline);
         let table = &mut *self.table;
         table.events.lease(self.db, key, ending.name(), grant.token);
-        table.activity.count_end(ending, ended.since(grant.granted));
+        table
+            .activity
+            .count_end(key, ending, ended.since(grant.granted));
         ended
     }
 
@@ -319,22 +324,24 @@ impl View<'_> {
         ending: &Ending,
     ) {
         let ended = self.count_end(key, grant, ending);
-        let table = &mut *self.table;
         if ending.is_remembered() {
-            let past = PastLease {
+            self.remember(PastLease {
                 db: self.db,
                 name: kept_text(key),
                 owner: owner.map(kept_text),
                 token: grant.token,
-                origin: table.origins.get(origin),
+                origin: self.table.origins.get(origin),
                 granted: grant.granted,
                 ended,
                 ending: ending.clone(),
-            };
-            if table.roster.is_in_use() {
-                table.batch.record(&past.to_effect());
-            }
-            table.activity.remember(past);
+            });
         }
+    }
+
+    fn remember(&mut self, past: PastLease) {
+        if self.table.roster.is_in_use() {
+            self.table.batch.record(&past.to_effect());
+        }
+        self.table.activity.history.remember(past);
     }
 }

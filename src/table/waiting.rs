@@ -120,6 +120,7 @@ impl View<'_> {
             watching: None,
         };
         self.table.queues.add(id, waiter);
+        self.table.note_waiter(id);
         self.table.queues.watch(id, Some((index, blocker)));
         for name in &names {
             let due = self.get(name).map_or(Time::NEVER, |entry| entry.due);
@@ -377,7 +378,7 @@ impl Table {
             };
             match outcome {
                 Ok(Some(_)) => self.activity.wait.observe(now.time().since(since)),
-                _ => self.activity.refusals += 1,
+                _ => self.activity.count_refusal(&request.names[0]),
             }
             let granted = outcome.ok().flatten().filter(|_| is_new);
             let Waiter {
@@ -391,7 +392,9 @@ impl Table {
 
     /// Takes a client out of a wait that has not been answered.
     pub(crate) fn stop_waiting(&mut self, id: WaiterId, client: u64, why: Departure, now: Now) {
-        self.activity.refusals += u64::from(why == Departure::TimedOut);
+        if why == Departure::TimedOut {
+            self.note_timeout(id, now.time());
+        }
         if self.remove_client(id, client) {
             self.dismiss(id, why, now);
         }

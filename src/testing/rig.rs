@@ -30,6 +30,7 @@ pub(crate) fn settings() -> Settings {
         script_memory: 64 << 20,
         keyspace_events: Default::default(),
         port: 0,
+        watchlist: Default::default(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The native commands, through the real engine on a manual clock.
 
 mod backups;
+mod blocked;
 mod histories;
 mod kinds;
 mod large;

@@ -44,7 +44,7 @@ impl Table {
             Effect::Roster(Box::new(change)).encode(&mut copied);
         }
         let (has_origins, connections) = (self.roster.is_in_use(), self.roster.connections.iter());
-        for past in self.activity.history().rev().filter(|_| has_origins) {
+        for past in self.activity.history.iter().rev().filter(|_| has_origins) {
             past.to_effect().encode(&mut copied);
         }
         self.capture = Some(Capture {

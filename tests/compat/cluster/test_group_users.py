@@ -91,7 +91,7 @@ def try_every_route(member, call, theirs):
         assert is_refusal(call(*line.split())), line
     assert is_refusal(call("PUBLISH", "billing:portalocker", "x"))
     listings = ["KEYS *", "SCAN 0 COUNT 999", "LOCK.LIST 0 COUNT 999", "LOCK.HISTORY"]
-    seen = [call(*line.split()) for line in [*listings, "PUBSUB CHANNELS"]]
+    seen = [call(*line.split()) for line in [*listings, "LOCK.BLOCKED", "PUBSUB CHANNELS"]]
     for path in ["activity", "longest", "search?text=:"]:
         status, body = http_get(member, f"/api/{path}", "search:search-secret")
         assert status == 200, body

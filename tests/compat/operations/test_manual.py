@@ -32,7 +32,8 @@ def test_documented_defaults_and_variables_are_the_real_ones(shell):
 
 def test_every_metric_is_documented_and_every_documented_metric_exists(start_site, shell, tmp_path):
     shell(block("operations.md", "openssl req"))
-    site = start_site("--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.key")
+    files = ["--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.key"]
+    site = start_site(*files, "--metrics-prefix", "jobs:")
     # A command and an error have a series once there has been one.
     shell(f"redis-cli --tls --cacert ca.pem -h {site.host} -p {site.port} INCRBY k x")
     scraped = shell(f"curl -sSf --cacert ca.pem {site.page}metrics")

@@ -223,6 +223,106 @@ fn a_url_picks_the_database() {
 }
 
 #[test]
+fn ls_and_show_say_which_database_has_the_lock() {
+    let server = Server::start(&[]);
+    let mut connection = server.connect();
+    support::call::<()>(&mut connection, "SELECT 2").unwrap();
+    let token: u64 = support::call(&mut connection, "LOCK.ACQUIRE billing:a ann 600000").unwrap();
+    assert_eq!(
+        tool(&server, "ls billing:*").success(),
+        "No locks in database 0.\nDatabase 2 has some: add --db 2\n"
+    );
+    assert_eq!(tool(&server, "ls other:*").success(), "No locks.\n");
+    let free = tool(&server, "show billing:a").success();
+    assert!(
+        free.contains("Database 2 has this name: add --db 2"),
+        "{free}"
+    );
+    let json = tool(&server, "show billing:a --json").json();
+    assert_eq!(json["other_databases"], json!([2]));
+
+    let table = tool(&server, "ls billing:* --db 2").success();
+    assert_eq!(cell(&table, "billing:a", "TOKEN"), token.to_string());
+    tool(&server, &format!("break billing:a {token} --db 2")).success();
+    tool(&server, "ls --db 16").fails(2, "16");
+}
+
+#[test]
+fn ls_finds_locks_by_owner_and_address_in_every_database() {
+    let server = Server::start(&[]);
+    acquire(&server, r"App\Jobs\SendMail", "web-1:7", &[]);
+    let mut other = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+    write!(other, "SELECT 9\r\nSET report web-2:7\r\n").unwrap();
+    let found = |line: &str| {
+        let locks = tool(&server, &format!("ls --json {line}")).json();
+        let place = |lock: &Value| json!([lock["db"], lock["name"]]);
+        Vec::from_iter(locks.as_array().unwrap().iter().map(place))
+    };
+    let both = [json!([0, r"App\Jobs\SendMail"]), json!([9, "report"])];
+    wait_for("both", || (found("--owner web-*") == both).then_some(()));
+    assert_eq!(found("--address 127.0.0.1"), both);
+    assert_eq!(found("--owner web-1:7"), both[..1]);
+    assert_eq!(
+        found(&format!("--address {}", other.local_addr().unwrap())),
+        both[1..]
+    );
+    assert_eq!(found("--owner web-* --db 9"), both[1..]);
+    assert_eq!(found("--address 127.0.0.10"), both[..0]);
+
+    let table = tool(&server, r"ls App\Jobs\SendMail").success();
+    assert_eq!(cell(&table, r"App\Jobs\SendMail", "HOLDERS"), "1");
+}
+
+#[test]
+fn ls_blocked_names_the_holder_in_any_database() {
+    let server = Server::start(&["--blocked-exempt", "election:*"]);
+    assert_eq!(
+        tool(&server, "ls --blocked").success(),
+        "No name is blocked.\n"
+    );
+    let mut connection = server.connect();
+    support::call::<()>(&mut connection, "SELECT 2").unwrap();
+    let table = wait_for("a second of polling", || {
+        for name in ["election:1", "stuck"] {
+            support::call::<()>(&mut connection, &format!("SET {name} ann NX")).unwrap();
+        }
+        Some(tool(&server, "ls --blocked").success()).filter(|table| table.contains("stuck"))
+    });
+    assert_eq!(cell(&table, "stuck", "DB"), "2");
+    assert_eq!(cell(&table, "stuck", "HOLDER "), "ann");
+    assert!(!table.contains("election"), "{table}");
+    assert_eq!(
+        tool(&server, "ls --blocked other:* --json").json(),
+        json!([])
+    );
+    assert!(
+        tool(&server, "show stuck --db 2")
+            .success()
+            .contains("BLOCKED")
+    );
+}
+
+#[test]
+fn show_keeps_a_break_and_a_flush_behind_any_number_of_expiries() {
+    let server = Server::start(&[]);
+    let token = acquire(&server, "job", "ann", &[]);
+    tool(&server, &format!("break job {token} --reason stuck")).success();
+    acquire(&server, "job", "bob", &[]);
+    call::<()>(&server, "FLUSHDB");
+    let mut sets = redis::pipe();
+    for number in 0..1001 {
+        sets.pset_ex(format!("rate:{number}"), 1, 1);
+    }
+    sets.exec(&mut server.connect()).unwrap();
+    let tables = wait_for("the expiries", || {
+        let tables = tool(&server, "show job").success();
+        Some(tables).filter(|it| it.contains("history of expiries goes back only"))
+    });
+    assert_eq!(cell(&tables, "ann", "REASON"), "stuck");
+    assert_eq!(cell(&tables, "-", "EVENT"), "flushed");
+}
+
+#[test]
 fn a_password_comes_from_a_flag_a_file_the_environment_or_the_url() {
     let server = Server::start(&["--password", PASSWORD]);
     let file = tempfile::NamedTempFile::new().unwrap();

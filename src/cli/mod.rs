@@ -25,6 +25,7 @@ Examples:
   leasehold --bind 0.0.0.0 --password-file secret    Serve other machines
   leasehold --http-port 9121                         Add metrics and the status page
   leasehold run backup -- ./backup.sh                Run a command under a lock
+  leasehold ls --blocked                             Find a stuck lock
   leasehold show backup                              See who holds it and who waits";
 
 /// A lock server that speaks the Redis protocol and never ends a lease early

@@ -11,6 +11,7 @@ use redis::{
 use tokio::time::{sleep, timeout};
 
 use crate::reload::Live;
+use crate::table::Db;
 
 /// The pause before a caller tries all the servers again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -45,6 +46,8 @@ pub(crate) struct Connection {
     open: Option<MultiplexedConnection>,
     timeout: Duration,
     was_reached: bool,
+    /// In place of the URL's.
+    db: Option<Db>,
 }
 
 impl Connection {
@@ -55,6 +58,7 @@ impl Connection {
             open: None,
             timeout,
             was_reached: false,
+            db: None,
         }
     }
 
@@ -82,6 +86,30 @@ impl Connection {
     /// Shortens the timeout, if need be, so that every server gets its try within `time`.
     pub(crate) fn fit_round_into(&mut self, time: Duration) {
         self.timeout = self.timeout.min(time / self.server_count() as u32);
+    }
+
+    /// The database that calls go to.
+    pub(super) fn db(&self) -> i64 {
+        let servers = self.servers.get();
+        let server = servers.0[self.current][0].get_connection_info();
+        self.db.map_or(server.redis_settings().db(), i64::from)
+    }
+
+    /// It lasts when the connection is dialled again.
+    pub(super) async fn select(&mut self, db: Db) -> Result<()> {
+        if i64::from(db) != self.db() {
+            self.call::<()>(redis::cmd("SELECT").arg(db)).await?;
+            self.db = Some(db);
+        }
+        Ok(())
+    }
+
+    /// As `call`, but `None` if the server lacks the command or the user lacks the right.
+    pub(super) async fn call_if_allowed<T: FromRedisValue>(
+        &mut self,
+        command: &Cmd,
+    ) -> Result<Option<T>> {
+        unless_refused(self.call(command).await)
     }
 
     /// Tries each server in turn, so `command` must be safe to repeat.
@@ -181,10 +209,18 @@ impl Connection {
         };
         let servers = self.servers.get();
         let (newest, older) = (servers.0[self.current].split_last()).expect("there is a login");
-        match (dial(newest).await, older) {
+        let mut open = match (dial(newest).await, older) {
             (Err(Failure::Refused(_)), [old]) => dial(old).await,
             (outcome, _) => outcome,
+        }?;
+        if let Some(db) = self.db {
+            within(
+                self.timeout,
+                redis::cmd("SELECT").arg(db).exec_async(&mut open),
+            )
+            .await?;
         }
+        Ok(open)
     }
 
     /// Fails once the server stops answering. A blocked connection cannot tell that by itself.
@@ -199,6 +235,13 @@ impl Connection {
             }
             sleep(PROBE_INTERVAL).await;
         }
+    }
+}
+
+pub(super) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if !error.is::<Unavailable>() => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

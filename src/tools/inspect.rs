@@ -1,6 +1,5 @@
-//! `leasehold ls`, `show` and `break`.
+//! `leasehold show` and `break`, and what they share with `ls`.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
@@ -9,20 +8,23 @@ use anyhow::{Result, ensure};
 use redis::cmd;
 use serde_json::json;
 
+use super::connection::{Connection, unless_refused};
 use super::record::{Column, Record, table};
 use super::target::Target;
 use super::{last_run, output};
 use crate::escape::escape;
+use crate::table::{DATABASES, Db};
 
-const NAMES_PER_CALL: usize = 1000;
 const HISTORY_LENGTH: usize = 10;
 
-const SUMMARY: &[Column] = &[
+pub(super) const SUMMARY: &[Column] = &[
+    ("DB", "db"),
     ("NAME", "name"),
     ("TYPE", "type"),
     ("TOKEN", "token"),
     ("HOLDERS", "holder_count"),
     ("WAITERS", "waiter_count"),
+    ("BLOCKED", "blocked_ms"),
     ("AGE", "age_ms"),
     ("ENDS IN", "next_end_ms"),
     ("STOCK", "stock"),
@@ -56,6 +58,7 @@ const HISTORY: &[Column] = &[
     ("PAST HOLDER", "owner"),
     ("TOKEN", "token"),
     ("EVENT", "event"),
+    ("LEASES", "leases"),
     ("AGO", "ago_ms"),
     ("HELD", "held_ms"),
     ("USER", "user"),
@@ -67,54 +70,42 @@ const HISTORY: &[Column] = &[
 ];
 
 #[derive(clap::Args)]
-struct Common {
+pub(super) struct Common {
+    /// The database, in place of the URL's
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(Db).range(..DATABASES as i64))]
+    pub db: Option<Db>,
+
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 
     #[command(flatten)]
     target: Target,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct List {
-    /// List only the names that match this glob
-    #[arg(default_value = "*")]
-    pattern: OsString,
-
-    #[command(flatten)]
-    common: Common,
+impl Common {
+    pub(super) async fn connection(&self) -> Result<Connection> {
+        let mut connection = self.target.connection()?;
+        if let Some(db) = self.db {
+            connection.select(db).await?;
+        }
+        Ok(connection)
+    }
 }
 
-impl List {
-    pub(super) async fn execute(self) -> Result<ExitCode> {
-        let mut connection = self.common.target.connection()?;
-        // A scan has no order, and may give a name twice.
-        let mut by_name = BTreeMap::new();
-        let mut cursor = String::from("0");
-        loop {
-            let mut list = cmd("LOCK.LIST");
-            list.arg(&cursor).arg(("COUNT", NAMES_PER_CALL));
-            list.arg(("MATCH", self.pattern.as_bytes()));
-            let page: Vec<Record>;
-            (cursor, page) = connection.call(&list).await?;
-            for summary in page {
-                by_name.insert(summary.name()?, summary);
-            }
-            if cursor == "0" {
-                break;
-            }
+/// What `look` finds in each other database that the user may select.
+pub(super) async fn look_elsewhere<T>(
+    mut connection: Connection,
+    look: impl AsyncFn(&mut Connection) -> Result<Option<T>>,
+) -> Result<Vec<(Db, T)>> {
+    let (own, mut found) = (connection.db(), Vec::new());
+    for db in (0..DATABASES as Db).filter(|db| i64::from(*db) != own) {
+        if unless_refused(connection.select(db).await)?.is_none() {
+            break;
         }
-        let summaries = Vec::from_iter(by_name.into_values());
-        if self.common.json {
-            output::print_json(&summaries.iter().map(Record::to_json).collect())?;
-        } else if summaries.is_empty() {
-            output::print("No locks.")?;
-        } else {
-            output::print(table(&summaries, SUMMARY))?;
-        }
-        Ok(ExitCode::SUCCESS)
+        found.extend(look(&mut connection).await?.map(|it| (db, it)));
     }
+    Ok(found)
 }
 
 #[derive(clap::Args)]
@@ -128,38 +119,80 @@ pub(crate) struct Show {
 
 impl Show {
     pub(super) async fn execute(self) -> Result<ExitCode> {
-        let mut connection = self.common.target.connection()?;
+        let mut connection = self.common.connection().await?;
         let name = self.name.as_bytes();
-        let mut summary: Record = connection.call(cmd("LOCK.INFO").arg(name)).await?;
-        let mut history = cmd("LOCK.HISTORY");
-        history.arg(("MATCH", glob_for(name), "COUNT", HISTORY_LENGTH));
+        let info = cmd("LOCK.INFO").arg(name).clone();
+        let mut summary: Record = connection.call(&info).await?;
         let holders = summary.take_records("holders")?;
         let last_run = last_run::fetch(&mut connection, name, &holders).await?;
         let sections = [
             ("holders", holders, HOLDERS),
             ("waiters", summary.take_records("waiters")?, WAITERS),
-            ("history", connection.call(&history).await?, HISTORY),
+            ("history", history(&mut connection, name).await?, HISTORY),
         ];
+        let reach: Option<Record> = connection
+            .call_if_allowed(cmd("LOCK.HISTORY").arg("REACH"))
+            .await?;
+        let used = async |connection: &mut Connection| {
+            Ok(Some(connection.call(&info).await?).filter(is_in_use))
+        };
+        let elsewhere = match is_in_use(&summary) {
+            true => Vec::new(),
+            false => look_elsewhere(connection, used).await?,
+        };
         if self.common.json {
             let mut json = summary.to_json();
             for (field, records, _) in sections {
                 json[field] = records.iter().map(Record::to_json).collect();
             }
             json["last_run"] = last_run.as_ref().map(Record::to_json).into();
+            json["history_reach"] = reach.as_ref().map(Record::to_json).into();
+            json["other_databases"] = elsewhere.iter().map(|(db, _)| *db).collect();
             output::print_json(&json)?;
-        } else {
-            output::print(table(&[summary], SUMMARY))?;
-            for (_, records, columns) in sections {
-                if !records.is_empty() {
-                    output::print(format_args!("\n{}", table(&records, columns)))?;
-                }
+            return Ok(ExitCode::SUCCESS);
+        }
+        output::print(table(&[summary], SUMMARY))?;
+        for (db, _) in elsewhere {
+            output::print(format_args!("Database {db} has this name: add --db {db}"))?;
+        }
+        for (_, records, columns) in sections {
+            if !records.is_empty() {
+                output::print(format_args!("\n{}", table(&records, columns)))?;
             }
-            if let Some(record) = last_run {
-                output::print(format_args!("\n{}", table(&[record], last_run::COLUMNS)))?;
+        }
+        for (list, field) in [
+            ("expiries", "expiries_ms"),
+            ("breaks and flushes", "breaks_ms"),
+        ] {
+            if let Some(time) = reach.as_ref().and_then(|reach| reach.cell(field)) {
+                output::print(format_args!(
+                    "\nThe history of {list} goes back only {time}."
+                ))?;
             }
+        }
+        if let Some(record) = last_run {
+            output::print(format_args!("\n{}", table(&[record], last_run::COLUMNS)))?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn is_in_use(summary: &Record) -> bool {
+    summary.cell("type").is_some_and(|kind| kind != "none")
+        || summary.number("waiter_count") > Some(0)
+}
+
+/// The name's last expiries, and its last breaks and flushes however many expiries have followed.
+async fn history(connection: &mut Connection, name: &[u8]) -> Result<Vec<Record>> {
+    let options = ("MATCH", glob_for(name), "COUNT", HISTORY_LENGTH);
+    let mut leases: Vec<Record> = connection.call(cmd("LOCK.HISTORY").arg(&options)).await?;
+    let breaks = cmd("LOCK.HISTORY").arg("BREAKS").arg(&options).clone();
+    if let Some(breaks) = connection.call_if_allowed::<Vec<Record>>(&breaks).await? {
+        leases.retain(|lease| lease.cell("event").as_deref() == Some("expired"));
+        leases.extend(breaks);
+        leases.sort_by_key(|lease| lease.number("ago_ms"));
+    }
+    Ok(leases)
 }
 
 /// The pattern that matches only `name`.
@@ -196,7 +229,7 @@ impl Break {
         let mut command = cmd("LOCK.BREAK");
         command.arg(name).arg(token);
         command.arg(self.reason.map(|reason| ("REASON", reason)));
-        let broken: bool = self.common.target.connection()?.call(&command).await?;
+        let broken: bool = self.common.connection().await?.call(&command).await?;
         if self.common.json {
             let name = output::decode(name);
             output::print_json(&json!({ "name": name, "token": token, "broken": broken }))?;

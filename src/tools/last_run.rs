@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use redis::{Value, cmd};
 
-use super::connection::{Connection, Unavailable};
+use super::connection::Connection;
 use super::record::{Column, Record};
 
 pub(super) const NOT_STARTED: &str = "not started";
@@ -30,9 +30,11 @@ pub(super) async fn fetch(
     name: &[u8],
     holders: &[Record],
 ) -> Result<Option<Record>> {
-    let stored: Record = match connection.call(cmd("HGETALL").arg(key(name))).await {
-        Err(error) if !error.is::<Unavailable>() => return Ok(None),
-        stored => stored?,
+    let stored = connection
+        .call_if_allowed(cmd("HGETALL").arg(key(name)))
+        .await?;
+    let Some(stored): Option<Record> = stored else {
+        return Ok(None);
     };
     let number = |field| stored.cell(field)?.parse::<u64>().ok();
     let Some(started) = number("started_ms") else {

@@ -5,6 +5,7 @@ pub(crate) mod connection;
 pub(crate) mod info;
 mod inspect;
 mod last_run;
+mod list;
 mod migrate;
 pub(crate) mod output;
 mod ping;
@@ -51,8 +52,10 @@ Exit status:
     #[command(after_help = "\
 Examples:
   leasehold ls
-  leasehold ls 'jobs:*' --json")]
-    Ls(inspect::List),
+  leasehold ls 'jobs:*' --json
+  leasehold ls --blocked
+  leasehold ls --address 10.0.0.7")]
+    Ls(list::List),
 
     /// Show a lock's holders, its queue, its last run, and its leases that expired or were broken
     #[command(after_help = "\

@@ -1,4 +1,4 @@
-//! The maps in replies to LOCK.INFO, LOCK.LIST and LOCK.HISTORY, as table cells and as JSON.
+//! The maps in replies to LOCK.INFO and the other reports, as table cells and as JSON.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,6 +28,17 @@ impl<const N: usize> From<[(&str, Value); N]> for Record {
 impl Record {
     pub(super) fn name(&self) -> Result<Vec<u8>, ParsingError> {
         redis::from_redis_value_ref(self.field("name"))
+    }
+
+    pub(super) fn number(&self, field: &str) -> Option<i64> {
+        match self.field(field) {
+            Value::Int(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set_number(&mut self, field: &str, number: i64) {
+        self.0.insert(field.into(), Value::Int(number));
     }
 
     /// Removes a field that holds a list of maps.

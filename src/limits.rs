@@ -73,6 +73,9 @@ pub(crate) const LOCK_NAMES: usize = 64;
 /// A name or an owner in a LOCK command, and the reason for a LOCK.BREAK.
 pub(crate) const LOCK_TEXT_BYTES: usize = 4 * KIB;
 
+/// A load balancer may add fields of its own to the addresses.
+pub(crate) const PROXY_HEADER_BYTES: usize = 4 * KIB;
+
 pub(crate) const USERS_FILE_BYTES: usize = MIB;
 /// Not counting comments. It bounds the time to read the file, and the memory of its patterns.
 pub(crate) const USERS_FILE_WORDS: usize = 20_000;

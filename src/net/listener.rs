@@ -20,7 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{ServerTls, connection};
+use super::{Proxies, ServerTls, connection, proxy};
 use crate::commands::Peer;
 use crate::engine::Handle;
 use crate::reload::Live;
@@ -84,7 +84,8 @@ pub(crate) struct Acceptor {
     pub users: Directory,
     /// A client's certificate logs it in.
     pub certificate_names_user: bool,
-    /// For the TLS handshake and AUTH together.
+    pub proxies: Proxies,
+    /// For the PROXY header, the TLS handshake and AUTH together.
     pub handshake_timeout: Duration,
     pub handler: Option<Rc<dyn ConnectionHandler>>,
 }
@@ -195,9 +196,13 @@ impl Acceptor {
         seat
     }
 
-    async fn admit_tcp(&self, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+    async fn admit_tcp(&self, mut stream: TcpStream, mut address: SocketAddr) -> io::Result<()> {
         let deadline = Instant::now() + self.handshake_timeout;
         tune(&stream)?;
+        if self.proxies.contains(address.ip()) {
+            let header = Box::pin(timeout_at(deadline, proxy::read_header(&mut stream)));
+            address = header.await??.unwrap_or(address);
+        }
         let local_address = stream.local_addr()?.to_string().into();
         let mut peer = Peer {
             address: address.to_string().into(),

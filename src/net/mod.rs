@@ -3,6 +3,7 @@
 mod certificate;
 mod connection;
 mod listener;
+mod proxy;
 mod stall;
 pub(crate) mod tls;
 
@@ -11,4 +12,5 @@ pub(crate) use connection::serve;
 pub(crate) use listener::{
     Acceptor, ConnectionHandler, Listener, NO_SEAT, Stream, tune, usable_client_limit,
 };
+pub(crate) use proxy::Proxies;
 pub(crate) use stall::StallGuard;

@@ -38,13 +38,12 @@ pub(super) fn split(bytes: &[u8]) -> Result<(Vec<u8>, Vec<Range<usize>>), Fault>
         }
         words.push(start..text.len());
     }
-    if is_http(
-        &words
-            .iter()
-            .map(|word| &text[word.clone()])
-            .collect::<Vec<_>>(),
-    ) {
+    let spelt = Vec::from_iter(words.iter().map(|word| &text[word.clone()]));
+    if is_http(&spelt) {
         return Err(Fault::Http);
+    }
+    if is_proxy_header(&spelt) {
+        return Err(Fault::Proxy);
     }
     Ok((text, words))
 }
@@ -72,4 +71,13 @@ fn is_http(words: &[&[u8]]) -> bool {
         [first, ..] => first.eq_ignore_ascii_case(b"POST") || first.eq_ignore_ascii_case(b"Host:"),
         [] => false,
     }
+}
+
+/// An error for it would put each later reply one request late. The first line of version 2 that
+/// is not empty is a zero byte.
+fn is_proxy_header(words: &[&[u8]]) -> bool {
+    matches!(
+        words,
+        [b"PROXY", b"TCP4" | b"TCP6" | b"UNKNOWN", ..] | [b"\0"]
+    )
 }

@@ -46,6 +46,8 @@ pub(crate) enum Fault {
     Http,
     #[error("this port does not use TLS")]
     Tls,
+    #[error("a PROXY header from an address that is not in --proxy-from")]
+    Proxy,
 }
 
 impl Fault {

@@ -155,6 +155,8 @@ fn bad_frames_are_refused_on_their_header() {
         ("GET / HTTP/1.1\r\n", Fault::Http),
         ("host: localhost\r\n", Fault::Http),
         ("\x16\x03\x01", Fault::Tls),
+        ("PROXY TCP4 10.0.0.7 10.0.0.1 5 6379\r\n", Fault::Proxy),
+        ("\r\n\r\n\0\r\nQUIT\n", Fault::Proxy),
     ] {
         assert_eq!(fault(text), Some(expected), "{text:?}");
     }

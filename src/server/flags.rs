@@ -5,13 +5,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::builder::{ArgPredicate, BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, ValueEnum, value_parser};
 
 use super::member::MemberFlags;
 use crate::commands::KeyspaceEvents;
 use crate::glob::Glob;
+use crate::net::Proxies;
 use crate::table::Watchlist;
 use crate::{duration, limits};
 
@@ -146,6 +147,11 @@ pub(crate) struct Flags {
     #[arg(requires_all = ["tls_client_ca", "users_file"], help_heading = "Security")]
     pub tls_client_user: Option<CertificateField>,
 
+    /// Load balancers that send the PROXY protocol: addresses or networks, with commas between
+    #[arg(long, env = "LEASEHOLD_PROXY_FROM", value_name = "ADDRS")]
+    #[arg(value_delimiter = ',', help_heading = "Security")]
+    pub proxy_from: Vec<String>,
+
     /// Refuse new data past this size. Nothing is ever evicted
     #[arg(long, env = "LEASEHOLD_MAX_MEMORY", value_name = "SIZE", default_value = "1gb", value_parser = size, help_heading = "Limits")]
     pub max_memory: usize,
@@ -226,6 +232,10 @@ impl Flags {
     pub(super) fn script_timeout(&self) -> Duration {
         let in_a_group = self.member.timing().script_timeout();
         self.script_timeout.unwrap_or(in_a_group)
+    }
+
+    pub(super) fn proxies(&self) -> anyhow::Result<Proxies> {
+        Proxies::parse(&listed(&self.proxy_from)).map_err(|why| anyhow!("--proxy-from: {why}"))
     }
 
     pub(super) fn watchlist(&self) -> anyhow::Result<Watchlist> {

@@ -119,6 +119,7 @@ pub(crate) async fn serve(
         tls,
         users,
         certificate_names_user,
+        proxies: flags.proxies()?,
         handshake_timeout: flags.handshake_timeout,
         handler: None,
     };

@@ -133,6 +133,8 @@ pub(crate) struct GroupStatus {
 pub(crate) struct GroupHealth {
     /// How many more voters can fail before the group stops.
     pub failure_tolerance: u64,
+    /// How long this member has led.
+    pub tenure: Duration,
     pub members: Vec<MemberHealth>,
 }
 

@@ -123,6 +123,7 @@ impl Survey {
         let failure_tolerance = membership.get_joint_config().iter().map(spare).min();
         GroupHealth {
             failure_tolerance: failure_tolerance.unwrap_or(0),
+            tenure: self.routes.changed_at().elapsed(),
             members,
         }
     }

@@ -1,9 +1,10 @@
-//! Locks as JSON for the status page. Whatever a client chose becomes one printable line.
+//! Locks and members as JSON for the status page. Whatever a client chose becomes one printable line.
 
 use serde_json::{Value, json};
 
 use crate::clock::Now;
 use crate::escape::escape;
+use crate::status::{GroupStatus, MemberHealth};
 use crate::table::{
     Claim, Db, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, WaiterReport,
 };
@@ -79,6 +80,8 @@ pub(super) fn lock(db: Db, report: &Report) -> Value {
         "type": summary.kind.map(|kind| kind.name()),
         "age_ms": summary.age,
         "next_end_ms": summary.next_end,
+        "blocked_ms": summary.blockage.map(|it| it.millis),
+        "since_try_ms": summary.blockage.and_then(|it| it.since_try),
         "holder_count": summary.holders,
         "waiter_count": summary.waiters,
         "stock": summary.stock.map(|units| units.to_string()),
@@ -105,13 +108,15 @@ pub(super) fn contended(db: Db, report: &Report, count: u64) -> Value {
 pub(super) fn history(leases: &[PastLease], now: Now) -> Value {
     let past = |lease: &PastLease| {
         let (by, reason) = lease.ending.cause();
+        let one = Some(lease).filter(|lease| lease.flushed().is_none());
         json!({
             "db": lease.db,
-            "id": id_if_whole(&lease.name),
-            "name": text(&lease.name),
+            "id": one.and_then(|it| id_if_whole(&it.name)),
+            "name": one.map(|it| text(&it.name)),
+            "leases": lease.flushed(),
             "owner": lease.owner.as_deref().map(text),
             "event": lease.ending.name(),
-            "held_ms": lease.ended.since(lease.granted),
+            "held_ms": one.map(|it| it.ended.since(it.granted)),
             "ago_ms": now.time().since(lease.ended),
             "client": client(lease.origin.as_ref()),
             "broken_by": client(by),
@@ -119,6 +124,26 @@ pub(super) fn history(leases: &[PastLease], now: Now) -> Value {
         })
     };
     leases.iter().map(past).collect()
+}
+
+/// What only the leader knows of its group.
+pub(super) fn leadership(group: &GroupStatus) -> Option<Value> {
+    let member = |member: &MemberHealth| {
+        json!({
+            "name": member.name,
+            "is_in_touch": member.is_in_touch,
+            "has_caught_up": member.has_caught_up,
+            "silence_ms": member.silence.map(|time| time.as_millis() as u64),
+        })
+    };
+    let health = group.health.as_ref()?;
+    Some(json!({
+        "leader": group.node,
+        "term": group.term,
+        "tenure_ms": health.tenure.as_millis() as u64,
+        "failure_tolerance": health.failure_tolerance,
+        "members": Value::from_iter(health.members.iter().map(member)),
+    }))
 }
 
 #[cfg(test)]

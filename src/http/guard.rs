@@ -92,15 +92,25 @@ impl Guard {
         Ok(Viewer { user, proof })
     }
 
-    fn challenge(&self) -> Response {
+    /// Says what was wrong with a request's login, and asks for another.
+    fn challenge(&self, headers: &HeaderMap) -> Response {
+        let was_tried = headers.contains_key(AUTHORIZATION);
+        let help = match (self.users.current().is_from_file, was_tried) {
+            (true, false) => "give a user's name and password\n",
+            (true, true) => "that user name or password is wrong\n",
+            (false, false) => {
+                "give the server's password, with any user name or as a bearer token\n"
+            }
+            (false, true) => "that password is wrong\n",
+        };
+        // An open page says so itself. A dialog would come with no reason, and hold up its request.
+        if was_tried && headers.contains_key("x-requested-with") {
+            return (StatusCode::UNAUTHORIZED, help).into_response();
+        }
         let challenge = [(
             WWW_AUTHENTICATE,
             r#"Basic realm="Leasehold", charset="UTF-8""#,
         )];
-        let help = match self.users.current().is_from_file {
-            true => "give a user's name and password\n",
-            false => "give the server's password, with any user name or as a bearer token\n",
-        };
         (StatusCode::UNAUTHORIZED, challenge, help).into_response()
     }
 
@@ -130,7 +140,7 @@ pub(super) async fn admit(
         Ok(viewer) => viewer,
         Err(delay) => {
             sleep(delay).await;
-            return guard.challenge();
+            return guard.challenge(request.headers());
         }
     };
     let is_open = viewer.user.needs_no_password;
@@ -143,7 +153,7 @@ pub(super) async fn admit(
     let response = next.run(request).await;
     // Only a challenge makes a browser ask for a password.
     match is_anonymous && response.status() == StatusCode::FORBIDDEN {
-        true => guard.challenge(),
+        true => guard.challenge(&HeaderMap::new()),
         false => response,
     }
 }

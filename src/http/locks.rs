@@ -13,12 +13,16 @@ use super::describe;
 use super::inspector::{Inspector, Locks, Unavailable};
 use super::question::Question;
 use super::sweep::{MATCHES, Name, Oldest, RANKED, Search, sweep};
+use crate::clock::Now;
 use crate::engine::Handle;
-use crate::table::{DATABASES, Db, PastLease, Report};
+use crate::limits;
+use crate::table::{BlockedName, DATABASES, Db, PastLease, PastList, Report};
 use crate::users::User;
 
 /// How many holders of one lock are shown, and how many waiters.
 const SHOWN: usize = 100;
+const BLOCKED: usize = 20;
+/// Of expiries, and as many of breaks and flushes.
 const PAST_LEASES: usize = 20;
 /// A ranking is reused for this long, or for `REST_PER_SWEEP` times what it took if that is more.
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -59,7 +63,7 @@ impl Lookout {
         }
     }
 
-    /// The most contended names, and the latest leases that expired or were broken.
+    /// The blocked and the most contended names, and the latest leases that expired or were broken.
     async fn activity(&self, reader: Arc<User>) -> Answer {
         let found = self.engine.locks(move |mut locks| {
             let contended = locks.table.activity().contended(locks.now.time());
@@ -75,16 +79,20 @@ impl Lookout {
             let owned = |(Reverse(count), db, name): (_, _, &[u8])| (count, (db, name.to_vec()));
             let (counts, names): (Vec<u64>, Vec<Name>) = contended.into_iter().map(owned).unzip();
             let rows = glance(&mut locks, &names);
-            (counts, rows, history(&locks, &reader, |_| true), locks.now)
+            let blocked = blocked(&mut locks, &reader);
+            (counts, rows, blocked, Past::read(&locks, &reader, |_| true))
         });
-        let (counts, rows, history, now) = found.await?;
+        let (counts, rows, [blocked, exempt], past) = found.await?;
         let contended = rows.iter().zip(counts);
         let contended =
             contended.map(|((db, report), count)| describe::contended(*db, report, count));
-        Ok(json!({
+        Ok(past.add_to(json!({
+            "blocked": describe::rows(&blocked.1),
+            "blocked_count": blocked.0,
+            "exempt": describe::rows(&exempt.1),
+            "exempt_count": exempt.0,
             "contended": Value::from_iter(contended),
-            "history": describe::history(&history, now),
-        }))
+        })))
     }
 
     async fn longest(&self, reader: Arc<User>) -> Answer {
@@ -146,13 +154,14 @@ impl Lookout {
     async fn lock(&self, db: Db, name: Vec<u8>, reader: Arc<User>) -> Answer {
         let found = self.engine.locks(move |mut locks| {
             let report = locks.view(db).report(&name, SHOWN);
-            let is_its = |lease: &PastLease| lease.db == db && *lease.name == *name;
-            (report, history(&locks, &reader, is_its), locks.now)
+            // A flush has no name, and may have ended a lease on any.
+            let is_its = |lease: &PastLease| {
+                lease.db == db && (lease.flushed().is_some() || *lease.name == *name)
+            };
+            (report, Past::read(&locks, &reader, is_its))
         });
-        let (report, history, now) = found.await?;
-        let mut lock = describe::lock(db, &report);
-        lock["history"] = describe::history(&history, now);
-        Ok(lock)
+        let (report, past) = found.await?;
+        Ok(past.add_to(describe::lock(db, &report)))
     }
 }
 
@@ -161,13 +170,57 @@ fn glance(locks: &mut Locks, names: &[Name]) -> Vec<(Db, Report)> {
     names.iter().map(row).collect()
 }
 
-fn history(locks: &Locks, reader: &User, is_wanted: impl Fn(&PastLease) -> bool) -> Vec<PastLease> {
-    let leases = locks
-        .table
-        .activity()
-        .history
-        .iter()
-        .filter(|it| it.flushed().is_none());
-    let wanted = leases.filter(|lease| is_wanted(lease) && reader.may_read_kept(&lease.name));
-    wanted.take(PAST_LEASES).cloned().collect()
+/// How many names are blocked, and the first of them. Those that are exempt come second.
+fn blocked(locks: &mut Locks, reader: &User) -> [(usize, Vec<(Db, Report)>); 2] {
+    let mut names = locks.table.blocked_names(locks.now.time());
+    // Past this, a user with many patterns is shown only those that are blocked longest.
+    let mut work = 0;
+    names.retain(|it| {
+        work += reader.reading_work(&it.name);
+        work <= limits::RIGHTS_WORK && reader.may_read(&it.name)
+    });
+    [false, true].map(|is_exempt| {
+        let names = names.iter().filter(|it| it.is_exempt == is_exempt);
+        let row = |it: &BlockedName| (it.db, locks.view(it.db).glance(&it.name));
+        (
+            names.clone().count(),
+            names.take(BLOCKED).map(row).collect(),
+        )
+    })
+}
+
+/// The latest of each list of the history, and how far back each goes.
+struct Past {
+    leases: Vec<PastLease>,
+    expiries_reach: Option<u64>,
+    breaks_reach: Option<u64>,
+    now: Now,
+}
+
+impl Past {
+    fn read(locks: &Locks, reader: &User, is_wanted: impl Fn(&PastLease) -> bool) -> Self {
+        let (history, now) = (&locks.table.activity().history, locks.now);
+        let (mut leases, mut counts) = (Vec::new(), [0; 2]);
+        for lease in history.iter().filter(|lease| is_wanted(lease)) {
+            let count = &mut counts[lease.list() as usize];
+            let may_see = || lease.flushed().is_some() || reader.may_read_kept(&lease.name);
+            if *count < PAST_LEASES && may_see() {
+                *count += 1;
+                leases.push(lease.clone());
+            }
+        }
+        Self {
+            leases,
+            expiries_reach: history.reach(PastList::Expiries, now.time()),
+            breaks_reach: history.reach(PastList::Breaks, now.time()),
+            now,
+        }
+    }
+
+    fn add_to(self, mut answer: Value) -> Value {
+        answer["history"] = describe::history(&self.leases, self.now);
+        answer["expiries_reach_ms"] = self.expiries_reach.into();
+        answer["breaks_reach_ms"] = self.breaks_reach.into();
+        answer
+    }
 }

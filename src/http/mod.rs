@@ -3,6 +3,7 @@
 //! They have a thread of their own, so that they answer while the engine is loading or busy.
 
 mod describe;
+mod dialling;
 mod guard;
 mod inspector;
 mod listener;
@@ -27,13 +28,14 @@ use tokio::sync::oneshot;
 
 use crate::net::{Listener, ServerTls};
 use crate::reload::{Live, Reloader};
+pub(crate) use dialling::Dialling;
 use guard::Guard;
 use metrics::Instruments;
 pub(crate) use source::{Referral, Source};
 
 pub(crate) struct Options {
     pub address: SocketAddr,
-    pub client_port: u16,
+    pub dialling: Dialling,
     /// A client's certificate logs it in.
     pub certificate_names_user: bool,
     pub tls: Option<Live<ServerTls>>,
@@ -61,10 +63,10 @@ pub(crate) fn start(options: Options) -> Result<Running> {
         sync_seconds: options.sync_seconds,
         reloader: options.reloader,
         tls: options.tls.clone(),
-        client_port: options.client_port,
+        client_port: options.dialling.port,
     };
     let site = listener::Site {
-        router: routes::router(options.source, instruments, guard),
+        router: routes::router(options.source, instruments, options.dialling, guard),
         tls: options.tls,
         certificate_names_user: options.certificate_names_user,
         handshake_timeout: options.handshake_timeout,

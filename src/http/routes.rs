@@ -14,7 +14,8 @@ use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::guard::{self, Guard, Viewer};
+use super::dialling::Dialling;
+use super::guard::{self, Guard, Proof, Viewer};
 use super::metrics::{self, Instruments};
 use super::question::Question;
 use super::source::Source;
@@ -29,12 +30,16 @@ const VITALS_PATIENCE: Duration = Duration::from_secs(3);
 
 const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 7] = [
+const PAGE: [(&str, &str, &str); 11] = [
     ("/", HTML, include_str!("page/index.html")),
     ("/style.css", "text/css", include_str!("page/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/api.js", SCRIPT, include_str!("page/api.js")),
     ("/app.js", SCRIPT, include_str!("page/app.js")),
+    ("/command.js", SCRIPT, include_str!("page/command.js")),
     ("/format.js", SCRIPT, include_str!("page/format.js")),
+    ("/group.js", SCRIPT, include_str!("page/group.js")),
+    ("/lock.js", SCRIPT, include_str!("page/lock.js")),
     ("/plot.js", SCRIPT, include_str!("page/plot.js")),
     ("/tables.js", SCRIPT, include_str!("page/tables.js")),
 ];
@@ -42,13 +47,21 @@ const PAGE: [(&str, &str, &str); 7] = [
 type Shared = State<Arc<Source>>;
 type Reader = Extension<Viewer>;
 
-pub(super) fn router(source: Arc<Source>, instruments: Instruments, guard: Arc<Guard>) -> Router {
+pub(super) fn router(
+    source: Arc<Source>,
+    instruments: Instruments,
+    dialling: Dialling,
+    guard: Arc<Guard>,
+) -> Router {
     let mut guarded = Router::new()
         .route(
             "/metrics",
             get(|source, reader| scrape(source, reader, instruments)),
         )
-        .route("/api/overview", get(overview))
+        .route(
+            "/api/overview",
+            get(|source, reader| overview(source, reader, dialling)),
+        )
         .route(
             "/api/activity",
             get(|source, reader| ask(source, reader, Question::Activity)),
@@ -98,7 +111,11 @@ async fn scrape(
 }
 
 /// The figures are those of whoever serves the locks. The rest is about this server.
-async fn overview(State(source): Shared, reader: Reader) -> Result<Json<Value>> {
+async fn overview(
+    State(source): Shared,
+    reader: Reader,
+    dialling: Dialling,
+) -> Result<Json<Value>> {
     guard::may_see_page(&reader.user).map_err(forbidden)?;
     let vitals = source
         .lookout
@@ -119,6 +136,8 @@ async fn overview(State(source): Shared, reader: Reader) -> Result<Json<Value>> 
     overview["version"] = VERSION.into();
     overview["obstacle"] = vitals.status.obstacle().into();
     overview["info"] = json!(BTreeMap::from_iter(info));
+    let is_logged_in = matches!(reader.proof, Proof::Password(..));
+    overview["dialling"] = dialling.describe(&source.users.current(), &reader.user, is_logged_in);
     Ok(Json(overview))
 }
 
@@ -180,7 +199,8 @@ mod tests {
         let users = crate::users::Directory::new(None);
         let (source, _) = Source::new(engine, users.clone(), false);
         let guard = Guard::new(users, [0; 4].into(), false);
-        let site = TowerToHyperService::new(router(source, Instruments::unused(), guard));
+        let router = router(source, Instruments::unused(), Dialling::default(), guard);
+        let site = TowerToHyperService::new(router);
         let get = async |path| {
             let request = Request::get(path).body(Body::empty()).unwrap();
             let (head, body) = site.call(request).await.unwrap().into_parts();

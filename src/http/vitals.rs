@@ -1,7 +1,9 @@
 //! The server's figures at one instant.
 
 use serde::Serialize;
+use serde_json::Value;
 
+use super::describe;
 use crate::clock::Now;
 use crate::commands::Totals;
 use crate::engine::Inspection;
@@ -23,6 +25,10 @@ pub(super) struct Vitals {
     pub clients: usize,
     pub memory: usize,
     pub max_memory: usize,
+    /// The page works out rates by this clock, and sees a restart in it.
+    pub uptime_ms: u64,
+    /// Null unless it leads a group.
+    pub leadership: Value,
     #[serde(skip)]
     pub prefixes: Vec<(String, PrefixCounts)>,
     #[serde(skip)]
@@ -82,6 +88,13 @@ impl Vitals {
             clients: status.clients,
             memory: table.used_memory(),
             max_memory: engine.max_memory,
+            uptime_ms: status.uptime.as_millis() as u64,
+            leadership: status
+                .commit
+                .group
+                .as_ref()
+                .and_then(describe::leadership)
+                .into(),
             wait: activity.wait.clone(),
             hold: activity.hold.clone(),
             totals: engine.stats.totals(),

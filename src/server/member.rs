@@ -49,7 +49,7 @@ pub(crate) struct MemberFlags {
     /// The address that clients are told for this member [default: its host in --cluster, and --port]
     #[arg(long, env = "LEASEHOLD_ADVERTISE", value_name = "HOST:PORT")]
     #[arg(value_parser = member_address, requires = "node")]
-    advertise: Option<String>,
+    pub advertise: Option<String>,
 
     /// Answer as a Redis Sentinel on this port, for the name `leasehold`
     #[arg(

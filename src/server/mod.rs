@@ -84,7 +84,12 @@ pub(crate) async fn serve(
     let http = flags.http_port.map(|port| {
         http::start(http::Options {
             address: (flags.bind, port).into(),
-            client_port: address.port(),
+            dialling: http::Dialling {
+                port: address.port(),
+                address: flags.member.advertise.clone(),
+                has_tls: tls.is_some(),
+                needs_certificate: client_ca.is_some(),
+            },
             certificate_names_user,
             tls: tls.clone(),
             reloader: reloader.clone(),

@@ -1,5 +1,8 @@
 // Elements and words. Strings only ever become text nodes, never markup.
 
+/** @type {(id: string) => HTMLElement} */
+export const $ = (id) => document.getElementById(id);
+
 /** @type {(tag: string, className: string, ...children: (Node | string)[]) => HTMLElement} */
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -24,6 +27,21 @@ export function show(parent, ...children) {
   });
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
 }
+
+/**
+ * Shows a message in an element, or hides it if there is none.
+ * @type {(place: HTMLElement, message?: string | false | null) => void}
+ */
+export function say(place, message) {
+  place.hidden = !message;
+  show(place, message || "");
+}
+
+/** @type {(...parts: any[]) => string} */
+export const facts = (...parts) => parts.filter(Boolean).join(" · ");
+
+/** @type {(date: Date) => string} */
+export const clock = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" }).format;
 
 /** @type {(number: number) => string} */
 export const count = new Intl.NumberFormat("en", { maximumFractionDigits: 1 }).format;
@@ -51,14 +69,10 @@ export function size(bytes) {
 }
 
 /**
- * A name, given in hex, as one word that a shell passes on unchanged.
- * @type {(id: string) => string}
+ * A name, given in hex. In its text, bytes that are not UTF-8 become U+FFFD.
+ * @type {(id: string) => { bytes: Uint8Array, text: string }}
  */
-export function shellWord(id) {
-  const spell = (byte) => {
-    const character = String.fromCharCode(parseInt(byte, 16));
-    return /[\w:./@+,-]/.test(character) ? character : `\\x${byte}`;
-  };
-  const word = id.replace(/../g, spell);
-  return word === "" || word.includes("\\") ? `$'${word}'` : word;
+export function fromHex(id) {
+  const bytes = Uint8Array.from(id.match(/../g) ?? [], (byte) => parseInt(byte, 16));
+  return { bytes, text: new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes) };
 }

@@ -2,10 +2,19 @@
 
 import json
 
-from harness import wait_until
-from operations.test_status_page import HOUR, Page
+import pytest
 
-from .group import await_ready, cluster_tool, http_get
+from harness import wait_until
+from operations.browser import NARROW, Page
+from operations.test_status_page import HOUR
+
+from .group import Group, await_ready, cluster_tool, http_get, start_members
+
+
+@pytest.fixture
+def calm_group(servers, tmp_path):
+    """A browser can starve the members for long enough to cause an election."""
+    return Group(servers, tmp_path, start_members(servers, tmp_path, "--election-timeout=2s"))
 
 
 def api(member, path):
@@ -53,7 +62,8 @@ def test_a_page_with_no_password_shows_nothing_of_a_leader_that_has_one(group):
     assert api(follower, "overview")["population"] is None
 
 
-def test_the_page_marks_who_leads_and_gets_over_an_outage(group, chromium, tmp_path):
+def test_the_page_marks_who_leads_and_gets_over_an_outage(calm_group, chromium, tmp_path):
+    group = calm_group
     leader, viewer = group.leader(), group.follower()
     (third,) = group.others(leader, viewer)
     viewer.connect().send("LOCK.ACQUIRE", "kept", "next-owner", HOUR, "WAIT", HOUR)
@@ -81,4 +91,36 @@ def test_the_page_marks_who_leads_and_gets_over_an_outage(group, chromium, tmp_p
     page.shows("#matches", "kept")
     page.shows("#longest", "kept")
     assert not page.text("#notice")
-    assert "not serving" not in page.text("body")
+    page.shows("#queue", "next-owner")
+    wait_until(lambda: "not serving" not in page.text("body"), "the errors to go")
+
+
+def test_a_dead_leader_is_plain_and_a_followers_command_works(
+    calm_group, chromium, shell, tmp_path
+):
+    group = calm_group
+    leader, viewer = group.leader(), group.follower()
+    dead, page = group.name(leader), Page(chromium)
+    page.open(address_of_page(viewer), NARROW)
+    page.shows("#group-facts", f"{dead} took the lead", "1 more voter may fail")
+    assert page.driver.title.startswith(f"{group.name(viewer)} · ")
+    leader.kill()
+    page.shows("#state", "Degraded")
+    page.shows("#notice", f"Member {dead} is not answering: one more failure stops the group.")
+    page.shows("#group-facts", f"took the lead from {dead}")
+    assert page.text("#members li:has(.bad) b") == dead
+    page.check_layout()
+    page.check_accessibility()
+    page.driver.save_screenshot(tmp_path / "degraded.png")
+
+    follower = group.others(leader, group.leader(group.others(leader)))[0]
+    follower.connect().send("LOCK.ACQUIRE", "kept", "next-owner", HOUR, "WAIT", HOUR)
+    page.open(address_of_page(follower))
+    page.shows("#blocked", "kept")
+    page.find("#blocked a").click()
+    page.shows("#break-command", follower.url)
+    shell(page.text("#break-command"))
+    page.shows("#holders", "next-owner")
+    leader.start()
+    page.shows("#group-facts", "1 more voter may fail")
+    page.shows("#state", "Ready")

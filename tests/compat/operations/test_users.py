@@ -10,9 +10,10 @@ import pytest
 
 from harness import Error, run, wait_until
 
+from .browser import Page
 from .manual import block
 from .test_securing import status
-from .test_status_page import HOUR, Page
+from .test_status_page import HOUR
 
 USERS = """
 user billing on >b-secret ~billing:* &billing:* +@all -@dangerous

@@ -47,16 +47,23 @@ tests:
         eval_time: 29m
       - {<<: *SlowDisk, eval_time: 30m, exp_samples: [{value: 1}]}
 
-  - name: LeaseholdStuckQueue
+  - name: LeaseholdBlocked
     interval: 1m
     input_series:
-      - {series: 'leasehold_waiters', values: 3x49}
-      - {series: 'leasehold_wait_seconds_count', values: 0+1x19 19x29}
-    promql_expr_test:
-      - &StuckQueue
-        expr: count(ALERTS{alertname="LeaseholdStuckQueue", alertstate="firing"})
-        eval_time: 33m
-      - {<<: *StuckQueue, eval_time: 35m, exp_samples: [{value: 1}]}
+      - {series: 'leasehold_longest_blocked_seconds{instance="locks:9121"}', values: 0+60x19}
+      - {series: 'leasehold_client_port{instance="locks:9121"}', values: 6380x19}
+      - {series: 'leasehold_certificate_expiry_timestamp_seconds{instance="locks:9121"}', values: 2000000000x19}
+    alert_rule_test:
+      - {alertname: LeaseholdBlocked, eval_time: 6m}
+      - alertname: LeaseholdBlocked
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: 'locks:9121', severity: warning}
+            exp_annotations:
+              summary: A lock on locks:9121 has kept clients out for over 5 minutes
+              description: >-
+                The name is first in `leasehold ls --blocked --url rediss://locks:6380`
+                and on https://locks:9121/. Then see "A stuck lock" in docs/operations.md.
 
   - name: LeaseholdExpiries
     interval: 1m

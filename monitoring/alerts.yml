@@ -35,13 +35,18 @@ groups:
           summary: The disk of {{ $labels.instance }} is slow
           description: Replies that need a sync wait for it.
 
-      - alert: LeaseholdStuckQueue
-        expr: leasehold_waiters > 0 and rate(leasehold_wait_seconds_count[5m]) == 0
-        for: 10m
+      - alert: LeaseholdBlocked
+        expr: leasehold_longest_blocked_seconds > 300
+        for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Clients of {{ $labels.instance }} wait and none is served
-          description: See "A stuck lock" in docs/operations.md. Standbys look the same.
+          summary: A lock on {{ $labels.instance }} has kept clients out for over 5 minutes
+          description: >-
+            {{ $own := printf "{instance=%q}" $labels.instance -}}
+            {{ $s := "" }}{{ if print "leasehold_certificate_expiry_timestamp_seconds" $own | query }}{{ $s = "s" }}{{ end -}}
+            The name is first in `leasehold ls --blocked --url redis{{ $s }}://{{ reReplaceAll ":[0-9]+$" "" $labels.instance }}
+            {{- with print "leasehold_client_port" $own | query }}:{{ first . | value }}{{ end }}`
+            and on http{{ $s }}://{{ $labels.instance }}/. Then see "A stuck lock" in docs/operations.md.
 
       - alert: LeaseholdExpiries
         expr: rate(leasehold_expiries_total[10m]) > 0.01 * rate(leasehold_grants_total[10m])

@@ -11,6 +11,6 @@ def page(name):
 
 def block(name, containing):
     """The one code block of a page that has this text."""
-    blocks = re.findall(r"^```\w+\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
+    blocks = re.findall(r"^ *```\w+\n(.*?)^ *```", page(name), re.DOTALL | re.MULTILINE)
     (found,) = [text for text in blocks if containing in text]
     return found

@@ -76,6 +76,6 @@ fn a_snapshot_and_a_backup_take_turns() {
     table.advance_backup(now);
     assert!(!snapshots.is_due(&table, Time(0)));
     // As at the end of a leadership.
-    table.forget_clients();
+    drop(table.forget_clients());
     assert!(snapshots.is_due(&table, Time(0)));
 }

@@ -7,11 +7,8 @@ use ahash::HashMap;
 use super::Engine;
 use super::client::Client;
 use crate::clock::{Now, Time};
-use crate::commands::{
-    BlockOn, ClientId, CommandError, Session, WRONG_PASSWORD, Wait, may_overtake,
-    needs_every_client,
-};
-use crate::resp::{Reply, Requests};
+use crate::commands::{BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait};
+use crate::resp::Reply;
 use crate::table::{Answer, Awaited, DATABASES, Db, Departure, Entry, Kind, OriginId, Place};
 
 /// How many names of waiters one turn looks at. A larger crowd is served over several turns.
@@ -35,9 +32,9 @@ pub(super) struct Blocked {
     /// What is left of this turn's [`NAMES_PER_TURN`].
     allowance: usize,
     /// It ran out, so some waits that can end may not have ended.
-    is_behind: bool,
+    pub is_behind: bool,
     /// Clients whose next request runs only once they have.
-    held_back: Vec<ClientId>,
+    pub held_back: Vec<ClientId>,
 }
 
 impl Blocked {
@@ -46,6 +43,11 @@ impl Blocked {
             true => NAMES_PER_FULL_TURN,
             false => NAMES_PER_TURN,
         };
+    }
+
+    /// Its parts, to be freed.
+    pub(super) fn into_all(self) -> impl Iterator<Item = impl Sized> {
+        self.clients.into_values()
     }
 
     pub(super) fn next_timeout(&self) -> Option<Time> {
@@ -91,7 +93,7 @@ impl ListWaiters {
     }
 
     /// Whether the key may have something that its waiters have yet to get.
-    fn is_ready(&self, db: Db, key: &[u8]) -> bool {
+    pub(super) fn is_ready(&self, db: Db, key: &[u8]) -> bool {
         let line = self.lines[db as usize].get(key);
         line.is_some_and(|line| line.is_ready)
     }
@@ -265,50 +267,6 @@ impl Engine {
                 }
             }
         }
-    }
-
-    fn may_owe_waiters(&self) -> bool {
-        self.blocked.is_behind || self.relay.inheritance.is_some()
-    }
-
-    /// Serves the waiters, and returns whether the client's next request may run now.
-    pub(super) fn admit_next(
-        &mut self,
-        client: &mut Client,
-        requests: &Requests,
-        now: Now,
-    ) -> bool {
-        self.serve_waiters(now);
-        // Waiters that return to their places must do so in order, and before anyone else runs.
-        if !self.may_owe_waiters() || client.relayed().is_some_and(|it| it.place.is_some()) {
-            return true;
-        }
-        let session = &client.session;
-        let may_run = requests.peek().is_none_or(|words| {
-            !self.may_get_ahead(&words, session, now) && !self.is_too_early(&words, session)
-        });
-        if !may_run {
-            self.blocked.held_back.push(session.id);
-        }
-        may_run
-    }
-
-    fn may_get_ahead(&self, words: &[&[u8]], session: &Session, now: Now) -> bool {
-        let (db, inheritance) = (session.db, self.relay.inheritance.as_ref());
-        let is_awaited = |word: &[u8]| {
-            (self.blocked.is_behind && self.table.may_be_handed_over(db, word, now))
-                || self.notifier.list_waiters.is_ready(db, word)
-                || inheritance.is_some_and(|it| it.may_owe(db, word, &self.table, now))
-        };
-        !may_overtake(words, session, &self.shared, is_awaited)
-    }
-
-    /// Whether it would miss a client that has yet to come back from the last leader.
-    fn is_too_early(&self, words: &[&[u8]], session: &Session) -> bool {
-        self.relay.inheritance.as_ref().is_some_and(|inheritance| {
-            let has_waiter = |word: &[u8]| inheritance.has_waiter(session.db, word);
-            needs_every_client(words, session, &self.shared, has_waiter)
-        })
     }
 
     fn answer_lease_waiters(&mut self, Answer { clients, outcome }: Answer) {

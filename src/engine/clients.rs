@@ -63,6 +63,10 @@ impl Clients {
         self.idle.values().map(|client| &**client)
     }
 
+    pub(super) fn into_all(self) -> impl Iterator<Item = Box<Client>> {
+        self.idle.into_values()
+    }
+
     pub(super) fn get(&self, id: ClientId) -> Option<&Client> {
         self.idle.get(&id).map(|client| &**client)
     }

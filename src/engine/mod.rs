@@ -3,15 +3,18 @@
 //! It works in turns. A turn runs the requests that have arrived, then the timer, then hands the
 //! effects to the commit as one batch. Replies and pushes leave only when that batch is committed.
 
+mod admission;
 mod blocking;
 mod broadcast;
 mod client;
 mod clients;
+mod closing;
 mod commit;
 mod driver;
 mod handle;
 mod host;
 mod link;
+mod litter;
 mod notifier;
 mod outbox;
 mod output;
@@ -43,12 +46,13 @@ use crate::clock::{LeaseClock, Now, Time};
 use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Shared, Wait};
 use crate::resp::Requests;
 use crate::status::ServingState;
-use crate::table::{Departure, Table};
+use crate::table::Table;
 use crate::users::Users;
 use blocking::Blocked;
 use client::{Client, Outlet};
 use clients::Clients;
 use host::{Parts, Turn};
+use litter::Litter;
 use notifier::Notifier;
 use outbox::Outbox;
 use relay::Relay;
@@ -83,6 +87,7 @@ pub(crate) struct Engine {
     runnable: RunQueue,
     relay: Relay,
     outbox: Outbox,
+    litter: Litter,
     /// For the batch, the tracked keys, and the output that the roster keeps.
     charge: Charge,
     /// No request runs, because the member is about to step down.
@@ -119,6 +124,7 @@ impl Engine {
             runnable: RunQueue::default(),
             relay: Relay::default(),
             outbox: Outbox::new(budget.charge(0)),
+            litter: Litter::default(),
             charge: budget.charge(0),
             paused: false,
         }
@@ -184,6 +190,7 @@ impl Engine {
         }
         self.close_doomed(now);
         self.notifier.see_off_leavers();
+        self.litter.sweep(now.time());
         if self.relay.is_in_use() {
             self.record_relayed();
         }
@@ -250,6 +257,7 @@ impl Engine {
         let others = [
             self.blocked.next_timeout().filter(|_| !is_batch_full),
             self.relay.next_wake(self.turn.began),
+            self.litter.next_wake(),
             self.commit.next_wake(&self.table),
             self.table.next_backup_wake(),
         ];
@@ -263,38 +271,6 @@ impl Engine {
         self.outbox.release(self.commit.committed());
         self.end_links(LinkState::Closing);
         Ok(())
-    }
-
-    /// Forgets every client, since the table is about to change hands. A direct one is closed after
-    /// its committed replies. A relayed one goes on with the next leader.
-    fn dismiss_clients(&mut self) {
-        self.outbox.release(self.commit.committed());
-        self.outbox.discard(LinkState::Closing);
-        self.end_links(LinkState::Closing);
-        let none = Clients::new(self.clients.budget.clone());
-        for client in std::mem::replace(&mut self.clients, none).iter() {
-            self.table.release_origin(client.session.origin);
-        }
-        self.table.forget_clients();
-        self.notifier = Notifier::new(&self.shared);
-        (self.blocked, self.runnable) = Default::default();
-    }
-
-    fn abort_clients(&mut self) {
-        self.outbox.discard(LinkState::Aborted);
-        self.end_links(LinkState::Aborted);
-    }
-
-    fn end_links(&mut self, state: LinkState) {
-        let mut direct =
-            Vec::from_iter(self.clients.iter().filter(|client| client.link().is_some()));
-        // In one order every time, so that a simulation replays.
-        direct.sort_unstable_by_key(|client| client.session.id);
-        direct
-            .into_iter()
-            .filter_map(Client::link)
-            .for_each(|link| link.end(state));
-        self.relay.dismiss();
     }
 
     fn receive(&mut self, message: Message, now: Now) {
@@ -326,13 +302,6 @@ impl Engine {
                 self.notifier.broadcast.hand_over(&mut self.clients);
             }
             Message::Wake => {}
-        }
-    }
-
-    fn hang_up(&mut self, id: ClientId, now: Now) {
-        match self.clients.get_mut(id) {
-            Some(client) if !client.session.blocked => client.hung_up = true,
-            _ => self.close_client(id, now),
         }
     }
 
@@ -443,44 +412,5 @@ impl Engine {
             Err(error) => client.answer(&error.into_reply(), is_repeatable),
         }
         words.len()
-    }
-
-    /// Closes the clients that quit, were killed, or fell too far behind.
-    fn close_doomed(&mut self, now: Now) {
-        while let doomed = self.clients.take_doomed()
-            && !doomed.is_empty()
-        {
-            doomed.into_iter().for_each(|id| self.close_client(id, now));
-            self.serve_waiters(now);
-        }
-    }
-
-    /// Sends it the last of its output.
-    fn close_client(&mut self, id: ClientId, now: Now) {
-        if let Some(mut client) = self.remove_client(id, now) {
-            if client.overflowed && !client.account.is_closed() {
-                tracing::warn!("closing client {id}, which does not read what it is sent");
-            }
-            client.session.closing = true;
-            if !relay::record(&mut client, false, &mut self.table, &mut self.outbox) {
-                self.outbox.add(&mut client);
-            }
-        }
-    }
-
-    /// Its leases stay: pools close connections for their own reasons. A relayed client may still
-    /// be open at its gateway, so its channels count until that has closed it.
-    fn remove_client(&mut self, id: ClientId, now: Now) -> Option<Box<Client>> {
-        self.unblock(id, Departure::Disconnected, now);
-        let mut client = self.clients.remove(id)?;
-        let topics = match client.outlet {
-            Outlet::Direct(_) => std::mem::take(&mut client.session.topics),
-            Outlet::Relayed(_) => client.session.take_all_but_channels(),
-        };
-        let charge = std::mem::replace(&mut client.charge, client.account.charge());
-        self.notifier.forget(id, topics, charge);
-        self.table.end_backup_of(id);
-        self.table.release_origin(client.session.origin);
-        Some(client)
     }
 }

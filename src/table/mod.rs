@@ -205,16 +205,16 @@ impl Table {
         self.version = Version::FIRST;
         self.roster = Roster::default();
         self.activity.history = History::default();
-        self.forget_clients();
+        drop(self.forget_clients());
         self.batch.clear();
     }
 
     /// Forgets every waiter, and all that clients were to be told.
-    pub(crate) fn forget_clients(&mut self) {
+    pub(crate) fn forget_clients(&mut self) -> impl Iterator<Item = ()> + use<> {
         self.end_backup();
-        self.queues.clear(&mut self.origins);
         self.polls = Polls::default();
         self.events = Events::default();
+        self.queues.clear(&mut self.origins)
     }
 
     pub(crate) fn roster(&self) -> &Roster {

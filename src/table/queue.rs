@@ -178,13 +178,17 @@ impl Queues {
         WaiterId(self.issued_ids)
     }
 
-    pub(super) fn clear(&mut self, origins: &mut Origins) {
+    /// The result frees what they took as it is consumed, or dropped.
+    pub(super) fn clear(&mut self, origins: &mut Origins) -> impl Iterator<Item = ()> + use<> {
         let waiters = self.waiters.values();
         waiters.for_each(|waiter| origins.release(waiter.origin));
-        *self = Self {
+        let empty = Self {
             issued_ids: self.issued_ids,
             ..Self::default()
         };
+        let Self { lines, waiters, .. } = std::mem::replace(self, empty);
+        let lines = lines.into_iter().flatten().map(drop);
+        lines.chain(waiters.into_iter().map(drop))
     }
 
     pub(super) fn add(&mut self, id: WaiterId, waiter: Waiter) {

@@ -53,6 +53,16 @@ impl Network {
         Self { peers, control }
     }
 
+    fn client(&self, target: NodeId, control: Link, bulk: Link) -> Client {
+        Client {
+            peers: self.peers.clone(),
+            target,
+            has_warned: Cell::new(false),
+            control,
+            bulk,
+        }
+    }
+
     fn control(&self, target: NodeId, member: &Member) -> Link {
         let (peers, mut links) = (&self.peers, self.control.borrow_mut());
         links.retain(|id, _| *id == target || peers.consensus.member(*id).is_some());
@@ -65,24 +75,13 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, target: NodeId, member: &Member) -> Client {
-        Client {
-            peers: self.peers.clone(),
-            target,
-            has_warned: Cell::new(false),
-            control: self.control(target, member),
-            bulk: Link::open(self.peers.clone(), target, member.clone(), false),
-        }
+        let bulk = Link::open(self.peers.clone(), target, member.clone(), false);
+        self.client(target, self.control(target, member), bulk)
     }
 
     async fn new_heartbeat_client(&mut self, target: NodeId, member: &Member) -> Client {
         let control = self.control(target, member);
-        Client {
-            peers: self.peers.clone(),
-            target,
-            has_warned: Cell::new(false),
-            bulk: control.clone(),
-            control,
-        }
+        self.client(target, control.clone(), control)
     }
 }
 

@@ -9,7 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::LocalBoxFuture;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ConnectionCommon, DigitallySignedStruct, SignatureScheme};
 use tokio::net::{TcpListener, TcpStream};
@@ -98,9 +100,13 @@ fn binding<Side>(session: &ConnectionCommon<Side>) -> io::Result<Vec<u8>> {
 impl Tcp {
     /// `has_certificate` says whether a member of the first release would use TLS here.
     pub(crate) fn new(has_certificate: bool) -> Result<Self> {
-        let provider = tls::provider();
+        // A change of leader brings a burst of handshakes. rustls would choose P-384, which is far slower.
+        let provider = CryptoProvider {
+            kx_groups: vec![rustls::crypto::ring::kx_group::X25519],
+            ..Arc::unwrap_or_clone(tls::provider())
+        };
         let verifier = AnyCertificate(provider.signature_verification_algorithms);
-        let mut client = ClientConfig::builder_with_provider(provider)
+        let mut client = ClientConfig::builder_with_provider(provider.into())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))

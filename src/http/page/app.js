@@ -5,7 +5,7 @@ import { $, clock, count, duration, element, facts, say, several, show, size } f
 import { showGroup, trouble } from "./group.js";
 import { describeServer, refreshLock, startLockPanel } from "./lock.js";
 import { breakOff, drawPlots, sample } from "./plot.js";
-import { fill, fillHistory } from "./tables.js";
+import { fill, fillHistory, replaceTable } from "./tables.js";
 
 const TYPING_MS = 250;
 /** A search reads every key, so it rests for this many times what it took. */
@@ -20,12 +20,17 @@ let hasLocks = false;
 /** When all that is shown was last current. */
 let currentAt;
 
+/** @type {(state: string, colour: string) => void} */
+function showState(state, colour) {
+  show($("state"), state);
+  $("state").className = `badge ${colour}`;
+}
+
 /** @type {(state: string, colour: string, notice?: string) => void} */
 function announce(state, colour, notice) {
   // An answer may have been on its way.
   if (isPaused) return;
-  show($("state"), state);
-  $("state").className = `badge ${colour}`;
+  showState(state, colour);
   say($("notice"), notice);
 }
 
@@ -108,7 +113,7 @@ async function refreshLongest() {
     fill("longest", expiring);
     fill("lasting", lasting);
   } catch (error) {
-    for (const id of ["longest", "lasting"]) show($(id), `Not known: ${error.message}.`);
+    for (const id of ["longest", "lasting"]) replaceTable(id, `Not known: ${error.message}.`);
   }
 }
 
@@ -128,7 +133,7 @@ async function search() {
   } catch (error) {
     if (signal.aborted) return;
     show($("found-count"), `failed: ${error.message}`);
-    show($("matches"));
+    replaceTable("matches", "");
   }
   nextSearch = performance.now() + REST_PER_SEARCH * (performance.now() - began);
 }
@@ -159,16 +164,13 @@ $("search").addEventListener("submit", (event) => {
   searchAnew();
 });
 $("pause").addEventListener("click", () => {
-  const wasPaused = isPaused;
-  isPaused = false;
-  if (wasPaused) announce("Connecting", "quiet");
-  else announce(`Paused at ${clock(new Date())}`, "quiet", $("notice").textContent);
-  isPaused = !wasPaused;
+  isPaused = !isPaused;
+  showState(isPaused ? `Paused at ${clock(new Date())}` : "Connecting", "quiet");
+  show($("pause"), isPaused ? "Resume" : "Pause");
   isLoggedOut = false;
   breakOff();
-  show($("pause"), isPaused ? "Resume" : "Pause");
 });
-addEventListener("resize", drawPlots);
+new ResizeObserver(drawPlots).observe($("rates"));
 
 const refresh = () => refreshOverview().catch(showFailure);
 await refresh();

@@ -35,9 +35,8 @@ export async function refreshLock() {
   const answer = await ask("lock", { db, id }).catch((error) => error);
   if (hash !== location.hash) return;
   const failed = answer instanceof Error;
-  say($("lock-problem"), failed && `This lock is not known now: ${answer.message}.`);
   $("lock-details").classList.toggle("stale", failed);
-  if (failed) return;
+  if (failed) return say($("lock-problem"), `This lock is not known now: ${answer.message}.`);
   lock = answer;
   showLock();
 }
@@ -55,7 +54,7 @@ function showLock() {
   );
   // A link that has lost whole bytes is one to another name.
   const isUnknown = !lock.type && !lock.waiter_count && !lock.history.some((past) => past.name);
-  if (isUnknown) say($("lock-problem"), "Nobody holds this name. Was the link cut short?");
+  say($("lock-problem"), isUnknown && "Nobody holds this name. Was the link cut short?");
   $("lock-search").hidden = !isUnknown;
   $("lock-details").hidden = false;
   chosen ??= lock.holders[0];

@@ -159,6 +159,14 @@ export function fill(id, rows) {
 }
 
 /**
+ * Puts words in the place of a table.
+ * @type {(id: string, words: string) => void}
+ */
+export function replaceTable(id, words) {
+  keepFocus($(id), () => show($(id), words));
+}
+
+/**
  * Rows move and go. The focus follows its link or button, or else stays in the table.
  * @type {(place: HTMLElement, change: () => void) => void}
  */

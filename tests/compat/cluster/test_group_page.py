@@ -90,7 +90,7 @@ def test_the_page_marks_who_leads_and_gets_over_an_outage(calm_group, chromium, 
     third.start()
     page.shows("#matches", "kept")
     page.shows("#longest", "kept")
-    assert not page.text("#notice")
+    page.shows("#notice", f"Member {group.name(leader)} is not answering")
     page.shows("#queue", "next-owner")
     wait_until(lambda: "not serving" not in page.text("body"), "the errors to go")
 

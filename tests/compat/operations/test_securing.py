@@ -54,6 +54,10 @@ def test_client_certificates_guard_both_ports_and_a_probe_gets_by(start_tls, she
     assert status(shell, server.page, "--cacert ca.pem") == "000"
     assert status(shell, server.page, "--cacert ca.pem --cert client.pem --key client.key") == "200"
 
+    curl = "curl -sf --cacert ca.pem --cert client.pem --key client.key"
+    overview = shell(f"{curl} {server.page}api/overview")
+    assert json.loads(overview)["dialling"]["needs_certificate"]
+
     pod = yaml.safe_load(block("containers.md", "tcpSocket"))
     probe = " ".join(pod["readinessProbe"]["exec"]["command"])
     assert shell(probe, **{pod["env"][0]["name"]: socket}) == "PONG\n"

@@ -103,16 +103,27 @@ def test_the_command_passes_on_any_name(page, start_site, shell):
         b"a\n\xff'1",
         b"\xef\xbb\xbfa",
     ]
+    page.open(server.page)
     for name in names:
         token = call("LOCK.ACQUIRE", name, "owner", HOUR)
-        page.open(link(server, name))
+        page.driver.get(link(server, name))
         page.shows("#break-command", str(token))
         shell(page.text("#break-command"))
         assert call("EXISTS", name) == 0
     call("SET", b"a\0b", "owner")
-    page.open(link(server, b"a\0b"))
+    page.driver.get(link(server, b"a\0b"))
     page.shows("#remedy", "zero byte")
     assert page.text("#command") == ""
+
+
+def test_the_command_has_the_advertised_address_and_asks_for_a_certificate(page, start_site):
+    page.open(start_site().page)
+    script = """const { breakCommand, needs } = await import("/command.js");
+        const dialling = { address: "[fd00::1]:7000", may_break: true, needs_certificate: true };
+        return [breakCommand({ db: 0, id: "61" }, 7, dialling), needs(dialling)]"""
+    command, needs = page.driver.execute_script(script)
+    assert command == "leasehold break --url 'redis://[fd00::1]:7000' a 7"
+    assert "LEASEHOLD_CLIENT_TLS_CERT" in needs
 
 
 def test_the_command_breaks_the_chosen_one_of_a_thousand_holders(page, start_site, shell):

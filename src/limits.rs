@@ -60,6 +60,8 @@ pub(crate) const NESTED_ITEMS: usize = 4 * ITEMS;
 pub(crate) const FEW_ITEMS: usize = 256;
 /// The memory of one list, or of one name's holders. Either is copied in one step.
 pub(crate) const WHOLE_KEY_BYTES: usize = 64 * MIB;
+/// The memory of the deadlines of one hash's fields. A command on it removes all that have ended.
+pub(crate) const FIELD_DEADLINE_BYTES: usize = 16 * MIB;
 /// Scripts from SCRIPT LOAD.
 pub(crate) const SCRIPTS: usize = 100_000;
 

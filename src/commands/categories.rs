@@ -8,19 +8,21 @@ use super::list::{Command, Flags};
 use crate::users::{Access, Categories};
 
 const FAST: &str = "auth bzpopmax bzpopmin dbsize decr decrby delex delifeq discard echo exists \
-    expire expireat expiretime get getdel getex getset hdel hello hexists hget hincrby \
-    hincrbyfloat hlen hmget hmset hset hsetnx hstrlen incr incrby incrbyfloat llen lock.acquire \
-    lock.break lock.check lock.commit lock.release lock.renew lock.stock lpop lpush lpushx mget \
-    multi persist pexpire pexpireat pexpiretime ping pttl publish quit reset role rpop rpush \
-    rpushx sadd scard select setnx sismember smismember smove srem strlen time ttl type unlink \
-    unwatch watch zadd zcard zcount zincrby zlexcount zmscore zpopmax zpopmin zrank zrem zrevrank \
-    zscore";
+    expire expireat expiretime get getdel getex getset hdel hello hexists hexpire hexpireat \
+    hexpiretime hget hgetdel hgetex hincrby hincrbyfloat hlen hmget hmset hpersist hpexpire \
+    hpexpireat hpexpiretime hpttl hset hsetex hsetnx hstrlen httl incr incrby incrbyfloat llen \
+    lock.acquire lock.break lock.check lock.commit lock.release lock.renew lock.stock lpop lpush \
+    lpushx mget multi persist pexpire pexpireat pexpiretime ping pttl publish quit reset role rpop \
+    rpush rpushx sadd scard select setnx sismember smismember smove srem strlen time ttl type \
+    unlink unwatch watch zadd zcard zcount zincrby zlexcount zmscore zpopmax zpopmin zrank zrem \
+    zrevrank zscore";
 
 /// Writes that do not return what the key held.
-const ONLY_WRITES: &str = "del delex delifeq expire expireat flushall flushdb hdel hmset hset \
-    hsetnx lock.acquire lock.break lock.commit lock.release lock.renew lpush lpushx lrem ltrim \
-    mset msetnx persist pexpire pexpireat psetex rpush rpushx sadd set setex setnx srem unlink \
-    zadd zinterstore zrem zremrangebylex zremrangebyrank zremrangebyscore";
+const ONLY_WRITES: &str = "del delex delifeq expire expireat flushall flushdb hdel hexpire \
+    hexpireat hmset hpersist hpexpire hpexpireat hset hsetex hsetnx lock.acquire lock.break \
+    lock.commit lock.release lock.renew lpush lpushx lrem ltrim mset msetnx persist pexpire \
+    pexpireat psetex rpush rpushx sadd set setex setnx srem unlink zadd zinterstore zrem \
+    zremrangebylex zremrangebyrank zremrangebyscore";
 
 /// They tell no more than a writer could find out.
 const ONLY_MEASURES: &str =

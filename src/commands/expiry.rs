@@ -4,7 +4,7 @@ use super::arguments::{Keyword, integer};
 use super::error::{err, fixed};
 use super::list::{Command, READ, WRITE, command};
 use super::{Args, CommandError, CommandResult, Context};
-use crate::clock::Time;
+use crate::clock::{Now, Time};
 use crate::resp::{Reply, quotable};
 use crate::table::{Class, Entry};
 
@@ -69,7 +69,26 @@ pub(super) fn invalid_time(command: &str) -> CommandError {
 }
 
 impl Unit {
-    fn millis(self) -> i64 {
+    /// The unit of an option such as `px`.
+    pub(super) fn named(option: &[u8]) -> Option<Self> {
+        match option {
+            b"ex" => Some(Self::Seconds),
+            b"px" => Some(Self::Millis),
+            b"exat" => Some(Self::UnixSeconds),
+            b"pxat" => Some(Self::UnixMillis),
+            _ => None,
+        }
+    }
+
+    /// The milliseconds to a deadline, from now or from the Unix epoch.
+    pub(super) fn millis_to(self, deadline: Time, now: Now) -> u64 {
+        match self {
+            Self::Seconds | Self::Millis => now.left(deadline),
+            Self::UnixSeconds | Self::UnixMillis => now.unix_of(deadline) as u64,
+        }
+    }
+
+    pub(super) fn millis(self) -> i64 {
         match self {
             Self::Seconds | Self::UnixSeconds => 1000,
             Self::Millis | Self::UnixMillis => 1,
@@ -77,7 +96,7 @@ impl Unit {
     }
 
     /// `None` is a time that has already come.
-    fn deadline(
+    pub(super) fn deadline(
         self,
         ctx: &Context,
         amount: i64,
@@ -131,13 +150,16 @@ fn expire(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> CommandResul
         ));
     }
     let new = unit.deadline(ctx, integer(args[1])?, name)?;
-    let allowed = ctx.redis_key(args[0])?.map(Entry::ends).is_some_and(|old| {
-        let refused = (nx && old != Time::NEVER)
-            || (xx && old == Time::NEVER)
-            || (gt && new <= Some(old))
-            || (lt && new >= Some(old));
-        !refused
-    });
+    let allowed = ctx
+        .redis_key(args[0])?
+        .map(Entry::deadline)
+        .is_some_and(|old| {
+            let refused = (nx && old != Time::NEVER)
+                || (xx && old == Time::NEVER)
+                || (gt && new <= Some(old))
+                || (lt && new >= Some(old));
+            !refused
+        });
     if allowed {
         apply_deadline(ctx, args[0], new);
     }
@@ -158,7 +180,7 @@ pub(super) fn apply_deadline(ctx: &mut Context, key: &[u8], deadline: Option<Tim
 pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
     let had_ttl = ctx
         .redis_key(args[0])?
-        .is_some_and(|entry| entry.ends() != Time::NEVER);
+        .is_some_and(|entry| entry.deadline() != Time::NEVER);
     if had_ttl {
         ctx.keys.set_deadline(args[0], Time::NEVER);
         ctx.keys.announce(args[0], Class::GENERIC, "persist");
@@ -168,11 +190,10 @@ pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn time_left(ctx: &mut Context, args: Args, unit: Unit) -> CommandResult {
     let now = ctx.keys.now;
-    let millis = match (ctx.keys.get(args[0]).map(Entry::ends), unit) {
-        (None, _) => return Ok(Reply::Integer(-2)),
-        (Some(Time::NEVER), _) => return Ok(Reply::Integer(-1)),
-        (Some(deadline), Unit::Seconds | Unit::Millis) => now.left(deadline),
-        (Some(deadline), _) => now.unix_of(deadline) as u64,
+    let millis = match ctx.keys.get(args[0]).map(Entry::deadline) {
+        None => return Ok(Reply::Integer(-2)),
+        Some(Time::NEVER) => return Ok(Reply::Integer(-1)),
+        Some(deadline) => unit.millis_to(deadline, now),
     };
     let per_unit = unit.millis() as u64;
     Ok(Reply::count((millis + per_unit / 2) / per_unit))

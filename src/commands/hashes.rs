@@ -6,8 +6,9 @@ use super::floats::LongDouble;
 use super::list::{Command, READ, WRITE, command};
 use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
+use crate::clock::Time;
 use crate::resp::{Reply, parse_integer};
-use crate::table::{Change, Class, Kind, Members, Value, member_footprint};
+use crate::table::{Change, Class, Entry, Hash, Kind, Value, member_footprint};
 
 pub(super) const COMMANDS: &[Command] = &[
     command("hset", -4, WRITE, |ctx, args| set(ctx, args, "hset")).help(
@@ -51,13 +52,15 @@ pub(super) const COMMANDS: &[Command] = &[
     ),
 ];
 
-type Hash = Members<Box<[u8]>>;
-
-fn hash<'a>(ctx: &'a mut Context, key: &[u8]) -> Result<Option<&'a Hash>, CommandError> {
-    ctx.collection(key, |value| match value {
-        Value::Hash(fields) => Some(fields),
-        _ => None,
-    })
+/// The hash at a key, without the fields that have ended. Every command on fields begins here.
+pub(super) fn hash<'a>(ctx: &'a mut Context, key: &[u8]) -> CommandResult<Option<&'a Hash>> {
+    let now = ctx.keys.now.time();
+    let hash = ctx.keys.get(key).and_then(Entry::hash);
+    if let ended @ 1.. = hash.map_or(0, |hash| hash.ended_by(now)) {
+        ctx.admit_items(ended)?;
+        ctx.keys.expire_fields(key);
+    }
+    ctx.collection(key, Value::as_hash)
 }
 
 fn field<'a>(
@@ -65,18 +68,18 @@ fn field<'a>(
     key: &[u8],
     field: &[u8],
 ) -> Result<Option<&'a [u8]>, CommandError> {
-    Ok(hash(ctx, key)?
-        .and_then(|hash| hash.get(field))
-        .map(|value| &**value))
+    Ok(hash(ctx, key)?.and_then(|hash| hash.get(field)))
 }
 
 fn all<'a>(
     ctx: &'a mut Context,
     key: &[u8],
 ) -> Result<impl Iterator<Item = (&'a [u8], &'a [u8])>, CommandError> {
-    let count = hash(ctx, key)?.map_or(0, Members::len);
+    let count = hash(ctx, key)?.map_or(0, Hash::len);
     ctx.admit_items(count)?;
-    let fields = hash(ctx, key)?.into_iter().flat_map(Members::iter);
+    let fields = hash(ctx, key)?
+        .into_iter()
+        .flat_map(|it| it.fields().iter());
     Ok(fields.map(|(field, value)| (field, &**value)))
 }
 
@@ -94,27 +97,45 @@ fn growth(field: &[u8], old: Option<&[u8]>, value: &[u8]) -> usize {
     }
 }
 
-fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
-    let (key, (pairs, [])) = (args[0], args[1..].as_chunks()) else {
-        return Err(wrong_arity(name));
-    };
+/// Sets fields, which keep their TTLs. There must also be room for `more_bytes`.
+pub(super) fn store(
+    ctx: &mut Context,
+    key: &[u8],
+    pairs: &[[&[u8]; 2]],
+    more_bytes: usize,
+) -> CommandResult<()> {
     let hash = hash(ctx, key)?;
-    let before = hash.map_or(0, Members::len);
-    let old = |field| Some(&**hash?.get(field)?);
-    let bytes = pairs
-        .iter()
-        .map(|[field, value]| growth(field, old(field), value))
-        .sum();
-    ctx.make_room_in(key, bytes)?;
+    let growth =
+        |[field, value]: &[&[u8]; 2]| growth(field, hash.and_then(|it| it.get(field)), value);
+    let bytes: usize = pairs.iter().map(growth).sum();
+    ctx.make_room_in(key, bytes + more_bytes)?;
     ctx.admit_edits(key, pairs.len())?;
     ctx.keys
         .edit_each(key, Kind::Hash, pairs, |_, [field, value]| {
             Some(Change::SetField { field, value })
         });
     ctx.keys.announce(key, Class::HASH, "hset");
-    Ok(Reply::count(
-        self::hash(ctx, key)?.map_or(0, Members::len) - before,
-    ))
+    Ok(())
+}
+
+/// Sets fields, which lose their TTLs.
+pub(super) fn replace(ctx: &mut Context, key: &[u8], pairs: &[[&[u8]; 2]]) -> CommandResult<()> {
+    store(ctx, key, pairs, 0)?;
+    ctx.keys
+        .edit_each(key, Kind::Hash, pairs, |value, [field, _]| {
+            let had_ttl = value?.as_hash()?.deadline(field) != Time::NEVER;
+            had_ttl.then_some(Change::FieldDeadline(field, Time::NEVER))
+        });
+    Ok(())
+}
+
+fn set(ctx: &mut Context, args: Args, name: &str) -> CommandResult {
+    let (key, (pairs, [])) = (args[0], args[1..].as_chunks()) else {
+        return Err(wrong_arity(name));
+    };
+    let before = hash(ctx, key)?.map_or(0, Hash::len);
+    replace(ctx, key, pairs)?;
+    Ok(Reply::count(hash(ctx, key)?.map_or(0, Hash::len) - before))
 }
 
 fn hsetnx(ctx: &mut Context, args: Args) -> CommandResult {
@@ -159,16 +180,19 @@ fn hincrbyfloat(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn hdel(ctx: &mut Context, args: Args) -> CommandResult {
+    hash(ctx, args[0])?;
     super::sets::remove_members(ctx, args, Kind::Hash, Class::HASH, "hdel")
 }
 
+pub(super) fn values(ctx: &mut Context, key: &[u8], fields: Args) -> CommandResult<Vec<Reply>> {
+    let hash = hash(ctx, key)?;
+    let values = fields.iter().map(|field| hash?.get(field));
+    admit_reply(values.clone().flatten().map(<[u8]>::len))?;
+    Ok(values.map(Reply::bulk_or_null).collect())
+}
+
 fn hmget(ctx: &mut Context, args: Args) -> CommandResult {
-    let hash = hash(ctx, args[0])?;
-    let values = args[1..]
-        .iter()
-        .map(|name| hash.and_then(|hash| hash.get(name)));
-    admit_reply(values.clone().flatten().map(|value| value.len()))?;
-    Ok(Reply::Array(values.map(Reply::bulk_or_null).collect()))
+    values(ctx, args[0], &args[1..]).map(Reply::Array)
 }
 
 fn hexists(ctx: &mut Context, args: Args) -> CommandResult {
@@ -176,7 +200,7 @@ fn hexists(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn hlen(ctx: &mut Context, args: Args) -> CommandResult {
-    Ok(Reply::count(hash(ctx, args[0])?.map_or(0, Members::len)))
+    Ok(Reply::count(hash(ctx, args[0])?.map_or(0, Hash::len)))
 }
 
 fn hgetall(ctx: &mut Context, args: Args) -> CommandResult {
@@ -195,7 +219,7 @@ fn hscan(ctx: &mut Context, args: Args) -> CommandResult {
     };
     let mut filter = Filter::parse(&args[2..], 10, Scanned::Fields)?;
     let mut page = Vec::new();
-    let next = hash.scan(from, |field, value| {
+    let next = hash.fields().scan(from, |field, value| {
         if filter.matches(field) {
             page.push(field);
             page.extend(filter.has_values.then_some(&**value));

@@ -8,8 +8,9 @@ use bitflags::bitflags;
 use super::monitoring::{latency, monitor, slowlog};
 use super::{
     Args, CommandResult, Context, Mode, Outcome, acl, backup, categories, client, config,
-    connection, expiry, group, hashes, info, introspection, keys, lists, lock, lock_reports, pops,
-    pubsub, scripting, sentinel, server, sets, sorted_ranges, sorted_sets, strings, transactions,
+    connection, expiry, field_expiry, group, hashes, info, introspection, keys, lists, lock,
+    lock_reports, pops, pubsub, scripting, sentinel, server, sets, sorted_ranges, sorted_sets,
+    strings, transactions,
 };
 use crate::users::{Access, Categories};
 
@@ -22,7 +23,11 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
     ),
     ("string", "Strings", &[strings::COMMANDS]),
     ("generic", "Keys", &[keys::COMMANDS, expiry::COMMANDS]),
-    ("hash", "Hashes", &[hashes::COMMANDS]),
+    (
+        "hash",
+        "Hashes",
+        &[hashes::COMMANDS, field_expiry::COMMANDS],
+    ),
     ("list", "Lists", &[lists::COMMANDS, pops::LIST_COMMANDS]),
     ("set", "Sets", &[sets::COMMANDS]),
     (

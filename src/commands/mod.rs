@@ -11,6 +11,7 @@ mod context;
 mod dispatch;
 mod error;
 mod expiry;
+mod field_expiry;
 mod floats;
 mod group;
 mod hashes;

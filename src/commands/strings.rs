@@ -96,13 +96,10 @@ fn choose_ttl<'a>(
     bare: &[u8],
     options: &mut Options<'a>,
 ) -> Result<(), CommandError> {
-    let ttl = match keyword {
-        b"ex" => Ttl::Given(Unit::Seconds, options.value()?),
-        b"px" => Ttl::Given(Unit::Millis, options.value()?),
-        b"exat" => Ttl::Given(Unit::UnixSeconds, options.value()?),
-        b"pxat" => Ttl::Given(Unit::UnixMillis, options.value()?),
-        _ if keyword == bare => Ttl::Bare,
-        _ => return Err(SYNTAX),
+    let ttl = match Unit::named(keyword) {
+        Some(unit) => Ttl::Given(unit, options.value()?),
+        None if keyword == bare => Ttl::Bare,
+        None => return Err(SYNTAX),
     };
     choose(chosen, ttl, |old, new| match (old, new) {
         (Ttl::Given(old, _), Ttl::Given(new, _)) => old == new,
@@ -168,7 +165,7 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
     let growth = growth(entry, key, value)?;
     let kept = entry
         .filter(|_| matches!(ttl, Some(Ttl::Bare)))
-        .map(Entry::ends);
+        .map(Entry::deadline);
     match kept.or(deadline) {
         Some(deadline) => {
             ctx.make_room(growth)?;
@@ -324,7 +321,7 @@ fn add(ctx: &mut Context, key: &[u8], amount: i64) -> CommandResult {
     let old = ctx.string(key)?.map(integer).transpose()?;
     let new = old.unwrap_or(0).checked_add(amount).ok_or(OVERFLOW)?;
     ctx.make_room(old.map_or(Entry::footprint_of(key, 0), |_| 0))?;
-    let deadline = ctx.keys.peek(key).map_or(Time::NEVER, Entry::ends);
+    let deadline = ctx.keys.peek(key).map_or(Time::NEVER, Entry::deadline);
     ctx.keys
         .put(key, itoa::Buffer::new().format(new).as_bytes(), deadline);
     ctx.keys.announce(key, Class::STRING, "incrby");
@@ -339,7 +336,7 @@ fn incrbyfloat(ctx: &mut Context, args: Args) -> CommandResult {
     let (old, amount) = old.zip(LongDouble::parse(args[1])).ok_or(NOT_FLOAT)?;
     let new = old.plus(amount)?;
     let entry = ctx.keys.peek(key);
-    let deadline = entry.map_or(Time::NEVER, Entry::ends);
+    let deadline = entry.map_or(Time::NEVER, Entry::deadline);
     ctx.make_room(growth(entry, key, new.as_bytes())?)?;
     ctx.keys.put(key, new.as_bytes(), deadline);
     ctx.keys.announce(key, Class::STRING, "incrbyfloat");

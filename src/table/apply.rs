@@ -7,6 +7,7 @@ use super::keyspace::Id;
 use super::lease::{Holder, Leases};
 use super::origin::Origins;
 use super::{DATABASES, Db, Entry, Kind, OriginId, Table, Token, Value};
+use crate::clock::Time;
 use crate::version::Version;
 
 /// What a loaded script takes besides its body.
@@ -188,28 +189,24 @@ impl Table {
                 keyspace.remove(id).renamed(name, token)
             }
             (Change::Deadline { deadline, at }, Some(id)) => {
-                keyspace.census.shift(keyspace.get(id).due, deadline);
-                keyspace.set_due(id, deadline);
+                keyspace.reschedule(id, keyspace.get(id).ends(), deadline);
                 keyspace.get_mut(id).set_renewed(at);
                 return Ok(Some(id));
             }
             (_, Some(id)) => {
                 let entry = keyspace.get_mut(id);
                 let (holders_before, ends_before) = (entry.holder_count(), entry.ends());
+                let deadline = entry.deadline();
                 let grown = match entry.value_mut().ok_or(BadEffects::Misfit)? {
                     Value::Leases(leases) => change_leases(leases, change, db, origin, origins),
                     collection => change_collection(collection, change),
                 };
-                let (holders, due) = (entry.holder_count(), entry.leases().map(Leases::due));
+                let holders = entry.holder_count();
                 let grown = grown.ok_or(BadEffects::Misfit)?;
                 entry.count_growth(grown);
-                let ends = entry.ends();
-                keyspace.census.shift(ends_before, ends);
                 keyspace.bytes = keyspace.bytes.strict_add_signed(grown);
                 keyspace.holders = keyspace.holders + holders - holders_before;
-                if let Some(due) = due {
-                    keyspace.set_due(id, due);
-                }
+                keyspace.reschedule(id, ends_before, deadline);
                 return Ok(Some(id));
             }
         };
@@ -226,6 +223,7 @@ fn is_possible(change: Change, leases: Option<&Leases>) -> bool {
     let fits = match (change, leases) {
         (Change::Create(Kind::String, _), _) | (Change::Deadline { .. }, Some(_)) => false,
         (Change::SetScore(_, score), _) => !score.is_nan(),
+        (Change::FieldDeadline(_, at), _) => at == Time::NEVER || at.0 < 1 << f64::MANTISSA_DIGITS,
         (Change::Stock(stock), Some(leases)) => (leases.units()..=MOST_UNITS).contains(&stock),
         (Change::Hold(owner, claim, grant), Some(leases)) => {
             let replaced = leases.by_owner(owner).and_then(|held| held.claim.units());
@@ -244,13 +242,9 @@ fn is_possible(change: Change, leases: Option<&Leases>) -> bool {
 fn change_collection(value: &mut Value, change: Change) -> Option<isize> {
     let member = |bytes: &[u8]| member_footprint(bytes) as isize;
     Some(match (value, change) {
-        (Value::Hash(fields), Change::SetField { field, value }) => {
-            let replaced = fields.insert(field, value.into());
-            value.len() as isize + replaced.map_or(member(field), |old| -(old.len() as isize))
-        }
-        (Value::Hash(fields), Change::Remove(field)) => {
-            -member(field) - fields.remove(field)?.len() as isize
-        }
+        (Value::Hash(hash), Change::SetField { field, value }) => hash.set(field, value),
+        (Value::Hash(hash), Change::Remove(field)) => hash.remove(field)?,
+        (Value::Hash(hash), Change::FieldDeadline(field, at)) => hash.set_deadline(field, at)?,
         (Value::Set(members), Change::AddMember(name)) => {
             members.insert(name, ()).map_or(member(name), |()| 0)
         }

@@ -65,7 +65,7 @@ fn mark_holders(entry: &Entry) -> u64 {
     }
     let within = match entry.value() {
         None | Some(Value::String(_) | Value::List(_)) => 0,
-        Some(Value::Hash(fields)) => of_members(fields.len(), fields.iter().map(|it| it.0)),
+        Some(Value::Hash(hash)) => of_members(hash.len(), hash.fields().iter().map(|it| it.0)),
         Some(Value::Set(set)) => of_members(set.len(), set.iter().map(|it| it.0)),
         Some(Value::Sorted(set)) => of_members(set.len(), set.scores().iter().map(|it| it.0)),
         Some(Value::Leases(leases)) => {

@@ -35,6 +35,8 @@ struct Member {
     /// The step that set it, unless it has been removed since.
     set: Option<usize>,
     was_removed: bool,
+    /// The same, for the step that gave a field its deadline.
+    deadline: Option<usize>,
 }
 
 #[derive(Default)]
@@ -134,9 +136,18 @@ impl<'a> Compaction<'a> {
                     return;
                 }
             }
+            Change::FieldDeadline(name, _) => {
+                let member = self.members.entry((first.unwrap_or(step), name));
+                if let Some(earlier) = member.or_default().deadline.replace(step) {
+                    self.steps[earlier] = Step::Moot;
+                }
+            }
             Change::Remove(name) => {
                 let member = self.members.entry((first.unwrap_or(step), name));
                 let member = member.or_default();
+                if let Some(deadline) = member.deadline.take() {
+                    self.steps[deadline] = Step::Moot;
+                }
                 let was_removed = std::mem::replace(&mut member.was_removed, true);
                 match member.set.take() {
                     Some(set) if was_removed => {

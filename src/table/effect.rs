@@ -55,6 +55,7 @@ pub(crate) enum Change<'a> {
     },
     /// The key moves to a name that is absent.
     Rename(#[serde(with = "serde_bytes")] &'a [u8], Token),
+    /// A field that exists keeps its deadline.
     SetField {
         #[serde(with = "serde_bytes")]
         field: &'a [u8],
@@ -84,6 +85,8 @@ pub(crate) enum Change<'a> {
     Receipt(#[serde(with = "serde_bytes")] &'a [u8], Token, Time),
     /// Receipts that last until this time or less are gone.
     DropReceipts(Time),
+    /// This field of a hash ends at this time, which may be never.
+    FieldDeadline(#[serde(with = "serde_bytes")] &'a [u8], Time),
 }
 
 /// The token and the times of one grant.
@@ -164,6 +167,11 @@ impl<'a> KeyWriter<'a> {
 impl Version {
     /// Whether it has [`Effect::SameKey`].
     pub(crate) fn names_keys_once(self) -> bool {
+        self > Self::FIRST
+    }
+
+    /// Whether it has [`Change::FieldDeadline`].
+    pub(crate) fn has_field_deadlines(self) -> bool {
         self > Self::FIRST
     }
 }

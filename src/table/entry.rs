@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effect::Grant;
 use super::lease::Leases;
-use super::{Members, OriginId, Sorted, Token};
+use super::{Hash, Members, OriginId, Sorted, Token};
 use crate::clock::Time;
 
 /// Room for a short key and its string value together.
@@ -44,7 +44,7 @@ enum Stored {
 
 pub(crate) enum Value {
     String(Box<[u8]>),
-    Hash(Members<Box<[u8]>>),
+    Hash(Hash),
     List(VecDeque<Box<[u8]>>),
     Set(Members<()>),
     Sorted(Sorted),
@@ -52,6 +52,13 @@ pub(crate) enum Value {
 }
 
 impl Value {
+    pub(crate) fn as_hash(&self) -> Option<&Hash> {
+        match self {
+            Self::Hash(hash) => Some(hash),
+            _ => None,
+        }
+    }
+
     /// Whether a hash, a set or a sorted set has this field or member.
     pub(crate) fn has(&self, member: &[u8]) -> bool {
         match self {
@@ -136,7 +143,7 @@ impl Entry {
     pub(super) fn empty(key: &[u8], kind: Kind, grant: Grant, origin: OriginId) -> Self {
         let value = match kind {
             Kind::String => Value::String(Box::default()),
-            Kind::Hash => Value::Hash(Members::default()),
+            Kind::Hash => Value::Hash(Hash::default()),
             Kind::List => Value::List(VecDeque::new()),
             Kind::Set => Value::Set(Members::default()),
             Kind::Sorted => Value::Sorted(Sorted::default()),
@@ -217,6 +224,10 @@ impl Entry {
         }
     }
 
+    pub(crate) fn hash(&self) -> Option<&Hash> {
+        self.value()?.as_hash()
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         match self.value() {
             None | Some(Value::String(_)) => Kind::String,
@@ -237,13 +248,32 @@ impl Entry {
             token: self.token,
             granted: Time(self.granted.get()),
             renewed: Time(self.renewed.get()),
-            deadline: self.due,
+            deadline: self.hash().and_then(Hash::key_deadline).unwrap_or(self.due),
+        }
+    }
+
+    /// When the key's TTL runs out. A hash is gone sooner if all its fields are.
+    pub(crate) fn deadline(&self) -> Time {
+        match self.value() {
+            Some(Value::Leases(leases)) => leases.ends(),
+            Some(Value::Hash(hash)) => hash.key_deadline().unwrap_or(self.due),
+            _ => self.due,
         }
     }
 
     /// When the whole key is gone.
     pub(crate) fn ends(&self) -> Time {
-        self.leases().map_or(self.due, Leases::ends)
+        let fields_end = self.hash().map_or(Time::NEVER, Hash::fields_end);
+        self.deadline().min(fields_end)
+    }
+
+    /// Call it after a change, with the key's [`Self::deadline`]. Returns when it is now due.
+    pub(super) fn next_due(&mut self, deadline: Time) -> Time {
+        match self.value_mut() {
+            Some(Value::Leases(leases)) => leases.due(),
+            Some(Value::Hash(hash)) => hash.keep_key_deadline(deadline),
+            _ => deadline,
+        }
     }
 
     pub(super) fn holder_count(&self) -> usize {

@@ -207,12 +207,15 @@ impl Keyspace {
         self.holders -= entry.holder_count();
     }
 
-    pub(super) fn set_due(&mut self, id: Id, due: Time) {
+    /// Call it after changing an entry that was to end at `ended`, with the key's deadline now.
+    pub(super) fn reschedule(&mut self, id: Id, ended: Time, deadline: Time) {
+        let due = self.get_mut(id).next_due(deadline);
         if self.get(id).due != due {
             self.unlink(id);
             self.get_mut(id).due = due;
             self.link(id);
         }
+        self.census.shift(ended, self.get(id).ends());
     }
 
     fn link(&mut self, id: Id) {

@@ -17,6 +17,7 @@ mod effect;
 mod entry;
 mod event;
 mod grant;
+mod hash;
 mod history;
 mod holder_query;
 mod keyspace;
@@ -52,6 +53,7 @@ pub(crate) use effect::{Change, End, raised_version};
 pub(crate) use entry::{Entry, Kind, Value, member_footprint};
 pub(crate) use event::{Class, Event, Interest};
 pub(crate) use grant::{Holding, LeaseError, Request};
+pub(crate) use hash::{Hash, deadline_footprint};
 pub(crate) use history::{History, PastLease, PastList};
 pub(crate) use holder_query::HolderQuery;
 pub(crate) use lease::Claim;
@@ -240,7 +242,7 @@ impl Table {
         ends.into_iter().flatten().min()
     }
 
-    /// Frees up to `most` leases whose deadline has come. Lookups do not depend on it.
+    /// Frees up to `most` leases or fields whose deadline has come. Lookups do not depend on it.
     pub(crate) fn expire(&mut self, now: Now, most: usize) {
         let mut left = most;
         for db in 0..DATABASES {

@@ -1,6 +1,7 @@
 //! A sorted set: members by name, and by score with their ranks.
 
 use std::cmp::Ordering;
+use std::iter::successors;
 
 use super::Members;
 use super::tree::{Node, Summed, Tree};
@@ -113,6 +114,12 @@ impl Sorted {
             descend(&node.right, 0, &mut path);
             Some((&*node.item.member, node.item.score))
         })
+    }
+
+    pub(super) fn lowest_and_highest(&self) -> Option<[f64; 2]> {
+        let lowest = successors(self.order.root(), |node| node.left.root()).last()?;
+        let highest = successors(self.order.root(), |node| node.right.root()).last()?;
+        Some([lowest.item.score, highest.item.score])
     }
 
     /// Returns whether the member is new.

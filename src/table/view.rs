@@ -25,11 +25,13 @@ impl View<'_> {
         &self.table.keyspaces[self.db as usize]
     }
 
-    /// Every lookup compares the deadline, and ends what is due.
+    /// Every lookup compares the deadline, and ends what is due. Of a hash's fields it ends one,
+    /// which tells its watchers. Whoever reads fields must first call [`Self::expire_fields`].
     pub(super) fn find(&mut self, key: &[u8]) -> Option<Id> {
         let id = self.keyspace().find(key)?;
-        if self.keyspace().get(id).due <= self.now.time() {
-            self.expire(id, usize::MAX);
+        let entry = self.keyspace().get(id);
+        if entry.due <= self.now.time() {
+            self.expire(id, entry.hash().map_or(usize::MAX, |_| 1));
             self.keyspace().find(key)?;
         }
         self.keys_found += 1;
@@ -45,10 +47,18 @@ impl View<'_> {
     pub(crate) fn peek(&self, key: &[u8]) -> Option<&Entry> {
         let entry = self.keyspace().get(self.keyspace().find(key)?);
         assert!(
-            entry.due > self.now.time(),
+            entry.hash().map_or(entry.due, |_| entry.ends()) > self.now.time(),
             "a key was read before its deadline was checked"
         );
         Some(entry)
+    }
+
+    /// Removes all the fields that have ended from a hash that has been looked up.
+    pub(crate) fn expire_fields(&mut self, key: &[u8]) {
+        let id = self.keyspace().find(key).expect("it has been looked up");
+        if self.keyspace().get(id).due <= self.now.time() {
+            self.expire(id, usize::MAX);
+        }
     }
 
     /// Live entries from a cursor on, each with the cursor that follows it. One that has ended
@@ -238,22 +248,35 @@ impl View<'_> {
         }
     }
 
-    /// Ends the entry if all of it is due, and otherwise up to `most` of its holders that are.
-    /// Returns how many leases ended.
+    /// Ends the entry if all of it is due, and otherwise up to `most` of its holders or fields
+    /// that are. Returns how many ended.
     pub(super) fn expire(&mut self, id: Id, most: usize) -> usize {
         let now = self.now.time();
         let key = SmallVec::<[u8; 64]>::from_slice(self.keyspace().get(id).key());
         self.table.events.expiring(&key);
         let entry = self.keyspace().get(id);
         if entry.ends() <= now {
-            let holders = entry.holder_count();
+            let (holders, was_emptied) = (entry.holder_count(), entry.deadline() > now);
             self.end_key(&key, id, &Ending::Expired);
-            self.announce(&key, Class::EXPIRED, "expired");
+            if was_emptied {
+                self.announce(&key, Class::HASH, "hexpired");
+                self.announce(&key, Class::GENERIC, "del");
+            } else {
+                self.announce(&key, Class::EXPIRED, "expired");
+            }
             return holders;
         }
-        let leases = entry
-            .leases()
-            .expect("only a key of type lease ends in parts");
+        if let Some(hash) = entry.hash() {
+            let due = hash.by_deadline().take(hash.ended_by(now).min(most));
+            let due = Vec::from_iter(due.map(<[u8]>::to_vec));
+            for field in &due {
+                self.write_quietly(&key, Some(id), Change::Remove(field));
+            }
+            self.stir(&key, Some(id), Change::Remove(&due[0]));
+            self.announce(&key, Class::HASH, "hexpired");
+            return due.len();
+        }
+        let leases = entry.leases().expect("no other type ends in parts");
         let has_old_receipts = leases.receipts.due() <= now;
         let due = leases
             .by_deadline()

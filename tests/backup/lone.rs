@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::rig::*;
-use crate::support::{Process, leasehold};
+use crate::support::{Process, call, leasehold};
 
 #[test]
 fn a_backup_under_writes_restores_one_moment_in_every_mode() {
@@ -185,4 +185,8 @@ fn a_backup_of_format_2_restores() {
     assert_eq!(ask::<(u8, u8)>(&server, "LOCK.STOCK seats"), (7, 6));
     assert_eq!(ask::<String>(&server, "GET lock"), "owner");
     assert_eq!(ask::<u8>(&server, "DBSIZE"), 11);
+    let mut connection = server.connect();
+    call::<()>(&mut connection, "SELECT 4").unwrap();
+    let left: [i64; 2] = call(&mut connection, "HTTL hash-0 FIELDS 2 persisted timed").unwrap();
+    assert!(matches!(left, [-1, 3000..3600]), "{left:?}");
 }

@@ -2,6 +2,7 @@
 
 mod backups;
 mod blocked;
+mod field_expiry;
 mod histories;
 mod kinds;
 mod large;

@@ -110,7 +110,8 @@ fn other_redis_commands_cannot_touch_a_key_of_type_lease() {
         GETDEL k, GETEX k PERSIST, INCR k, STRLEN k, PEXPIRE k 1, EXPIRE k 0, PERSIST k, \
         RENAME k x, RENAME plain k, DELIFEQ k a, DEL k IFEQ a, DELEX k IFNE x, HSET k f v, \
         HDEL k f, LPUSH k v, LPOP k, BLPOP k 1, SADD k v, SREM k v, ZADD k 1 v, ZREM k v, \
-        INCRBYFLOAT k 1, RPOPLPUSH k x, BZPOPMIN k 1, LMPOP 1 k LEFT, SMOVE k x v";
+        INCRBYFLOAT k 1, RPOPLPUSH k x, BZPOPMIN k 1, LMPOP 1 k LEFT, SMOVE k x v, \
+        HSETEX k FIELDS 1 f v, HPEXPIRE k 1 FIELDS 1 a, HGETDEL k FIELDS 1 a";
     for command in commands.split(", ") {
         story(&format!(
             "a: LOCK.ACQUIRE k a 100 SHARED -> #1

@@ -3,6 +3,9 @@
 //! Its members are treated as a database's keys are: one ahead of the cursor is copied just before
 //! its first change, and then passed over.
 
+use std::iter::once;
+
+use super::whole::describe_field;
 use crate::table::effect::{Change, Effect, Grant, KeyWriter};
 use crate::table::members::position;
 use crate::table::provenance::StoredOrigin;
@@ -30,7 +33,7 @@ pub(super) struct Sliced {
 impl Sliced {
     pub(super) fn suits(entry: &Entry) -> bool {
         match entry.value() {
-            Some(Value::Hash(fields)) => matches!(fields, Members::Many(_)),
+            Some(Value::Hash(hash)) => matches!(hash.fields(), Members::Many(_)),
             Some(Value::Set(members)) => matches!(members, Members::Many(_)),
             Some(Value::Sorted(members)) => matches!(members.scores(), Members::Many(_)),
             _ => false,
@@ -57,6 +60,7 @@ impl Sliced {
 
     pub(super) fn before_change(&mut self, entry: &Entry, change: Change) {
         let (Change::SetField { field: name, .. }
+        | Change::FieldDeadline(name, _)
         | Change::AddMember(name)
         | Change::SetScore(name, _)
         | Change::Remove(name)) = change
@@ -66,19 +70,19 @@ impl Sliced {
         if position(name) < self.cursor || self.passed_over.insert(name, ()).is_some() {
             return;
         }
-        let old = match entry.value() {
-            Some(Value::Hash(fields)) => {
-                (fields.get(name)).map(|value| Change::SetField { field: name, value })
-            }
-            Some(Value::Set(members)) => members.get(name).map(|()| Change::AddMember(name)),
-            Some(Value::Sorted(members)) => members
-                .score(name)
-                .map(|score| Change::SetScore(name, score)),
-            _ => None,
-        };
-        if let Some(old) = old {
-            let mut key = KeyWriter::new(self.db, &self.key, self.version).already_named();
-            key.write(old, &mut self.copied);
+        let mut key = KeyWriter::new(self.db, &self.key, self.version).already_named();
+        let write = |old| key.write(old, &mut self.copied);
+        match entry.value() {
+            Some(Value::Hash(hash)) => (hash.get(name).into_iter())
+                .flat_map(|value| describe_field(hash, name, value))
+                .for_each(write),
+            Some(Value::Set(members)) => (members.get(name).into_iter())
+                .map(|()| Change::AddMember(name))
+                .for_each(write),
+            Some(Value::Sorted(members)) => (members.score(name).into_iter())
+                .map(|score| Change::SetScore(name, score))
+                .for_each(write),
+            _ => {}
         }
     }
 
@@ -98,23 +102,23 @@ impl Sliced {
         out.append(&mut self.copied);
         // However long the name is, most of a slice is members.
         let mut enough = enough.max(out.len() + 2 * self.key.len());
-        let mut visit = |name: &[u8], change: Change| {
+        let mut visit = |name: &[u8], changes: &mut dyn Iterator<Item = Change>| {
             count_step();
             match self.passed_over.remove(name) {
                 Some(()) => enough = enough.saturating_sub(PASSING_BYTES),
-                None => key.write(change, out),
+                None => changes.for_each(|change| key.write(change, out)),
             }
             out.len() >= enough
         };
         self.cursor = match entry.value() {
-            Some(Value::Hash(fields)) => fields.scan(self.cursor, |field, value| {
-                visit(field, Change::SetField { field, value })
+            Some(Value::Hash(hash)) => hash.fields().scan(self.cursor, |field, value| {
+                visit(field, &mut describe_field(hash, field, value))
             }),
-            Some(Value::Set(members)) => {
-                members.scan(self.cursor, |name, ()| visit(name, Change::AddMember(name)))
-            }
+            Some(Value::Set(members)) => members.scan(self.cursor, |name, ()| {
+                visit(name, &mut once(Change::AddMember(name)))
+            }),
             Some(Value::Sorted(members)) => members.scores().scan(self.cursor, |name, score| {
-                visit(name, Change::SetScore(name, *score))
+                visit(name, &mut once(Change::SetScore(name, *score)))
             }),
             _ => unreachable!("an entry keeps its type"),
         };

@@ -5,7 +5,7 @@ use crate::table::effect::{Change, Effect, End, Grant, KeyWriter};
 use crate::table::origin::Origins;
 use crate::table::provenance::StoredOrigin;
 use crate::table::receipts::Receipt;
-use crate::table::{Claim, Db, Entry, Value};
+use crate::table::{Claim, Db, Entry, Hash, Value};
 use crate::version::Version;
 
 /// Writes the effects that build this entry from nothing.
@@ -31,9 +31,9 @@ pub(super) fn describe(
     }
     match entry.value() {
         None | Some(Value::String(_)) => {}
-        Some(Value::Hash(fields)) => {
-            let fields = fields.iter();
-            fields.for_each(|(field, value)| write(Change::SetField { field, value }));
+        Some(Value::Hash(hash)) => {
+            let fields = hash.fields().iter();
+            (fields.flat_map(|(field, value)| describe_field(hash, field, value))).for_each(write);
         }
         Some(Value::List(items)) => {
             items
@@ -70,6 +70,19 @@ pub(super) fn describe(
             }
         }
     }
+}
+
+/// The changes that add this field to a hash.
+pub(super) fn describe_field<'a>(
+    hash: &Hash,
+    field: &'a [u8],
+    value: &'a [u8],
+) -> impl Iterator<Item = Change<'a>> + use<'a> {
+    let deadline = Some(hash.deadline(field)).filter(|it| *it != Time::NEVER);
+    let deadline = deadline.map(|it| Change::FieldDeadline(field, it));
+    [Change::SetField { field, value }]
+        .into_iter()
+        .chain(deadline)
 }
 
 /// A reservation that comes and goes, which is what supersedes a receipt. Every release reads

@@ -9,7 +9,7 @@ use super::{SHARED, millis, range, request};
 use crate::clock::Time;
 use crate::table::{
     Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, Table, Token, Value, View,
-    member_footprint,
+    deadline_footprint, member_footprint,
 };
 use crate::version::Version;
 
@@ -23,6 +23,17 @@ struct Plain {
     items: Items,
     token: Token,
     deadline: Time,
+    field_deadlines: BTreeMap<Vec<u8>, Time>,
+}
+
+impl Plain {
+    /// Drops the fields that have ended, and says whether anything is left of the key.
+    fn outlasts(&mut self, now: Time) -> bool {
+        let deadlines = &mut self.field_deadlines;
+        (self.items).retain(|(name, _)| deadlines.get(name).is_none_or(|ends| *ends > now));
+        deadlines.retain(|_, ends| *ends > now);
+        self.deadline > now && !self.items.is_empty()
+    }
 }
 
 type Model = BTreeMap<(Db, Vec<u8>), Plain>;
@@ -31,7 +42,7 @@ fn plain(entry: &Entry) -> Plain {
     let pair = |name: &[u8], value: &[u8]| (name.to_vec(), value.to_vec());
     let mut items: Items = match entry.value() {
         None | Some(Value::String(_)) => vec![pair(entry.string().unwrap(), b"")],
-        Some(Value::Hash(fields)) => fields.iter().map(|(f, v)| pair(f, v)).collect(),
+        Some(Value::Hash(hash)) => hash.fields().iter().map(|(f, v)| pair(f, v)).collect(),
         Some(Value::List(items)) => items.iter().map(|item| pair(item, b"")).collect(),
         Some(Value::Set(members)) => members.iter().map(|(m, ())| pair(m, b"")).collect(),
         Some(Value::Sorted(set)) => set.iter_from(0).map(|(m, s)| pair(m, &[s as u8])).collect(),
@@ -51,11 +62,14 @@ fn plain(entry: &Entry) -> Plain {
     if entry.kind() != Kind::List {
         items.sort();
     }
+    let deadline = |(name, _): &(Vec<u8>, _)| Some((name.clone(), entry.hash()?.deadline(name)));
+    let deadlines = items.iter().filter_map(deadline);
     Plain {
         kind: entry.kind(),
+        field_deadlines: deadlines.filter(|it| it.1 != Time::NEVER).collect(),
         items,
         token: entry.token(),
-        deadline: entry.ends(),
+        deadline: entry.deadline(),
     }
 }
 
@@ -80,9 +94,9 @@ fn stored(table: &Table) -> impl PartialEq + std::fmt::Debug + use<> {
 /// What an entry takes, from its members and not from its running total.
 fn measure(entry: &Entry) -> usize {
     let members: usize = match entry.value() {
-        Some(Value::Hash(fields)) => fields
-            .iter()
+        Some(Value::Hash(hash)) => (hash.fields().iter())
             .map(|(f, v)| member_footprint(f) + v.len())
+            .chain(hash.by_deadline().map(deadline_footprint))
             .sum(),
         Some(Value::List(items)) => items.iter().map(|item| member_footprint(item)).sum(),
         Some(Value::Set(members)) => members.iter().map(|(m, ())| member_footprint(m)).sum(),
@@ -154,6 +168,7 @@ fn change_key(keys: &mut View, model: &mut Model, random: &mut StdRng) {
                     items,
                     token,
                     deadline,
+                    field_deadlines: BTreeMap::new(),
                 },
             );
         }
@@ -180,16 +195,36 @@ fn change_key(keys: &mut View, model: &mut Model, random: &mut StdRng) {
                 items: vec![],
                 token: next,
                 deadline: Time::NEVER,
+                field_deadlines: BTreeMap::new(),
             });
+            if keys.get(&name).is_some() {
+                keys.expire_fields(&name);
+            }
             // Now and then enough members to turn a list of them into a hash table.
             for _ in 0..if random.random_ratio(1, 25) { 90 } else { 1 } {
                 edit(keys, &name, value, random);
+                time_a_field(keys, &name, value, random);
             }
             keys.delete_if_empty(&name);
             if value.items.is_empty() {
                 model.remove(&key);
             }
         }
+    }
+}
+
+fn time_a_field(keys: &mut View, name: &[u8], value: &mut Plain, random: &mut StdRng) {
+    let (items, deadlines) = (&value.items, &mut value.field_deadlines);
+    deadlines.retain(|field, _| items.iter().any(|item| item.0 == *field));
+    if value.kind == Kind::Hash
+        && keys.table.version().has_field_deadlines()
+        && let Some((field, _)) = items.choose(random)
+    {
+        let soon = keys.now.after(random.random_range(1..60));
+        let deadline = *[soon, soon, Time::NEVER].choose(random).unwrap();
+        keys.edit(name, Kind::Hash, Change::FieldDeadline(field, deadline));
+        deadlines.insert(field.clone(), deadline);
+        deadlines.retain(|_, ends| *ends != Time::NEVER);
     }
 }
 
@@ -290,7 +325,9 @@ fn change_leases(keys: &mut View, random: &mut StdRng) {
 
 fn live(table: &Table, now: u64) -> Model {
     let live = entries(table).filter(|(_, e)| e.ends() > Time(now) && e.kind() != Kind::Leases);
-    live.map(|(key, entry)| (key, plain(entry))).collect()
+    let mut live = Model::from_iter(live.map(|(key, entry)| (key, plain(entry))));
+    assert!(live.values_mut().all(|value| value.outlasts(Time(now))));
+    live
 }
 
 fn run_history(seed: u64) {
@@ -321,7 +358,7 @@ fn run_history(seed: u64) {
             20..50 => change_leases(&mut keys, random),
             _ => change_key(&mut keys, &mut model, random),
         }
-        model.retain(|_, value| value.deadline > Time(now));
+        model.retain(|_, value| value.outlasts(Time(now)));
         if !random.random_ratio(1, steps_per_batch) {
             continue;
         }

@@ -73,6 +73,20 @@ fn a_short_lease_reaches_as_far_as_the_longest_on_its_name() {
 }
 
 #[test]
+fn a_fields_deadline_bounds_a_hash_only_if_every_field_has_one() {
+    let set = |field: &'static [u8], deadline| {
+        move |keys: &mut View| {
+            keys.edit(b"h", Kind::Hash, Change::SetField { field, value: b"" });
+            keys.edit(b"h", Kind::Hash, Change::FieldDeadline(field, deadline));
+        }
+    };
+    assert_eq!(reach(nothing, set(b"a", Time(10))), Time(10));
+    assert_eq!(reach(set(b"a", Time(900)), set(b"a", Time(10))), Time(900));
+    let beside_a_lasting_field = reach(set(b"a", Time::NEVER), set(b"b", Time(10)));
+    assert_eq!(beside_a_lasting_field, Time::NEVER);
+}
+
+#[test]
 fn what_no_deadline_bounds_reaches_for_ever() {
     let lasting: [fn(&mut View); 4] = [
         |keys| keys.set_deadline(b"k", Time::NEVER),

@@ -146,6 +146,17 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
         let mut view = table.view(db, Now::default(), OriginId::UNKNOWN);
         let mut native = Vec::new();
         for entry in view.scan(0).filter_map(|(_, entry)| entry) {
+            // Each field is a fact of its own, since it may end before its key.
+            if let Some(hash) = entry.hash() {
+                for (field, value) in hash.fields().iter() {
+                    let until = hash.deadline(field).min(entry.deadline());
+                    note(
+                        entry.key(),
+                        until,
+                        digest((db, entry.token(), field, value)),
+                    );
+                }
+            }
             match contents(entry) {
                 Some(value) => note(
                     entry.key(),
@@ -177,14 +188,14 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
     facts.into()
 }
 
-/// A digest of a value of a Redis type.
+/// A digest of a value of a Redis type, without a hash's fields.
 fn contents(entry: &Entry) -> Option<u64> {
     fn unordered(members: impl Iterator<Item = impl Hash>) -> u64 {
         members.map(digest).fold(0, u64::wrapping_add)
     }
     let value = match entry.value() {
         None | Some(Value::String(_)) => digest(entry.string()),
-        Some(Value::Hash(fields)) => unordered(fields.iter()),
+        Some(Value::Hash(_)) => 0,
         Some(Value::List(items)) => digest(items),
         Some(Value::Set(members)) => unordered(members.iter()),
         Some(Value::Sorted(members)) => {

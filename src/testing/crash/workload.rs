@@ -18,13 +18,16 @@ const UNLOCK_SCRIPT: &str = "if(redis.call('get',KEYS[1])==ARGV[1])then\
                              \treturn(redis.call('del',KEYS[1]))end";
 
 /// `#` stands for a small number.
-const WRITES: [&str; 20] = [
+const WRITES: [&str; 23] = [
     "SET string #",
     "SET string # KEEPTTL",
     "INCR string",
     "HSET hash f# #",
     "HINCRBY hash f# 1",
     "HDEL hash f#",
+    "HSETEX hash PX 1#00 FIELDS 1 f# #",
+    "HSETEX fields PX 2#00 FIELDS 1 f# #",
+    "HPEXPIRE fields 3#00 FIELDS 1 f#",
     "RPUSH list #",
     "LPUSH list #",
     "LPOP list",
@@ -205,7 +208,12 @@ impl Workload {
         let write = self.write(&WRITES[..WRITES.len() - 1]);
         let key = write.split(' ').nth(1)?;
         let expire = format!("PEXPIRE {key} {}", self.ttl());
-        Some(request(transaction([write, expire]), Meaning::Nothing))
+        let commands = match key {
+            // Only the TTLs of its fields bound this one.
+            "fields" => vec![write],
+            _ => transaction([write, expire]),
+        };
+        Some(request(commands, Meaning::Nothing))
     }
 
     /// In a database of its own, so that a flush ends no lease.

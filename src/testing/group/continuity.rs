@@ -368,6 +368,23 @@ fn waiters_keep_their_order_and_their_deadlines() {
 }
 
 #[test]
+fn a_field_keeps_its_deadline_under_a_new_leader() {
+    tell(async |world, [leader, gateway, _]| {
+        let mut client = connect(world, gateway).await;
+        let asked = Instant::now();
+        let take = "HSET k kept 1; HSETEX k PX 3000 FIELDS 1 holder 1";
+        assert_eq!(ask(&mut client, take).await, "1; 1");
+        world.crash(leader, None);
+        while ask(&mut client, "HEXISTS k holder").await == "1" {
+            assert!(asked.elapsed() < millis(6000), "it has not ended");
+            sleep(millis(20)).await;
+        }
+        assert!(asked.elapsed() >= millis(3000), "it has ended early");
+        assert_eq!(ask(&mut client, "HKEYS k").await, "[kept]");
+    });
+}
+
+#[test]
 fn a_blocked_pop_whose_reply_dies_with_the_leader_takes_once() {
     let (list, set) = (("RPUSH k x y", "LLEN k"), ("ZADD k 1 x 2 y", "ZCARD k"));
     for (wait, (serve, count), reply) in [

@@ -127,7 +127,7 @@ impl Copy {
             }
             // Redis keeps a key through the millisecond in which its TTL is 0.
             let ends = |left| Time(1).plus(left).plus(time_lost);
-            store(&mut view, &key, key.ttl.map_or(Time::NEVER, ends))?;
+            store(&mut view, &key, ends)?;
             let types = self.carried.entry(db).or_default();
             *types.entry(key.kind.name()).or_default() += 1;
         }
@@ -146,14 +146,21 @@ impl Copy {
     }
 }
 
-fn store(view: &mut View, key: &Key, deadline: Time) -> Result<()> {
+/// `ends` makes a deadline of a TTL.
+fn store(view: &mut View, key: &Key, ends: impl Fn(u64) -> Time) -> Result<()> {
+    let deadline = key.ttl.map_or(Time::NEVER, &ends);
     let (items, pairs) = (key.parts.iter(), key.parts.as_chunks().0.iter());
     let changes: Vec<Change> = match key.kind {
         Kind::String => {
             view.put(&key.name, &key.parts[0], deadline);
             return Ok(());
         }
-        Kind::Hash => (pairs.map(|[field, value]| Change::SetField { field, value })).collect(),
+        Kind::Hash => {
+            let fields = pairs.map(|[field, value]| Change::SetField { field, value });
+            let timed =
+                |&(at, left): &(usize, _)| Change::FieldDeadline(&key.parts[at], ends(left));
+            fields.chain(key.field_ttls.iter().map(timed)).collect()
+        }
         Kind::List => items.map(|item| Change::Push(End::Back, item)).collect(),
         Kind::Set => items.map(|member| Change::AddMember(member)).collect(),
         Kind::Sorted => pairs

@@ -148,11 +148,15 @@ impl Migrate {
         require_no_obstacle(&copy)?;
         redis.warn_if_unverified().await?;
         copy.image.write_directory(dir)?;
-        if let expired @ 1.. = growth("expired_keys") {
-            output::warn(format_args!(
-                "keys expired in Redis during the copy ({expired}). A lock among them has ended, \
-                 as in any outage, and its holder must have stopped"
-            ));
+        // Redis and Valkey each have their own name for the second figure.
+        let fields = growth("expired_subkeys") + growth("expired_fields");
+        for (what, expired) in [("keys", growth("expired_keys")), ("fields", fields)] {
+            if expired > 0 {
+                output::warn(format_args!(
+                    "{what} expired in Redis during the copy ({expired}). A lock among them has \
+                     ended, as in any outage, and its holder must have stopped"
+                ));
+            }
         }
         Ok(output::print(self.next_steps(dir))?)
     }

@@ -7,7 +7,7 @@ use redis::{Pipeline, Value, cmd};
 use super::node::{Node, decode, refusal, unused_key};
 use crate::escape::escape;
 use crate::limits;
-use crate::table::{Entry, Kind, member_footprint};
+use crate::table::{Entry, Kind, deadline_footprint, member_footprint};
 use crate::tools::info::Info;
 
 /// A batch has at most this many keys, and keys of the usual size take at most this many bytes.
@@ -28,9 +28,12 @@ pub(super) struct Key {
     pub ttl: Option<u64>,
     /// A string's value, or the items. A value follows each field, and a score each member.
     pub parts: Vec<Vec<u8>>,
+    /// The fields that have TTLs, by their places in `parts`, with their milliseconds.
+    pub field_ttls: Vec<(usize, u64)>,
     /// What Leasehold cannot hold of it. It is then read no further.
     pub obstacle: Option<String>,
     list_bytes: usize,
+    deadline_bytes: usize,
     state: State,
 }
 
@@ -201,8 +204,10 @@ impl Key {
             kind: kind.unwrap_or(Kind::String),
             ttl: None,
             parts: Vec::new(),
+            field_ttls: Vec::new(),
             obstacle,
             list_bytes: 0,
+            deadline_bytes: 0,
             state: State::Unfinished(0),
         }
     }
@@ -297,15 +302,29 @@ impl Key {
         let start = self.parts.len().saturating_sub(2 * field_ttls.len());
         let mut page = self.parts.split_off(start).into_iter();
         for left in field_ttls {
-            let pair = [page.next(), page.next()];
+            let (field, value) = (page.next().zip(page.next())).context("a TTL has no field")?;
             match left {
-                NO_TTL => self.parts.extend(pair.into_iter().flatten()),
+                NO_TTL => {}
                 // It has expired since its page was read, and must not come back for ever.
-                ABSENT => {}
-                _ => self.obstacle = Some("it is a hash whose fields have TTLs".into()),
+                ABSENT => continue,
+                _ => {
+                    self.field_ttls.push((self.parts.len(), left.try_into()?));
+                    self.deadline_bytes += deadline_footprint(&field);
+                }
             }
+            self.parts.extend([field, value]);
+        }
+        if self.deadline_bytes > limits::FIELD_DEADLINE_BYTES {
+            self.obstacle = Some("the TTLs of its fields take over 16 MiB".into());
         }
         Ok(())
+    }
+
+    /// Whether all that has been read of it will expire.
+    pub(super) fn expires(&self) -> bool {
+        let all_fields_do =
+            self.kind == Kind::Hash && 2 * self.field_ttls.len() == self.parts.len();
+        self.ttl.is_some() || all_fields_do
     }
 
     /// A collection vanishes with its last item.
@@ -356,7 +375,9 @@ mod tests {
         assert!(key.exists() && key.obstacle.is_none());
         assert_eq!(key.parts, [b"b", b"2"]);
         assert!(!hash_with_field_ttls([ABSENT, ABSENT]).exists());
-        let key = hash_with_field_ttls([0, 5]);
-        assert!(key.exists() && key.obstacle.is_some());
+        assert!(!key.expires());
+        let key = hash_with_field_ttls([ABSENT, 0]);
+        assert!(key.exists() && key.expires());
+        assert_eq!(key.field_ttls, [(0, 0)]);
     }
 }

@@ -34,7 +34,7 @@ fn pattern(text: &str) -> Result<Pattern, String> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fate {
-    /// It has a TTL, as a live lock has.
+    /// It has a TTL, as a live lock has, or each of its fields has.
     Expiring,
     Counter,
     Kept,
@@ -75,7 +75,7 @@ impl Selection {
                 Fate::Unfit
             };
         }
-        if key.ttl.is_some() {
+        if key.expires() {
             return Fate::Expiring;
         }
         if key.kind == Kind::String && matches!(&*key.parts, [it] if parse_integer(it).is_some()) {

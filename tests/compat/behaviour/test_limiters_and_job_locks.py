@@ -83,3 +83,27 @@ def test_redis_rate_keeps_a_fractional_time(call, script):
     assert 250 < call("TTL", "rate") <= 302
     assert call("DEL", "rate") == 1
     assert script(allow, ["rate"])[0] == 1
+
+
+def test_redissons_limiter_packs_permits_into_members(call, script):
+    acquire = """
+    local permits, now, id = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
+    local rate = assert(redis.call('hget', 'limiter', 'rate'), 'no rate is set')
+    redis.call('set', 'left', rate, 'nx')
+    for _, grant in ipairs(redis.call('zrangebyscore', 'grants', 0, now - 1000)) do
+      redis.call('incrby', 'left', (select(2, struct.unpack('Bc0I', grant))))
+    end
+    redis.call('zremrangebyscore', 'grants', 0, now - 1000)
+    if tonumber(redis.call('get', 'left')) < permits then
+      return redis.call('zrange', 'grants', 0, 0, 'withscores')[2] + 1000 - now
+    end
+    redis.call('zadd', 'grants', now, struct.pack('Bc0I', #id, id, ARGV[1]))
+    redis.call('decrby', 'left', permits)
+    """
+    start = 1_800_000_000_000
+    assert "no rate is set" in script(acquire, [], [1, start, "id"]).text
+    assert call("HSETNX", "limiter", "rate", 300) == 1
+    assert script(acquire, [], [260, start, b"\0\xff"]) is None
+    assert script(acquire, [], [50, start + 400, b"\1\xff"]) == 600
+    assert script(acquire, [], [50, start + 1000, b"\2\xff"]) is None
+    assert call("GET", "left") == b"250"

@@ -8,7 +8,7 @@ from harness.wire import Frame, to_bytes
 from .intended import DIFFERENCES
 from .replies import settle, show
 
-# Every key as {name, type, time left, content}.
+# Every key as {name, type, time left, content, {{field, its time left}...}}.
 DUMP = """
 local readers = {
   string = {'GET'}, hash = {'HGETALL'}, set = {'SMEMBERS'},
@@ -18,6 +18,11 @@ local keys = {}
 for n, key in ipairs(redis.call('KEYS', '*')) do
   local reader = readers[redis.call('TYPE', key).ok]
   keys[n] = {key, reader[1], redis.call('PTTL', key), redis.call(reader[1], key, unpack(reader, 2))}
+  keys[n][5] = {}
+  for _, field in ipairs(reader[1] == 'HGETALL' and redis.call('HKEYS', key) or {}) do
+    local left = redis.call('HPTTL', key, 'FIELDS', 1, field)[1]
+    if left ~= -1 then table.insert(keys[n][5], {field, left}) end
+  end
 end
 return keys
 """
@@ -39,15 +44,18 @@ def dump(call):
     reply = call.ask("EVAL", DUMP, 0)
     assert reply.kind == "*", reply
     rows = (row.body for row in reply.body)
-    return {
-        key.body: Frame("*", (reader, settle("PTTL", ttl), settle(reader.body.decode(), content)))
-        for key, reader, ttl, content in rows
-    }
+    return {key.body: settle_key(*rest) for key, *rest in rows}
+
+
+def settle_key(reader, ttl, content, field_ttls):
+    timed = sorted(pair.body for pair in field_ttls.body)
+    timed = [Frame("*", (name, settle("PTTL", left))) for name, left in timed]
+    return Frame("*", (reader, settle("PTTL", ttl), settle(reader.body.decode(), content), *timed))
 
 
 def rebuild(key, dumped):
     """The commands that make a dumped key again."""
-    reader, ttl, content = dumped.body
+    reader, ttl, content, *timed = dumped.body
     writer = {b"GET": "SET", b"HGETALL": "HSET", b"SMEMBERS": "SADD", b"LRANGE": "RPUSH"}
     words = [content.body] if reader.body == b"GET" else content.value()
     if reader.body == b"ZRANGE":
@@ -55,6 +63,8 @@ def rebuild(key, dumped):
     yield [writer.get(reader.body, "ZADD"), key, *words]
     if ttl.body != b"-1":
         yield ["PEXPIRE", key, ttl.body.number]
+    for name, left in (pair.body for pair in timed):
+        yield ["HPEXPIRE", key, left.body.number, "FIELDS", 1, name.body]
 
 
 @dataclass

@@ -58,6 +58,13 @@ HINCRBY hash member integer
 HINCRBYFLOAT hash member decimal
 HSTRLEN hash member
 HDEL hash {member}
+(HEXPIRE hash secs|HPEXPIRE hash ms) [NX|XX|GT|LT] FIELDS (1 member|3 member member member)
+(HEXPIREAT hash at|HPEXPIREAT hash atms) FIELDS (1 member|3 member member member) [NX|XX|GT|LT]
+(HTTL|HPTTL|HEXPIRETIME|HPEXPIRETIME) hash FIELDS (1 member|3 member member member)
+(HPERSIST|HGETDEL) hash FIELDS (1 member|3 member member member)
+HGETEX hash [EX secs|PX ms|EXAT at|PXAT atms|PERSIST] FIELDS (1 member|3 member member member)
+HSETEX hash [FNX|FXX] [EX secs|PX ms|EXAT at|PXAT atms|KEEPTTL] FIELDS 1 member value
+HSETEX hash FIELDS 3 member value member value member value (EX secs|PXAT atms) [FNX|FXX]
 LPUSH list {member}
 RPUSH list {member}
 RPUSH list {member} {member}
@@ -228,7 +235,7 @@ def depends_on_timing(words, may_block):
         timeouts = map(as_number, words[1:2] if name.endswith("MPOP") else words[-1:])
         return may_block and any(timeout == 0 or timeout > 0.01 for timeout in timeouts)
     durations = [after for word, after in pairwise(words) if word in ("EX", "PX")]
-    if name in ("EXPIRE", "PEXPIRE", "SETEX", "PSETEX"):
+    if name in ("EXPIRE", "PEXPIRE", "SETEX", "PSETEX", "HEXPIRE", "HPEXPIRE"):
         durations += words[2:3]
     return any(0 < as_number(duration) < 1000 for duration in durations)
 

@@ -29,6 +29,8 @@ def settle(name, frame):
         return Frame(":", About(int(frame.body), PATIENCE * TIME_UNITS[name]))
     if not isinstance(frame.body, tuple):
         return frame
+    if name.startswith("H") and name[1:] in TIME_UNITS:
+        return Frame(frame.kind, tuple(settle(name[1:], item) for item in frame.body))
     if name in UNORDERED:
         return Frame(frame.kind, tuple(sorted(frame.body)))
     if name == "HGETALL":

@@ -84,6 +84,24 @@ def test_a_lock_has_the_time_that_it_had_at_the_freeze_and_new_tokens_are_higher
     assert new("LOCK.ACQUIRE", "other", "bob", 1000) > token > (time.time() - 600) * 1e6
 
 
+def test_fields_come_along_with_their_ttls(old, migrate):
+    call, fields = old.connect(), range(0, 4000, 2)
+    for key in ["holders", "mixed"]:
+        call("HSETEX", key, "PX", HOUR, "FIELDS", len(fields), *range(4000))
+    call("HPEXPIRE", "holders", 3 * HOUR, "FIELDS", 1, 3000)
+    call("HPERSIST", "mixed", "FIELDS", 1, 3000)
+    migrate.fails("mixed (database 0, hash)", old.url, "--freeze")
+    call("PEXPIRE", "mixed", 2 * HOUR)
+    migrate(old.url, "--freeze")
+
+    new = migrate.serve().connect()
+    for key in ["holders", "mixed"]:
+        for question in [["HPTTL", key, "FIELDS", len(fields), *fields], ["PTTL", key]]:
+            ours, theirs = new(*question), call(*question)
+            assert ours == pytest.approx(theirs, rel=0.05)
+        assert new("HPTTL", key, "FIELDS", 1, 0) >= call("HPTTL", key, "FIELDS", 1, 0)
+
+
 @pytest.mark.parametrize("moment", [b"SCAN", b"MGET"])
 def test_a_lock_that_expires_during_the_copy_is_free_and_is_reported(servers, migrate, moment):
     old = servers.redis()
@@ -141,8 +159,7 @@ def test_what_leasehold_cannot_hold_stops_the_move_by_name(start_old, migrate):
     call = old.connect()
     call("SET", "lock", "ann", "PX", HOUR)
     call("XADD", "events", "*", "a", 1)
-    call("HSET", "sessions", *range(4000))
-    assert call("HPEXPIRE", "sessions", HOUR, "FIELDS", 1, 3000) == [1]
+    assert call("HSETEX", "sessions", "PX", HOUR, "FIELDS", 1, bytes(8 * MIB), 1) == 1
     call("SETRANGE", "blob", 8 * MIB, "x")
     call("SADD", "wide", bytes(8 * MIB + 1))
     for _ in range(8):
@@ -153,7 +170,7 @@ def test_what_leasehold_cannot_hold_stops_the_move_by_name(start_old, migrate):
     report = migrate.fails("6 keys stop the move", old.url, "--freeze", "--keep", "*").report
     for line in [
         "events (database 0): its type is stream",
-        "sessions (database 0): it is a hash whose fields have TTLs",
+        "sessions (database 0): the TTLs of its fields take over 16 MiB",
         "blob (database 0): it is over 8 MiB",
         "wide (database 0): it has an item of over 8 MiB",
         "queue (database 0): it is a list of over 64 MiB",

@@ -196,9 +196,32 @@ impl Role {
     }
 }
 
+impl MemberStatus {
+    /// The two parts of its advertised address, with no brackets around IPv6.
+    pub(crate) fn host_and_port(&self) -> (&str, u16) {
+        let (host, port) = self.advertise.rsplit_once(':').unwrap_or_default();
+        (host.trim_matches(['[', ']']), port.parse().unwrap_or(0))
+    }
+
+    /// Its id in the form that Redis gives a node's.
+    pub(crate) fn node_id(&self) -> String {
+        format!("{:040x}", self.id)
+    }
+}
+
 impl GroupStatus {
     pub(crate) fn leading_member(&self) -> Option<&MemberStatus> {
         self.members.iter().find(|member| member.is_leader)
+    }
+
+    pub(crate) fn majority(&self) -> usize {
+        self.voters.len() / 2 + 1
+    }
+
+    /// The other members that have a sentinel, each with the port that clients are told.
+    pub(crate) fn other_sentinels(&self) -> impl Iterator<Item = (&MemberStatus, u16)> {
+        let others = self.members.iter().filter(|member| member.id != self.me.id);
+        others.filter_map(|member| Some((member, member.sentinel_port?)))
     }
 
     /// Turns the leader's view into that of the member which a client dialled.

@@ -90,7 +90,7 @@ fn dryrun(ctx: &mut Context, args: Args) -> CommandResult {
     let not_found = |what, name| err(format_args!("{what} '{}' not found", quotable(name)));
     let (user, words) = (ctx.shared.users.get(args[0]), &args[1..]);
     let user = user.ok_or_else(|| not_found("User", args[0]))?;
-    let named = list::find(words[0], Mode::Standalone);
+    let named = list::find(words[0], Mode::Cluster);
     let named = named.ok_or_else(|| not_found("Command", words[0]))?;
     let command = match words.get(1).filter(|_| !named.subcommands.is_empty()) {
         Some(word) => named

@@ -17,6 +17,8 @@ const FAST: &str = "auth bzpopmax bzpopmin dbsize decr decrby delex delifeq disc
     unlink unwatch watch zadd zcard zcount zincrby zlexcount zmscore zpopmax zpopmin zrank zrem \
     zrevrank zscore";
 
+const FAST_IN_A_CLUSTER: &str = "asking readonly readwrite spublish";
+
 /// Writes that do not return what the key held.
 const ONLY_WRITES: &str = "del delex delifeq expire expireat flushall flushdb hdel hexpire \
     hexpireat hmset hpersist hpexpire hpexpireat hset hsetex hsetnx lock.acquire lock.break \
@@ -46,9 +48,10 @@ pub(super) fn of(command: &Command, group: &str) -> Categories {
         (_, "info") => Are::DANGEROUS,
         (_, "wait") => Are::CONNECTION | Are::BLOCKING,
         (_, "client|kill" | "client|list") => Are::CONNECTION | admin,
-        (_, "command" | "command|count" | "command|docs" | "command|help" | "command|info") => {
-            Are::CONNECTION
-        }
+        (_, "asking" | "command" | "readonly" | "readwrite") => Are::CONNECTION,
+        _ if command.container() == Some("command") => Are::CONNECTION,
+        (_, "cluster|replicas" | "cluster|slaves") => admin,
+        _ if command.container() == Some("cluster") => Are::empty(),
         (_, "acl|cat" | "acl|genpass" | "acl|help" | "acl|whoami") => Are::empty(),
         (_, "cluster" | "config|help" | "group.status" | "pubsub|help" | "time") => Are::empty(),
         (_, "latency|help" | "slowlog|help") => Are::empty(),
@@ -67,7 +70,7 @@ pub(super) fn of(command: &Command, group: &str) -> Categories {
         }
     }
     categories
-        | match lists(FAST, command) {
+        | match lists(FAST, command) || lists(FAST_IN_A_CLUSTER, command) {
             true => Are::FAST,
             false => Are::SLOW,
         }

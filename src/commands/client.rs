@@ -126,8 +126,8 @@ pub(super) fn describe(session: &Session, now: Time, out: &mut String) {
     let transaction = session.transaction.as_ref();
     let _ = writeln!(
         out,
-        "id={} addr={} laddr={} name={} age={} idle={} flags={} db={} sub={} psub={} multi={} \
-         cmd={} user={} resp={} lib-name={} lib-ver={}",
+        "id={} addr={} laddr={} name={} age={} idle={} flags={} db={} sub={} psub={} ssub={} \
+         multi={} cmd={} user={} resp={} lib-name={} lib-ver={}",
         session.id,
         session.peer.address,
         session.peer.local_address,
@@ -138,6 +138,7 @@ pub(super) fn describe(session: &Session, now: Time, out: &mut String) {
         session.db,
         session.channels,
         session.patterns,
+        session.shard_channels,
         transaction.map_or(-1, |open| open.queued.len() as i64),
         session.last_command.map_or("NULL", |command| command.name),
         session.user.name,

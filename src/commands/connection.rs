@@ -77,16 +77,14 @@ fn hello(ctx: &mut Context, args: Args) -> CommandResult {
         set_name(ctx, name);
     }
     ctx.session.protocol = protocol;
-    let (mode, role) = match ctx.shared.settings.mode {
-        Mode::Standalone => ("standalone", Some(("role", Reply::bulk("master")))),
-        Mode::Sentinel => ("sentinel", None),
-    };
+    let mode = ctx.shared.settings.mode;
+    let role = (mode != Mode::Sentinel).then(|| ("role", Reply::bulk("master")));
     let server = [
         ("server", Reply::bulk("redis")),
         ("version", Reply::bulk(REDIS_VERSION)),
         ("proto", Reply::Integer(protocol as i64)),
         ("id", Reply::count(ctx.session.id)),
-        ("mode", Reply::bulk(mode)),
+        ("mode", Reply::bulk(mode.name())),
     ];
     let modules = [("modules", Reply::Array(Vec::new()))];
     Ok(Reply::fields(server.into_iter().chain(role).chain(modules)))

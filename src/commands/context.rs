@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::error::{OUT_OF_MEMORY, TOO_MANY_ITEMS, WRONG_TYPE, fixed};
 use super::monitoring::{Monitoring, Sighting};
 use super::refusals::Refusals;
-use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Session, Tracking};
+use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Namespace, Session, Tracking};
 use crate::budget;
 use crate::clock::Clock;
 use crate::limits;
@@ -27,7 +27,19 @@ const SMALL_WRITE_BYTES: usize = 16 * 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     Standalone,
+    /// A Redis Cluster of one shard.
+    Cluster,
     Sentinel,
+}
+
+impl Mode {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Cluster => "cluster",
+            Self::Sentinel => "sentinel",
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -46,6 +58,8 @@ pub(crate) struct Settings {
     pub keyspace_events: KeyspaceEvents,
     pub port: u16,
     pub watchlist: Arc<Watchlist>,
+    /// Where clients are told to dial this server, if the operator has said.
+    pub advertise: Option<String>,
 }
 
 /// What all clients share, besides the table.
@@ -106,11 +120,11 @@ pub(crate) trait Host {
     fn track(&mut self, client: ClientId, key: &[u8]);
 
     /// Returns how many subscriptions it reached.
-    fn publish(&mut self, channel: &[u8], message: &[u8]) -> usize;
+    fn publish(&mut self, space: Namespace, channel: &[u8], message: &[u8]) -> usize;
 
-    fn subscriber_count(&self, channel: &[u8]) -> usize;
+    fn subscriber_count(&self, space: Namespace, channel: &[u8]) -> usize;
 
-    fn channels(&self) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_>;
+    fn channels(&self, space: Namespace) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_>;
 
     fn pattern_count(&self) -> usize;
 

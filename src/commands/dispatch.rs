@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::error::{at_most, err, fixed, wrong_arity};
-use super::list::{self, Command, Flags, Handler};
+use super::list::{self, Command, Flags, Handler, Names};
 use super::monitoring::run_counted;
 use super::rights::{self, Stage};
 use super::{Args, CommandError, CommandResult, Context, Mode, Outcome, Wait, transactions};
@@ -181,7 +181,7 @@ pub(super) fn call_from_script(ctx: &mut Context, words: Args, read_only: bool) 
     if command.flags.contains(Flags::NOSCRIPT) {
         return Reply::error("ERR This Redis command is not allowed from script");
     }
-    if read_only && (command.flags.contains(Flags::WRITE) || command.name == "publish") {
+    if read_only && (command.flags.contains(Flags::WRITE) || command.names == Names::Publish) {
         return Reply::error("ERR Write commands are not allowed from read-only scripts.");
     }
     run_nested(ctx, command, words, Stage::Script)

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::info_figures;
 use super::list::{ALWAYS, Command, command};
-use super::{Args, CommandResult, Context};
+use super::{Args, CommandResult, Context, Mode};
 use crate::resp::Reply;
 use crate::status::Status;
 use crate::table::{DATABASES, Db};
@@ -55,7 +55,7 @@ fn own_fields(ctx: &Context) -> Vec<InfoField> {
     vec![
         InfoField::new("server", "redis_version", REDIS_VERSION),
         InfoField::new("server", "leasehold_version", env!("CARGO_PKG_VERSION")),
-        InfoField::new("server", "redis_mode", "standalone"),
+        InfoField::new("server", "redis_mode", settings.mode.name()),
         InfoField::new("server", "arch_bits", usize::BITS),
         InfoField::new("server", "process_id", std::process::id()),
         InfoField::new("server", "run_id", hex::encode(ctx.shared.run_id)),
@@ -77,7 +77,11 @@ fn own_fields(ctx: &Context) -> Vec<InfoField> {
         InfoField::new("leases", "search_steps", crate::table::search_steps()),
         InfoField::new("replication", "role", "master"),
         InfoField::new("replication", "connected_slaves", 0),
-        InfoField::new("cluster", "cluster_enabled", 0),
+        InfoField::new(
+            "cluster",
+            "cluster_enabled",
+            u8::from(settings.mode == Mode::Cluster),
+        ),
     ]
 }
 

@@ -8,7 +8,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{SysconfVar, sysconf};
 
-use super::{Context, Session, Topic};
+use super::{Context, Namespace, Session, Topic};
 
 pub(super) fn write(ctx: &Context, section: &str, text: &mut String) {
     let mut lines = Lines(text);
@@ -92,7 +92,11 @@ fn stats(ctx: &Context, mut lines: Lines) {
     );
     lines.add("keyspace_hits", totals.hits);
     lines.add("keyspace_misses", totals.misses);
-    lines.add("pubsub_channels", ctx.host.channels().len());
+    lines.add("pubsub_channels", ctx.host.channels(Namespace::Plain).len());
+    lines.add(
+        "pubsubshard_channels",
+        ctx.host.channels(Namespace::Sharded).len(),
+    );
     lines.add("pubsub_patterns", ctx.host.pattern_count());
 }
 

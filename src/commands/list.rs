@@ -7,7 +7,7 @@ use bitflags::bitflags;
 
 use super::monitoring::{latency, monitor, slowlog};
 use super::{
-    Args, CommandResult, Context, Mode, Outcome, acl, backup, categories, client, config,
+    Args, CommandResult, Context, Mode, Outcome, acl, backup, categories, client, cluster, config,
     connection, expiry, field_expiry, group, hashes, info, introspection, keys, lists, lock,
     lock_reports, pops, pubsub, scripting, sentinel, server, sets, sorted_ranges, sorted_sets,
     strings, transactions,
@@ -65,6 +65,7 @@ pub(super) const GROUPS: &[(&str, &str, &[&[Command]])] = &[
     ),
     ("server", "Users", &[acl::COMMANDS]),
     ("cluster", "Replicated group", &[group::COMMANDS]),
+    ("cluster", "Cluster mode", &[cluster::COMMANDS]),
 ];
 
 bitflags! {
@@ -154,6 +155,9 @@ pub(super) struct Command {
     /// The first key's position, the last one's (negative from the end), and the step.
     pub keys: (i32, i32, i32),
     pub names: Names,
+    /// The last of the sharded channels that its arguments start with, or 0. A cluster client routes
+    /// by these as it does by keys.
+    pub last_shard_channel: i32,
     /// The arguments, in the notation of [`super::syntax`].
     pub syntax: &'static str,
     pub summary: &'static str,
@@ -204,6 +208,7 @@ const fn row(name: &'static str, arity: i32, flags: Flags, run: Handler) -> Comm
         flags,
         keys: if has_key { (1, 1, 1) } else { (0, 0, 0) },
         names: Names::Keys,
+        last_shard_channel: 0,
         syntax: "",
         summary: "",
         run,
@@ -221,6 +226,11 @@ impl Command {
 
     pub(super) const fn no_keys(self) -> Self {
         self.keys(0, 0, 0)
+    }
+
+    pub(super) const fn shard_channels(mut self, last: i32) -> Self {
+        self.last_shard_channel = last;
+        self
     }
 
     pub(super) const fn names(mut self, names: Names) -> Self {
@@ -287,10 +297,21 @@ pub(crate) fn catalog() -> impl Iterator<Item = (&'static str, Categories)> {
     CATALOG.iter().map(|(_, it)| (it.name, it.categories))
 }
 
-/// Every command of the server's port, with its group.
+/// Every command that the server's port can have, with its group.
 pub(super) fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
+    offered(Mode::Cluster)
+}
+
+/// The commands of a port in this mode, each with its group.
+pub(super) fn offered(mode: Mode) -> impl Iterator<Item = (&'static str, &'static Command)> {
     let all = CATALOG.iter().map(|(group, command)| (*group, command));
-    all.filter(|(group, _)| *group != SENTINEL_GROUP)
+    all.filter(move |(group, command)| match mode {
+        Mode::Sentinel => *group == SENTINEL_GROUP || sentinel::borrows(command),
+        _ if *group == SENTINEL_GROUP => false,
+        // CLUSTER itself then refuses whatever follows it.
+        Mode::Standalone => command.container() != Some("cluster"),
+        Mode::Cluster => true,
+    })
 }
 
 /// What a first word names.
@@ -317,23 +338,13 @@ fn packed(word: &[u8]) -> Option<(u128, u8)> {
 
 type Index = HashMap<(u128, u8), Named>;
 
-static INDEX: LazyLock<Index> = LazyLock::new(|| index(all().map(|(_, command)| command)));
+/// For each mode.
+static INDEXES: LazyLock<[Index; 3]> =
+    LazyLock::new(|| [Mode::Standalone, Mode::Cluster, Mode::Sentinel].map(index));
 
-static SENTINEL_INDEX: LazyLock<Index> = LazyLock::new(|| {
-    let is_borrowed = |name| {
-        sentinel::BORROWED
-            .split(' ')
-            .any(|borrowed| borrowed == name)
-    };
-    let offered = CATALOG
-        .iter()
-        .filter(|(group, command)| *group == SENTINEL_GROUP || is_borrowed(command.name));
-    index(offered.map(|(_, command)| command))
-});
-
-fn index(commands: impl Iterator<Item = &'static Command>) -> Index {
+fn index(mode: Mode) -> Index {
     let mut index = Index::default();
-    for command in commands {
+    for (_, command) in offered(mode) {
         let word = packed(command.container().unwrap_or(command.name).as_bytes());
         let named = index
             .entry(word.expect("a name has at most 16 bytes"))
@@ -347,11 +358,7 @@ fn index(commands: impl Iterator<Item = &'static Command>) -> Index {
 }
 
 pub(super) fn find(word: &[u8], mode: Mode) -> Option<&'static Named> {
-    let index = match mode {
-        Mode::Standalone => &INDEX,
-        Mode::Sentinel => &SENTINEL_INDEX,
-    };
-    index.get(&packed(word)?)
+    INDEXES[mode as usize].get(&packed(word)?)
 }
 
 /// The commands that a name in Redis's statistics stands for. Redis 6 counts a container as one.

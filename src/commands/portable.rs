@@ -4,10 +4,9 @@ use serde_bytes::ByteBuf;
 
 use super::list::Flags;
 use super::session::Transaction;
-use super::{Mode, Peer, Session, dispatch};
+use super::{Peer, Session, Shared, dispatch};
 use crate::resp::{Protocol, Words};
 use crate::table::{Connection, ConnectionChange, Profile, Table};
-use crate::users::Users;
 
 impl Session {
     /// What `stored` lacks of this session. The caller must store it.
@@ -59,10 +58,10 @@ impl Session {
     pub(crate) fn restore(
         id: u64,
         stored: &Connection,
-        users: &Users,
+        shared: &Shared,
         table: &mut Table,
     ) -> Option<Self> {
-        let profile = &stored.profile;
+        let (profile, users) = (&stored.profile, &shared.users);
         let user = match &profile.user {
             Some(earlier) => Some(users.successor(earlier)?),
             None => None,
@@ -74,7 +73,10 @@ impl Session {
         for words in &stored.queued {
             let words: Words = words.iter().map(|word| &word[..]).collect();
             words.first()?;
-            transaction.push(dispatch::resolve(&words, Mode::Standalone).ok()?, &words);
+            transaction.push(
+                dispatch::resolve(&words, shared.settings.mode).ok()?,
+                &words,
+            );
         }
         transaction.stored = transaction.queued.len();
         let peer = Peer {

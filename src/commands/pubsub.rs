@@ -1,5 +1,6 @@
 //! Publishing and subscribing.
 
+use self::Namespace::{Plain, Sharded};
 use super::error::{at_most, err};
 use super::list::{ADMIN, Command, Flags, Names, command};
 use super::{Args, CommandResult, Context, Topic, introspection, rights};
@@ -9,6 +10,14 @@ use crate::resp::Reply;
 
 const SUBSCRIBES: Flags = ADMIN.union(Flags::PUBSUB).union(Flags::WHILE_SUBSCRIBED);
 const ASKS: Flags = Flags::PUBSUB.union(Flags::LOADING);
+
+/// Sharded channels are apart from the others: no pattern hears them, and the server publishes
+/// nothing on them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Namespace {
+    Plain,
+    Sharded,
+}
 
 pub(super) const COMMANDS: &[Command] = &[
     command("subscribe", -2, SUBSCRIBES, |ctx, args| {
@@ -36,20 +45,62 @@ pub(super) const COMMANDS: &[Command] = &[
         "Stops listening on some patterns, or on all.",
     ),
     command("publish", 3, ASKS, |ctx, args| {
-        Ok(Reply::count(ctx.host.publish(args[0], args[1])))
+        Ok(Reply::count(ctx.host.publish(Plain, args[0], args[1])))
     })
     .names(Names::Publish)
     .help(
         "channel message",
         "Sends a message, and returns how many subscriptions it reached.",
     ),
-    command("pubsub|channels", -2, ASKS, channels)
-        .help("[pattern]", "Lists the channels that have subscribers."),
-    command("pubsub|numsub", -2, ASKS, numsub).help("[channel]...", "Counts subscribers."),
+    command("pubsub|channels", -2, ASKS, |ctx, args| {
+        channels(ctx, args, Plain, "CHANNELS")
+    })
+    .help("[pattern]", "Lists the channels that have subscribers."),
+    command("pubsub|numsub", -2, ASKS, |ctx, args| {
+        numsub(ctx, args, Plain)
+    })
+    .help("[channel]...", "Counts subscribers."),
     command("pubsub|numpat", 2, ASKS, |ctx, _| {
         Ok(Reply::count(ctx.host.pattern_count()))
     })
     .help("", "Counts the patterns that have subscribers."),
+    command("ssubscribe", -2, SUBSCRIBES, |ctx, args| {
+        subscribe(ctx, args, Topic::ShardChannel, "ssubscribe")
+    })
+    .shard_channels(-1)
+    .names(Names::Channels)
+    .help("channel...", "Listens on sharded channels."),
+    command("sunsubscribe", -1, SUBSCRIBES, |ctx, args| {
+        unsubscribe(ctx, args, Topic::ShardChannel, "sunsubscribe")
+    })
+    .shard_channels(-1)
+    .help(
+        "[channel]...",
+        "Stops listening on some sharded channels, or on all.",
+    ),
+    command("spublish", 3, ASKS, |ctx, args| {
+        Ok(Reply::count(ctx.host.publish(Sharded, args[0], args[1])))
+    })
+    .shard_channels(1)
+    .names(Names::Publish)
+    .help(
+        "channel message",
+        "Sends a message on a sharded channel, which no pattern hears.",
+    ),
+    command("pubsub|shardchannels", -2, ASKS, |ctx, args| {
+        channels(ctx, args, Sharded, "SHARDCHANNELS")
+    })
+    .help(
+        "[pattern]",
+        "Lists the sharded channels that have subscribers.",
+    ),
+    command("pubsub|shardnumsub", -2, ASKS, |ctx, args| {
+        numsub(ctx, args, Sharded)
+    })
+    .help(
+        "[channel]...",
+        "Counts the subscribers of sharded channels.",
+    ),
     command("pubsub|help", 2, ASKS, |_, _| introspection::help("pubsub"))
         .help("", "Lists the subcommands."),
 ];
@@ -57,7 +108,10 @@ pub(super) const COMMANDS: &[Command] = &[
 type MakeTopic = fn(Box<[u8]>) -> Topic;
 
 fn confirmation(ctx: &Context, word: &str, name: Option<&[u8]>) -> Reply {
-    let count = Reply::count(ctx.session.subscriptions());
+    let count = Reply::count(match word {
+        "ssubscribe" | "sunsubscribe" => ctx.session.shard_channels,
+        _ => ctx.session.channels + ctx.session.patterns,
+    });
     Reply::Push(vec![Reply::bulk(word), Reply::bulk_or_null(name), count])
 }
 
@@ -94,17 +148,17 @@ fn unsubscribe(ctx: &mut Context, names: Args, topic: MakeTopic, word: &str) -> 
     Ok(Reply::Several(replies.collect()))
 }
 
-fn channels(ctx: &mut Context, args: Args) -> CommandResult {
+fn channels(ctx: &mut Context, args: Args, space: Namespace, word: &str) -> CommandResult {
     let pattern = match args {
         [] => Glob::new(b"*")?,
         [pattern] => Glob::new(pattern)?,
         _ => {
-            return Err(err(
-                "unknown subcommand or wrong number of arguments for 'CHANNELS'. Try PUBSUB HELP.",
-            ));
+            return Err(err(format_args!(
+                "unknown subcommand or wrong number of arguments for '{word}'. Try PUBSUB HELP."
+            )));
         }
     };
-    if ctx.host.channels().len() > limits::LISTED_TOPICS {
+    if ctx.host.channels(space).len() > limits::LISTED_TOPICS {
         return Err(err(format_args!(
             "more than {} channels have subscribers, which is too many to list",
             limits::LISTED_TOPICS
@@ -113,21 +167,21 @@ fn channels(ctx: &mut Context, args: Args) -> CommandResult {
     let user = ctx.session.user.clone();
     let work = ctx
         .host
-        .channels()
+        .channels(space)
         .map(|name| user.channel_work(name))
         .sum();
     rights::admit_work(ctx, work)?;
     let is_shown = |name: &&[u8]| pattern.matches(name) && rights::may_know_of(&user, name);
-    Ok(Reply::bulks(ctx.host.channels().filter(is_shown)))
+    Ok(Reply::bulks(ctx.host.channels(space).filter(is_shown)))
 }
 
-fn numsub(ctx: &mut Context, channels: Args) -> CommandResult {
+fn numsub(ctx: &mut Context, channels: Args, space: Namespace) -> CommandResult {
     at_most(limits::LISTED_TOPICS, channels)?;
     let user = ctx.session.user.clone();
     rights::admit_work(ctx, channels.iter().map(|it| user.channel_work(it)).sum())?;
     let count = |name: &&[u8]| {
         let count = match rights::may_know_of(&user, name) {
-            true => ctx.host.subscriber_count(name),
+            true => ctx.host.subscriber_count(space, name),
             false => 0,
         };
         [Reply::bulk(name), Reply::count(count)]

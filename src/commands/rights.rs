@@ -274,7 +274,9 @@ pub(super) fn admit_work(ctx: &mut Context, work: usize) -> Result<(), CommandEr
 impl Session {
     pub(crate) fn may_keep_subscriptions(&self, mode: Mode) -> bool {
         let is_allowed = |topic: &Topic| match topic {
-            Topic::Channel(channel) => may_subscribe(&self.user, channel),
+            Topic::Channel(channel) | Topic::ShardChannel(channel) => {
+                may_subscribe(&self.user, channel)
+            }
             Topic::Pattern(pattern) => self.user.may_subscribe_to_pattern(pattern),
             Topic::Monitor => self.may_monitor(),
             Topic::Watch(..) => true,

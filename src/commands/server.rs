@@ -41,13 +41,6 @@ pub(super) const COMMANDS: &[Command] = &[
         "numreplicas timeout",
         "Answers 0 at once: every reply is already committed.",
     ),
-    command("cluster", -2, ALWAYS, |_, _| {
-        Err(fixed("ERR This instance has cluster support disabled"))
-    })
-    .help(
-        "subcommand",
-        "Is refused in the words that tell clients this is not Redis Cluster.",
-    ),
 ];
 
 fn time(ctx: &mut Context, _: Args) -> CommandResult {

@@ -45,6 +45,7 @@ pub(crate) struct Session {
     /// What its patterns take once they are compiled.
     pub(super) glob_bytes: usize,
     pub(super) channels: usize,
+    pub(super) shard_channels: usize,
     pub(super) patterns: usize,
     pub(super) peer: Peer,
     pub(super) name: Arc<str>,
@@ -125,6 +126,7 @@ impl Session {
             topic_bytes: 0,
             glob_bytes: 0,
             channels: 0,
+            shard_channels: 0,
             patterns: 0,
             peer,
             name,
@@ -163,6 +165,9 @@ impl Session {
         self.topic_bytes = self.topic_bytes.strict_add_signed(step * bytes);
         match topic {
             Topic::Channel(_) => self.channels = self.channels.strict_add_signed(step),
+            Topic::ShardChannel(_) => {
+                self.shard_channels = self.shard_channels.strict_add_signed(step)
+            }
             Topic::Pattern(pattern) => {
                 let bytes = Glob::weight(pattern.len()) as isize;
                 self.glob_bytes = self.glob_bytes.strict_add_signed(step * bytes);
@@ -183,7 +188,7 @@ impl Session {
     }
 
     pub(crate) fn subscriptions(&self) -> usize {
-        self.channels + self.patterns
+        self.channels + self.shard_channels + self.patterns
     }
 
     pub(crate) fn ran_fast_command(&self) -> bool {

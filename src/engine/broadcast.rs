@@ -15,9 +15,9 @@ use smallvec::SmallVec;
 use super::client::Push;
 use super::clients::Clients;
 use super::output::Block;
-use super::subscriptions::{Audience, Listeners};
+use super::subscriptions::{Audience, Listeners, Source};
 use crate::budget::Budget;
-use crate::commands::ClientId;
+use crate::commands::{ClientId, Namespace};
 use crate::resp::{Protocol, encode_bulk};
 use crate::users::User;
 
@@ -170,7 +170,7 @@ fn by_user(audience: &Audience, clients: &Clients) -> Parts {
         let part = Audience {
             id: audience.id,
             part: parts.len() + 1,
-            pattern: audience.pattern.clone(),
+            source: audience.source.clone(),
             listeners: Listeners::default(),
         };
         let (_, part) = parts
@@ -182,9 +182,10 @@ fn by_user(audience: &Audience, clients: &Clients) -> Parts {
 }
 
 fn encode_head(audience: &Audience, out: &mut BytesMut) {
-    match &audience.pattern {
-        None => out.put_slice(b"*3\r\n$7\r\nmessage\r\n"),
-        Some(pattern) => {
+    match &audience.source {
+        Source::Channel(Namespace::Plain) => out.put_slice(b"*3\r\n$7\r\nmessage\r\n"),
+        Source::Channel(Namespace::Sharded) => out.put_slice(b"*3\r\n$8\r\nsmessage\r\n"),
+        Source::Pattern(pattern) => {
             out.put_slice(b"*4\r\n$8\r\npmessage\r\n");
             encode_bulk(pattern, out);
         }

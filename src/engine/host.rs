@@ -10,7 +10,8 @@ use super::notifier::Notifier;
 use super::slow::TurnTimer;
 use crate::clock::Time;
 use crate::commands::{
-    ClientId, CommandError, GroupRequest, Host, KeyspaceEvents, Session, Sighting, Topic, Tracking,
+    ClientId, CommandError, GroupRequest, Host, KeyspaceEvents, Namespace, Session, Sighting,
+    Topic, Tracking,
 };
 use crate::resp::Reply;
 use crate::status::{ServingState, Status};
@@ -85,16 +86,16 @@ impl Host for Parts<'_> {
         self.notifier.track(client, key, self.clients);
     }
 
-    fn publish(&mut self, channel: &[u8], message: &[u8]) -> usize {
-        self.notifier.publish(channel, message, self.clients)
+    fn publish(&mut self, space: Namespace, channel: &[u8], message: &[u8]) -> usize {
+        self.notifier.publish(space, channel, message, self.clients)
     }
 
-    fn subscriber_count(&self, channel: &[u8]) -> usize {
-        self.notifier.subscriptions.subscriber_count(channel)
+    fn subscriber_count(&self, space: Namespace, channel: &[u8]) -> usize {
+        self.notifier.subscriptions.subscriber_count(space, channel)
     }
 
-    fn channels(&self) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_> {
-        Box::new(self.notifier.subscriptions.channels())
+    fn channels(&self, space: Namespace) -> Box<dyn ExactSizeIterator<Item = &[u8]> + '_> {
+        Box::new(self.notifier.subscriptions.channels(space))
     }
 
     fn pattern_count(&self) -> usize {

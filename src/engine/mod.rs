@@ -297,8 +297,12 @@ impl Engine {
                 self.outbox.add_answer(answer);
             }
             Message::Publish(channel, message) => {
-                self.notifier
-                    .publish(channel.as_bytes(), message.as_bytes(), &mut self.clients);
+                self.notifier.publish(
+                    commands::Namespace::Plain,
+                    channel.as_bytes(),
+                    message.as_bytes(),
+                    &mut self.clients,
+                );
                 self.notifier.broadcast.hand_over(&mut self.clients);
             }
             Message::Wake => {}

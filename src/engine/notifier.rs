@@ -12,6 +12,7 @@ use super::clients::Clients;
 use super::subscriptions::Subscriptions;
 use super::tracking::{Trackers, Watches};
 use crate::budget::Charge;
+use crate::commands::Namespace::{self, Plain, Sharded};
 use crate::commands::{ClientId, CommandError, Family, KeyspaceEvents, Shared, Sighting, Topic};
 use crate::limits;
 use crate::table::{Class, Db, Event, Interest, Table, Token, View};
@@ -58,7 +59,10 @@ impl Notifier {
 
     pub(super) fn join(&mut self, client: ClientId, topic: &Topic) -> Result<(), CommandError> {
         match topic {
-            Topic::Channel(channel) => self.subscriptions.join_channel(client, channel),
+            Topic::Channel(channel) => self.subscriptions.join_channel(client, Plain, channel),
+            Topic::ShardChannel(channel) => {
+                self.subscriptions.join_channel(client, Sharded, channel)
+            }
             Topic::Pattern(pattern) => self.subscriptions.join_pattern(client, pattern)?,
             Topic::Watch(db, key) => self.watches.add(client, *db, key),
             Topic::Monitor => {
@@ -71,7 +75,10 @@ impl Notifier {
 
     pub(super) fn leave(&mut self, client: ClientId, topic: &Topic) {
         match topic {
-            Topic::Channel(channel) => self.subscriptions.leave_channel(client, channel),
+            Topic::Channel(channel) => self.subscriptions.leave_channel(client, Plain, channel),
+            Topic::ShardChannel(channel) => {
+                self.subscriptions.leave_channel(client, Sharded, channel)
+            }
             Topic::Pattern(pattern) => self.subscriptions.leave_pattern(client, pattern),
             Topic::Watch(db, key) => self.watches.remove(client, *db, key),
             Topic::Monitor => {
@@ -175,11 +182,12 @@ impl Notifier {
     /// Returns how many subscriptions it reached.
     pub(super) fn publish(
         &mut self,
+        space: Namespace,
         channel: &[u8],
         message: &[u8],
         clients: &mut Clients,
     ) -> usize {
-        let audiences = self.subscriptions.audiences(channel);
+        let audiences = self.subscriptions.audiences(space, channel);
         let subject = self.hides_names.then(|| Family::subject(channel, message));
         let key = subject.flatten().map(|(_, key)| key);
         self.broadcast
@@ -224,6 +232,7 @@ impl Notifier {
             Event::Keyspace(db, key, name) => {
                 if self.keyspace_events.by_key() {
                     self.publish(
+                        Plain,
                         &Family::Keyspace.channel(db, &key),
                         name.as_bytes(),
                         clients,
@@ -231,6 +240,7 @@ impl Notifier {
                 }
                 if self.keyspace_events.by_event() {
                     self.publish(
+                        Plain,
                         &Family::Keyevent.channel(db, name.as_bytes()),
                         &key,
                         clients,
@@ -256,7 +266,7 @@ impl Notifier {
             Family::Lease.channel(db, name),
             self.hides_names.then_some(name),
         );
-        let audiences = self.subscriptions.audiences(&of_name);
+        let audiences = self.subscriptions.audiences(Plain, &of_name);
         for token in tokens.iter().take_while(|_| !audiences.is_empty()) {
             self.broadcast
                 .add(&audiences, key, &of_name, &message(token), clients);
@@ -271,7 +281,7 @@ impl Notifier {
             of_holder.truncate(stem);
             of_holder.extend_from_slice(itoa::Buffer::new().format(token.0).as_bytes());
             // No pattern hears these, or `*` would get every notice twice.
-            if let Some(audience) = self.subscriptions.audience(&of_holder) {
+            if let Some(audience) = self.subscriptions.audience(Plain, &of_holder) {
                 self.broadcast
                     .add(&[audience], key, &of_holder, &message(token), clients);
             }

@@ -6,7 +6,7 @@ use ahash::HashMap;
 use smallvec::SmallVec;
 
 use super::patterns::Patterns;
-use crate::commands::{ClientId, CommandError, Family};
+use crate::commands::{ClientId, CommandError, Family, Namespace};
 use crate::glob::Glob;
 use crate::limits;
 
@@ -44,13 +44,21 @@ pub(super) struct Audience {
     pub id: u64,
     /// Above zero if it has only those of the subscribers that are one user.
     pub part: usize,
-    pub pattern: Option<Rc<[u8]>>,
+    pub source: Source,
     pub listeners: Listeners,
+}
+
+/// What an audience has subscribed to, as far as that shows in its messages.
+#[derive(Clone)]
+pub(super) enum Source {
+    Channel(Namespace),
+    Pattern(Rc<[u8]>),
 }
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    channels: HashMap<Box<[u8]>, Audience>,
+    /// For each namespace.
+    channels: [HashMap<Box<[u8]>, Audience>; 2],
     patterns: Patterns<Audience>,
     /// How many channels and patterns may hear each family.
     hearing: [usize; Family::ALL.len()],
@@ -58,23 +66,23 @@ pub(super) struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub(super) fn join_channel(&mut self, client: ClientId, channel: &[u8]) {
-        if let Some(audience) = self.channels.get_mut(channel) {
+    pub(super) fn join_channel(&mut self, client: ClientId, space: Namespace, channel: &[u8]) {
+        if let Some(audience) = self.channels[space as usize].get_mut(channel) {
             audience.listeners.insert(client);
         } else {
-            let audience = self.new_audience(client, None);
-            self.channels.insert(channel.into(), audience);
-            self.count_channel(channel, 1);
+            let audience = self.new_audience(client, Source::Channel(space));
+            self.channels[space as usize].insert(channel.into(), audience);
+            self.count_channel(space, channel, 1);
         }
     }
 
-    pub(super) fn leave_channel(&mut self, client: ClientId, channel: &[u8]) {
-        let audience = self.channels.get_mut(channel);
+    pub(super) fn leave_channel(&mut self, client: ClientId, space: Namespace, channel: &[u8]) {
+        let audience = self.channels[space as usize].get_mut(channel);
         let listeners = &mut audience.expect("the client had joined").listeners;
         listeners.remove(client);
         if listeners.is_empty() {
-            self.channels.remove(channel);
-            self.count_channel(channel, -1);
+            self.channels[space as usize].remove(channel);
+            self.count_channel(space, channel, -1);
         }
     }
 
@@ -87,7 +95,7 @@ impl Subscriptions {
             audience.listeners.insert(client);
         } else if self.patterns.len() < limits::SUBSCRIBED_PATTERNS {
             let (glob, text) = (Glob::new(pattern)?, Rc::<[u8]>::from(pattern));
-            let audience = self.new_audience(client, Some(text.clone()));
+            let audience = self.new_audience(client, Source::Pattern(text.clone()));
             self.count_pattern(&glob, 1);
             self.patterns.insert(text, glob, audience);
         } else {
@@ -110,18 +118,20 @@ impl Subscriptions {
         }
     }
 
-    fn new_audience(&mut self, client: ClientId, pattern: Option<Rc<[u8]>>) -> Audience {
+    fn new_audience(&mut self, client: ClientId, source: Source) -> Audience {
         self.last_id += 1;
         Audience {
             id: self.last_id,
             part: 0,
-            pattern,
+            source,
             listeners: Listeners([client][..].into()),
         }
     }
 
-    fn count_channel(&mut self, channel: &[u8], step: isize) {
-        self.count(step, |family| channel.starts_with(family.prefix()));
+    fn count_channel(&mut self, space: Namespace, channel: &[u8], step: isize) {
+        self.count(step, |family| {
+            space == Namespace::Plain && channel.starts_with(family.prefix())
+        });
     }
 
     fn count_pattern(&mut self, glob: &Glob, step: isize) {
@@ -141,12 +151,13 @@ impl Subscriptions {
         self.hearing[family as usize] > 0
     }
 
-    pub(super) fn channels(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.channels.keys().map(|name| &**name)
+    pub(super) fn channels(&self, space: Namespace) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.channels[space as usize].keys().map(|name| &**name)
     }
 
-    pub(super) fn subscriber_count(&self, channel: &[u8]) -> usize {
-        self.audience(channel).map_or(0, |it| it.listeners.len())
+    pub(super) fn subscriber_count(&self, space: Namespace, channel: &[u8]) -> usize {
+        self.audience(space, channel)
+            .map_or(0, |it| it.listeners.len())
     }
 
     pub(super) fn pattern_count(&self) -> usize {
@@ -154,13 +165,16 @@ impl Subscriptions {
     }
 
     /// Those that subscribed to this very channel.
-    pub(super) fn audience(&self, channel: &[u8]) -> Option<&Audience> {
-        self.channels.get(channel)
+    pub(super) fn audience(&self, space: Namespace, channel: &[u8]) -> Option<&Audience> {
+        self.channels[space as usize].get(channel)
     }
 
     /// All who get a message on this channel.
-    pub(super) fn audiences(&self, channel: &[u8]) -> SmallVec<[&Audience; 4]> {
-        let direct = self.audience(channel).into_iter();
-        direct.chain(self.patterns.matching(channel)).collect()
+    pub(super) fn audiences(&self, space: Namespace, channel: &[u8]) -> SmallVec<[&Audience; 4]> {
+        let direct = self.audience(space, channel).into_iter();
+        match space {
+            Namespace::Plain => direct.chain(self.patterns.matching(channel)).collect(),
+            Namespace::Sharded => direct.collect(),
+        }
     }
 }

@@ -10,7 +10,7 @@ use clap::builder::{ArgPredicate, BoolishValueParser, NonEmptyStringValueParser}
 use clap::{Args, ValueEnum, value_parser};
 
 use super::member::MemberFlags;
-use crate::commands::KeyspaceEvents;
+use crate::commands::{KeyspaceEvents, member_address};
 use crate::glob::Glob;
 use crate::net::Proxies;
 use crate::table::Watchlist;
@@ -33,6 +33,12 @@ pub(crate) struct Flags {
         help_heading = "Listening"
     )]
     pub port: u16,
+
+    /// The address that Sentinel and cluster clients are told for this server [default: its host in
+    /// --cluster and --port, or for a lone server the address that the client reached]
+    #[arg(long, env = "LEASEHOLD_ADVERTISE", value_name = "HOST:PORT")]
+    #[arg(value_parser = member_address, help_heading = "Listening")]
+    pub advertise: Option<String>,
 
     /// Also listen on a Unix socket
     #[arg(
@@ -177,6 +183,10 @@ pub(crate) struct Flags {
     /// Close a connection that has not finished its TLS handshake and AUTH by then
     #[arg(long, env = "LEASEHOLD_HANDSHAKE_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = positive_duration, help_heading = "Limits")]
     pub handshake_timeout: Duration,
+
+    /// Answer as a Redis Cluster of one shard, for clients that expect one
+    #[arg(long, env = "LEASEHOLD_CLUSTER_MODE", value_parser = BoolishValueParser::new(), help_heading = "Behaviour")]
+    pub cluster_mode: bool,
 
     /// Refuse a DEL that does not name the owner, outside scripts and transactions
     #[arg(long, env = "LEASEHOLD_STRICT_DEL", value_parser = BoolishValueParser::new(), help_heading = "Behaviour")]

@@ -46,11 +46,6 @@ pub(crate) struct MemberFlags {
     #[arg(requires = "node")]
     cluster_secret_file: Option<PathBuf>,
 
-    /// The address that clients are told for this member [default: its host in --cluster, and --port]
-    #[arg(long, env = "LEASEHOLD_ADVERTISE", value_name = "HOST:PORT")]
-    #[arg(value_parser = member_address, requires = "node")]
-    pub advertise: Option<String>,
-
     /// Answer as a Redis Sentinel on this port, for the name `leasehold`
     #[arg(
         long,
@@ -59,6 +54,11 @@ pub(crate) struct MemberFlags {
         requires = "node"
     )]
     sentinel_port: Option<u16>,
+
+    /// The port that clients are told for this member's sentinel, on the host of --advertise [default: --sentinel-port]
+    #[arg(long, env = "LEASEHOLD_ADVERTISE_SENTINEL_PORT", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..), requires = "sentinel_port")]
+    advertise_sentinel_port: Option<u16>,
 
     /// How long a leader may be silent before it is replaced. Give every member the same, and at
     /// least 12 round trips [default: 600ms]
@@ -177,9 +177,19 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let me = Member {
         name: name.into(),
         address: address.clone(),
-        advertise: group.advertise.clone().unwrap_or_else(own_address),
-        sentinel_port: sentinel_address.map(|address| address.port()),
+        advertise: flags.advertise.clone().unwrap_or_else(own_address),
+        sentinel_port: sentinel_address
+            .map(|address| group.advertise_sentinel_port.unwrap_or(address.port())),
     };
+    let is_mapped = !me
+        .advertise
+        .ends_with(&format!(":{}", server.address.port()));
+    if is_mapped && sentinel.is_some() && group.advertise_sentinel_port.is_none() {
+        tracing::warn!(
+            "--advertise names another port than --port. If the sentinel's port is mapped too, \
+             set --advertise-sentinel-port"
+        );
+    }
     let tcp = Rc::new(Tcp::new(flags.tls_cert.is_some())?);
     let clock = server.clock;
     let disk_moved = Arc::new(Notify::new());
@@ -217,10 +227,7 @@ pub(super) fn start(name: &str, flags: &Flags, server: Surroundings) -> Result<R
     let listening = tcp.listen(peers, timing.network_timeout(), serve);
     server.listeners.spawn_local(listening);
     if let Some((listener, address)) = sentinel.zip(sentinel_address) {
-        let acceptor = Acceptor {
-            engine: sentinel::start(node.commit(), server.settings, clock),
-            ..acceptor.clone()
-        };
+        let acceptor = sentinel::start(node.commit(), server.settings, clock, timing, acceptor);
         server
             .listeners
             .spawn_local(Listener::Tcp(listener).run(Rc::new(acceptor)));

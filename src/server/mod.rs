@@ -60,6 +60,10 @@ pub(crate) async fn serve(
     started: impl FnOnce(SocketAddr, Handle),
     stop: impl Future<Output = ()> + 'static,
 ) -> Result<()> {
+    ensure!(
+        flags.advertise.is_none() || flags.cluster_mode || flags.member.node.is_some(),
+        "--advertise needs --node or --cluster-mode: nothing else tells clients an address"
+    );
     let users = users(&flags, &reloader)?;
     let certificate_names_user = flags.tls_client_user.is_some();
     let tls = flags.tls_cert.as_deref().zip(flags.tls_key.as_deref());
@@ -86,7 +90,7 @@ pub(crate) async fn serve(
             address: (flags.bind, port).into(),
             dialling: http::Dialling {
                 port: address.port(),
-                address: flags.member.advertise.clone(),
+                address: flags.advertise.clone(),
                 has_tls: tls.is_some(),
                 needs_certificate: client_ca.is_some(),
             },
@@ -102,7 +106,10 @@ pub(crate) async fn serve(
 
     let (mut table, mut clock) = (Table::default(), LeaseClock::new(clock));
     let settings = Settings {
-        mode: Mode::Standalone,
+        mode: match flags.cluster_mode {
+            true => Mode::Cluster,
+            false => Mode::Standalone,
+        },
         users: users.clone(),
         reloader: reloader.clone(),
         strict_del: flags.strict_del,
@@ -115,6 +122,7 @@ pub(crate) async fn serve(
         keyspace_events: flags.notify_keyspace_events,
         port: address.port(),
         watchlist: Arc::new(flags.watchlist()?),
+        advertise: flags.advertise.clone(),
     };
     let seats = settings.max_clients as u32;
     let mut acceptor = Acceptor {

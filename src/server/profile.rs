@@ -17,6 +17,7 @@ pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
     };
     let settings = [
         ("blocked-exempt", list(&flags.blocked_exempt)),
+        ("cluster-mode", shown(&flags.cluster_mode)),
         (
             "election-timeout",
             time(flags.member.timing().election_timeout),

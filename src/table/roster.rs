@@ -23,7 +23,7 @@ pub(crate) type ClientId = u64;
 pub(crate) type GatewayId = u64;
 
 /// Something that a client has asked to hear about. A variant is stored by its place in the list,
-/// and sorts by its number: channels first, and watches last.
+/// and sorts by its number: channels of both kinds first, and watches last.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(u8)]
 pub(crate) enum Topic {
@@ -32,12 +32,16 @@ pub(crate) enum Topic {
     Watch(Db, Box<[u8]>) = 4,
     /// Every request.
     Monitor = 3,
+    ShardChannel(Box<[u8]>) = 1,
 }
 
 impl Topic {
     pub(crate) fn name(&self) -> &[u8] {
         match self {
-            Self::Channel(name) | Self::Pattern(name) | Self::Watch(_, name) => name,
+            Self::Channel(name)
+            | Self::ShardChannel(name)
+            | Self::Pattern(name)
+            | Self::Watch(_, name) => name,
             Self::Monitor => b"",
         }
     }
@@ -300,7 +304,7 @@ impl Connection {
             }
             ConnectionChange::End => {
                 self.topics
-                    .retain(|topic| matches!(topic, Topic::Channel(_)));
+                    .retain(|topic| matches!(topic, Topic::Channel(_) | Topic::ShardChannel(_)));
                 (self.queued, self.place, self.awaited) = Default::default();
                 self.has_ended = true;
             }

@@ -31,6 +31,7 @@ pub(crate) fn settings() -> Settings {
         keyspace_events: Default::default(),
         port: 0,
         watchlist: Default::default(),
+        advertise: None,
     }
 }
 

@@ -77,7 +77,7 @@ fn databases_are_separate() {
 fn what_is_not_offered_is_refused_in_the_words_that_clients_look_for() {
     Scene::new(&[]).client().expect(
         "SENTINEL MASTERS => -ERR unknown command 'SENTINEL'...
-         CLUSTER SLOTS => -ERR This instance has cluster support disabled
+         CLUSTER SLOTS => -ERR This instance has cluster support disabled: start Leasehold with --cluster-mode
          CLIENT MAINT_NOTIFICATIONS ON => -ERR unknown subcommand...
          HELLO 4 => -NOPROTO...
          CONFIG SET maxmemory 1 => -ERR Unknown option...",
@@ -87,7 +87,9 @@ fn what_is_not_offered_is_refused_in_the_words_that_clients_look_for() {
 #[test]
 fn command_describes_the_command_list() {
     Scene::new(&[]).client().expect(
-        "COMMAND INFO get nothing => [[get :2 [+readonly] :1 :1 :1 [+@read +@string +@fast] [] [] []] nil]
+        "COMMAND INFO get nothing => [[get :2 [+readonly] :1 :1 :1 [+@read +@string +@fast] [] \
+         [[flags [+RO +access] begin_search [type index spec [index :1]] \
+         find_keys [type range spec [lastkey :0 keystep :1 limit :0]]]] []] nil]
          COMMAND DOCS lpop => [lpop [summary Takes elements from the front. group list arguments \
          [[name key type key] [name count type string flags [+optional]]]]]",
     );

@@ -49,13 +49,13 @@ fn it_answers_only_about_itself_and_the_connection() {
             answered.push(command.name);
         }
     }
-    let local_families = ["acl|", "command", "group."];
+    let local_families = ["acl|", "cluster", "command", "group."];
     answered.retain(|name| !local_families.iter().any(|it| name.starts_with(it)));
     answered.sort_unstable();
     assert_eq!(
         answered.join(" "),
-        "auth client|getname client|help client|id client|info client|setinfo client|setname cluster \
-         config|get config|help discard echo hello info latency|help multi quit reset script|help \
-         select slowlog|help time unwatch"
+        "asking auth client|getname client|help client|id client|info client|setinfo client|setname \
+         config|get config|help discard echo hello info latency|help multi quit readonly readwrite \
+         reset script|help select slowlog|help time unwatch"
     );
 }

@@ -54,6 +54,9 @@ const SAMPLES: &str = "
     eval_ro return(redis.call('mget',KEYS[1],ARGV[1])) 1 a:string a:new,
     script load return, script exists 0, script flush, script help,
     subscribe a:1 a:2, psubscribe a:*, unsubscribe a:1, punsubscribe a:*, publish a:1 m,
+    ssubscribe a:1 a:2, sunsubscribe a:1, spublish a:1 m, pubsub shardchannels *,
+    pubsub shardnumsub a:1, command list filterby pattern g*, command getkeys get a:string,
+    command getkeysandflags get a:string,
     pubsub channels *, pubsub numsub a:1, pubsub numpat, pubsub help,
     auth a x, ping m, echo m, select 0, reset, quit, client id, client setname n, client getname,
     client setinfo lib-name n, client info, client list type master, client kill id 9999999,
@@ -69,9 +72,11 @@ const SAMPLES: &str = "
 /// Those that fail here even so, as they need another server or state, or every key.
 const FAILING_SAMPLES: &str = "
     exec, discard, evalsha 0 1 a:string, evalsha_ro 0 1 a:string, client caching yes, flushdb,
-    flushall, bgsave, cluster info, backup.begin, backup.read 0, acl load, acl setuser a on,
+    flushall, bgsave, backup.begin, backup.read 0, acl load, acl setuser a on,
     acl deluser a, acl save, group.status, group.init, group.add d h:1, group.remove d,
-    group.transfer d
+    group.transfer d, cluster meet, cluster info, cluster slots, cluster shards, cluster nodes,
+    cluster myid, cluster myshardid, cluster keyslot a:string, cluster replicas 0, cluster slaves 0,
+    cluster help, readonly, readwrite, asking
 ";
 
 /// Their replies differ from one server to the next, whatever keys it has.
@@ -98,7 +103,10 @@ fn keys_of(team: &str) -> String {
 
 fn command_of(words: &[&str]) -> &'static list::Command {
     let words = Vec::from_iter(words.iter().map(|word| word.as_bytes()));
-    dispatch::resolve(&words, Mode::Standalone).unwrap()
+    let resolve = |mode| dispatch::resolve(&words, mode);
+    resolve(Mode::Cluster)
+        .or(resolve(Mode::Standalone))
+        .unwrap()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +137,9 @@ impl Server {
         };
         server.fill(other_team);
         server.watch(other_team);
-        server.call(guards[1], &format!("subscribe {}", keys_of(other_team)));
+        for subscribe in ["subscribe", "ssubscribe"] {
+            server.call(guards[1], &format!("{subscribe} {}", keys_of(other_team)));
+        }
         server
     }
 
@@ -250,11 +260,38 @@ fn every_command_is_refused_to_a_user_without_it_except_those_that_log_in() {
     for words in samples(SAMPLES).chain(samples(FAILING_SAMPLES)) {
         let name = command_of(&words).name;
         let file = format!("user a on nopass ~* &* +@all -{name}");
-        let mut story = Teams::new(&file, settings(), "a").story;
+        let mut settings = settings();
+        if name.starts_with("cluster|") {
+            settings.mode = Mode::Cluster;
+        }
+        let mut story = Teams::new(&file, settings, "a").story;
         let client = story.client("a");
         let reply = story.rig.call(client, &words.join(" "));
         let is_refused = reply.is_some_and(|reply| story.show(&reply).contains("NOPERM User a"));
         let logs_in = ["auth", "hello", "reset", "quit"].contains(&name);
         assert_eq!(is_refused, !logs_in, "{name}");
+    }
+}
+
+#[test]
+fn getkeys_finds_the_keys_of_every_sample() {
+    let mut server = Server::new("b");
+    for words in samples(SAMPLES) {
+        let (command, line) = (command_of(&words), words.join(" "));
+        let mut keys = Vec::from_iter(words.iter().copied().filter(|it| it.starts_with("a:")));
+        match command.name {
+            // What follows their one key is an argument.
+            "eval" | "eval_ro" => keys.truncate(1),
+            "watch" => {}
+            _ if command
+                .categories
+                .intersects(Categories::READ | Categories::WRITE) => {}
+            _ => keys.clear(),
+        }
+        let found = server.call(server.root, &format!("command getkeys {line}"));
+        match keys.is_empty() {
+            true => assert!(found.contains("has no key arguments"), "{line}: {found}"),
+            false => assert_eq!(found, format!("[{}]", keys.join(" ")), "{line}"),
+        }
     }
 }

@@ -20,8 +20,7 @@ impl Engine {
         stored: &Connection,
         is_inherited: bool,
     ) -> bool {
-        let Some(mut session) = Session::restore(id, stored, &self.shared.users, &mut self.table)
-        else {
+        let Some(mut session) = Session::restore(id, stored, &self.shared, &mut self.table) else {
             return false;
         };
         if !session.may_keep_subscriptions(self.shared.settings.mode) {

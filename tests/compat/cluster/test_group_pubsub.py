@@ -17,6 +17,10 @@ PUBSUB = [
     "PUBSUB NUMSUB job",
     "PUBSUB CHANNELS",
     "PUBSUB NUMPAT",
+    "SSUBSCRIBE job",
+    "SPUBLISH job hello",
+    "PUBSUB SHARDNUMSUB job",
+    "PUBSUB SHARDCHANNELS",
 ]
 
 

@@ -39,6 +39,24 @@ DIFFERENCES = [
         "-ERR the --users-file is the only source",
     ),
     Difference(
+        "Without [`--cluster-mode`](discovery.md#cluster-mode), the refusal of `CLUSTER` and"
+        " `READONLY` ends with the name of that flag.",
+        "CLUSTER INFO",
+        "-ERR This instance has cluster support disabled: .*--cluster-mode",
+        r".*\n(-ERR This instance has cluster support disabled)\n\1: .*",
+    ),
+    Difference(
+        "`COMMAND` has no tips, and its key flags call every write an update.",
+        "COMMAND GETKEYSANDFLAGS DEL job",
+        r"\+RW, \+update",
+    ),
+    Difference(
+        "A pattern such as `*` also hears the [notices of leases](leases.md#notices), on"
+        " `__lease@DB__:NAME`. A plain `SET` makes a lease too.",
+        "PSUBSCRIBE *; SET k v; DEL k",
+        r"pmessage.*__lease@0__:k",
+    ),
+    Difference(
         "`DEL key IFEQ value` compares and deletes. Redis takes the three words for keys.",
         "SET job me; DEL job IFEQ you",
         ":0",

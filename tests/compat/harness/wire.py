@@ -33,6 +33,8 @@ class Frame(NamedTuple):
             items = [item.value() for item in self.body]
             if self.kind == "%":
                 return dict(zip(items[::2], items[1::2], strict=True))
+            if any(isinstance(item, dict | list) for item in items) and self.kind == "~":
+                return items
             return {"*": list, "~": set, ">": Push}[self.kind](items)
         return {
             "+": bytes.decode,

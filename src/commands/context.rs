@@ -169,6 +169,8 @@ pub(crate) struct Context<'a> {
     pub(super) delay: Duration,
     /// What has counted against [`limits::RIGHTS_WORK`].
     pub(super) work: usize,
+    /// What monitors have been shown of this script or transaction.
+    pub(super) shown_bytes: usize,
     /// What has counted against [`limits::NESTED_ITEMS`].
     items: usize,
 }
@@ -191,6 +193,7 @@ impl<'a> Context<'a> {
             script_budget: Budget::default(),
             delay: Duration::ZERO,
             work: 0,
+            shown_bytes: 0,
             items: 0,
         }
     }

@@ -67,8 +67,6 @@ const TURN_MICROS: u64 = 5000;
 const FULL_BATCH_BYTES: usize = 256 * 1024;
 /// How many fast commands of one pipeline may share a reading of the clock.
 const FAST_COMMANDS_PER_INSTANT: usize = 16;
-/// A command with more words is not fast, whatever its kind.
-const FAST_WORDS: usize = 64;
 /// What a blocked pop takes for each of its keys, besides two copies of the key.
 const AWAITED_KEY_BYTES: usize = 384;
 /// Keys that the timer frees in one turn, besides one for each that the turn added.
@@ -338,9 +336,8 @@ impl Engine {
             (ran, since_clock) = (ran + 1, since_clock + 1);
             // These requests had all arrived when the clock was read, so no lease starts before
             // its client asked for it.
-            let is_timed = !client.session.ran_fast_command()
-                || words > FAST_WORDS
-                || self.shared.monitoring.times_every_request();
+            let is_fast = client.session.ran_fast_command();
+            let is_timed = self.shared.monitoring.is_timed(is_fast, words);
             if is_timed || since_clock == FAST_COMMANDS_PER_INSTANT {
                 let before = std::mem::replace(&mut now, self.clock.now());
                 let micros = now.lease_micros - before.lease_micros;

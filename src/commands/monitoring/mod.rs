@@ -25,6 +25,8 @@ use slowlog::SlowLog;
 
 /// A request that takes this long is timed by the readings that the engine takes anyway.
 const LONG_MICROS: u64 = 1000;
+/// A command with more words is not fast, whatever its kind.
+const FAST_WORDS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Monitoring {
@@ -57,9 +59,15 @@ impl Default for Tunables {
 }
 
 impl Monitoring {
-    /// The slow log wants short requests too, so the engine must read its clock after each.
+    /// Whether the engine must read its clock after a request. Fast ones may share a reading.
     #[inline]
-    pub(crate) fn times_every_request(&self) -> bool {
+    pub(crate) fn is_timed(&self, is_fast: bool, words: usize) -> bool {
+        !is_fast || words > FAST_WORDS || self.times_every_request()
+    }
+
+    /// The slow log wants short requests too.
+    #[inline]
+    fn times_every_request(&self) -> bool {
         (self.tunables.get().slow_micros as u64) < LONG_MICROS
     }
 
@@ -160,7 +168,10 @@ fn run_observed(
     let began = counts.is_due_for_timing().then(|| clock.monotonic());
     let outcome = dispatch::run(ctx, command, words);
     if let Some(took) = began.map(|began| clock.monotonic() - began) {
-        let is_timed_by_engine = stage == Stage::Arrival && took.as_micros() as u64 >= LONG_MICROS;
+        let is_fast = command.flags.contains(Flags::FAST);
+        let is_timed_by_engine = stage == Stage::Arrival
+            && ctx.shared.monitoring.is_timed(is_fast, words.len())
+            && took.as_micros() as u64 >= LONG_MICROS;
         counts.add_sample(took, is_timed_by_engine);
     }
     if !is_script {

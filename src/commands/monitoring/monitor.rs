@@ -1,6 +1,5 @@
 //! MONITOR. It is a topic of its session, so it ends as a subscription does, and outlives a leader.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use super::excerpt::{excerpt, may_see};
@@ -14,6 +13,8 @@ use crate::users::Categories;
 
 const WORDS: usize = 64;
 const WORD_BYTES: usize = 1024;
+/// Of the commands in one script or transaction, so that monitors cannot make its turn long.
+const NESTED_BYTES: usize = 1 << 20;
 
 pub(in crate::commands) const COMMANDS: &[Command] =
     &[command("monitor", 1, ADMIN, monitor)
@@ -50,8 +51,11 @@ impl Session {
 
 /// As on Redis, `@admin` commands are left out.
 pub(super) fn show(ctx: &mut Context, command: &Command, words: Args, stage: Stage) {
-    let monitors = ctx.shared.monitoring.monitors.get();
-    if monitors == 0 || command.categories.contains(Categories::ADMIN) {
+    let is_nested = stage != Stage::Arrival;
+    if ctx.shared.monitoring.monitors.get() == 0
+        || command.categories.contains(Categories::ADMIN)
+        || (is_nested && ctx.shown_bytes >= NESTED_BYTES)
+    {
         return;
     }
     let (micros, db) = (ctx.keys.now.unix_micros(), ctx.keys.db);
@@ -62,7 +66,13 @@ pub(super) fn show(ctx: &mut Context, command: &Command, words: Args, stage: Sta
     let (seconds, micros) = (micros / 1_000_000, micros % 1_000_000);
     let mut line = format!("{seconds}.{micros:06} [{db} {sender}]");
     excerpt(command, words, WORDS, WORD_BYTES).for_each(|word| quote(&word, &mut line));
-    ctx.shared.scripts.note_work(monitors * line.len() / 64);
+    ctx.shown_bytes += line.len();
+    if is_nested && ctx.shown_bytes >= NESTED_BYTES {
+        quote(
+            b"... (later commands of this request are not shown)",
+            &mut line,
+        );
+    }
     ctx.host.show_monitors(Sighting {
         user: ctx.session.user.name.clone(),
         line: Reply::Status(line.into()),
@@ -77,7 +87,7 @@ fn quote(word: &[u8], line: &mut String) {
             b'\'' => line.push('\''),
             0x07 => line.push_str(r"\a"),
             0x08 => line.push_str(r"\b"),
-            _ => drop(write!(line, "{}", byte.escape_ascii())),
+            _ => line.extend(byte.escape_ascii().map(char::from)),
         }
     }
     line.push('"');

@@ -227,9 +227,26 @@ fn monitors_are_few_and_their_lines_short() {
 }
 
 #[test]
+fn monitors_are_shown_only_the_start_of_a_long_script() {
+    let mut story = Story::new(settings());
+    story.tell("m: MONITOR -> OK");
+    let [client, monitor] = ["a", "m"].map(|name| story.client(name));
+    let script = "for i = 1, 2000 do redis.call('echo', ('x'):rep(988)) end";
+    story.rig.send(client, &["EVAL", script, "0"]);
+    story.rig.turn().unwrap();
+    let lines = Vec::from_iter(std::iter::from_fn(|| story.rig.reply(monitor)));
+    assert!((1020..1030).contains(&lines.len()), "{}", lines.len());
+    assert!(
+        story
+            .show(&lines[lines.len() - 1])
+            .ends_with("are not shown)\"")
+    );
+}
+
+#[test]
 fn a_monitor_that_does_not_read_is_closed() {
     let mut story = Story::new(Settings {
-        client_budget: Budget::new(1 << 20),
+        client_budget: Budget::new(1 << 19),
         ..settings()
     });
     story.tell("m: MONITOR -> OK");

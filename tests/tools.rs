@@ -397,3 +397,28 @@ fn tls_checks_both_sides() {
     tool(&server, &format!("{ping} --tls-ca {cert}.gone")).fails(1, "cannot read");
     tool(&server, &format!("ping --tls-ca {cert}")).fails(1, "rediss://");
 }
+
+#[test]
+fn watch_prints_the_holder_and_each_change() {
+    let server = Server::start(&[]);
+    let mut watch = command(&server, "watch leader --count 3");
+    let mut watch = watch.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let output = std::io::BufReader::new(watch.stdout.take().unwrap());
+    let mut lines = std::io::BufRead::lines(output).map(Result::unwrap);
+    assert!(lines.next().unwrap().ends_with("Z  0  (no holder)"));
+    let token = acquire(&server, "leader", "ann\n", &[]);
+    assert!(
+        lines
+            .next()
+            .unwrap()
+            .ends_with(&format!(r"Z  {token}  ann\n"))
+    );
+    let line = tool(&server, "watch leader --count 1 --json").json();
+    assert_eq!(
+        [&line["token"], &line["owner"]],
+        [&json!(token), &json!("ann\n")]
+    );
+    call::<()>(&server, ("DEL", "leader"));
+    assert!(lines.next().unwrap().ends_with("Z  0  (no holder)"));
+    assert!(watch.wait().unwrap().success());
+}

@@ -58,6 +58,7 @@ pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};
 pub(crate) use info::status_fields;
 pub(crate) use list::{catalog, exists, writes};
+pub(crate) use lock::observation;
 pub(crate) use login::WRONG_PASSWORD;
 pub(crate) use monitoring::{Sighting, Stats, Totals};
 pub(crate) use notices::Family;

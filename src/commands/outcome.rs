@@ -3,7 +3,7 @@
 use super::Pop;
 use crate::clock::Time;
 use crate::resp::Reply;
-use crate::table::WaiterId;
+use crate::table::{Token, WaiterId};
 
 #[derive(Debug)]
 pub(crate) enum Outcome {
@@ -23,6 +23,8 @@ pub(crate) enum Wait {
     /// Something in any of these lists or sorted sets.
     Pop(Vec<Box<[u8]>>, Pop),
     Lease(WaiterId),
+    /// The name's exclusive holder to have another token than this.
+    Change(Box<[u8]>, Token),
     /// Only the time, after which it is told that its password was wrong.
     WrongPassword,
 }

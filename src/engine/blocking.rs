@@ -1,4 +1,4 @@
-//! Clients that wait, for something to pop or for a lease: parking, timing out and waking them.
+//! Clients that wait, for something to pop, a lease or a new holder: parking, timing out and waking them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -7,7 +7,7 @@ use ahash::HashMap;
 use super::Engine;
 use super::client::Client;
 use crate::clock::{Now, Time};
-use crate::commands::{BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait};
+use crate::commands::{BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait, observation};
 use crate::resp::Reply;
 use crate::table::{Answer, Awaited, DATABASES, Db, Departure, Entry, Kind, OriginId, Place};
 
@@ -21,7 +21,7 @@ const POPPED_BYTES_PER_NAME: usize = 256;
 struct Block {
     block_on: BlockOn,
     db: Db,
-    /// Its place among the waiters on a list.
+    /// Its place among the waiters on a list, or the observers of a name.
     rank: u64,
 }
 
@@ -140,6 +140,11 @@ impl Engine {
             waiters.clients += 1;
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
+        if let Wait::Change(name, token) = &block_on.wait {
+            let mut keys = self.table.view(db, now, OriginId::UNKNOWN);
+            (self.notifier.observers).add(&mut keys, name, *token, rank, id);
+            self.notifier.observe(&mut self.table, &mut self.clients);
+        }
         if let (true, Wait::Lease(waiter)) = (self.blocked.is_behind, &block_on.wait) {
             // It pays for the work that it adds, so that newcomers cannot keep the engine behind.
             self.blocked.allowance += 2 * self.table.awaited_names(*waiter).len();
@@ -158,7 +163,8 @@ impl Engine {
                 let names = self.table.awaited_names(*waiter);
                 names.map(|name| Awaited::lease(db, name)).collect()
             }
-            Wait::WrongPassword => Vec::new(),
+            // Nobody can get ahead of these.
+            Wait::Change(..) | Wait::WrongPassword => Vec::new(),
         }
     }
 
@@ -177,12 +183,20 @@ impl Engine {
             }
             self.notifier.list_waiters.clients -= 1;
         }
+        if let Wait::Change(name, _) = &block_on.wait {
+            self.notifier.observers.remove(db, name, rank);
+        }
         Some(block_on.wait)
     }
 
     /// Ends a wait that got nothing, and returns the reply that says so.
     pub(super) fn unblock(&mut self, id: ClientId, why: Departure, now: Now) -> Option<Reply> {
+        let db = self.blocked.clients.get(&id)?.db;
         Some(match self.forget_block(id)? {
+            Wait::Change(name, _) if why == Departure::TimedOut => {
+                observation(&mut self.table.view(db, now, OriginId::UNKNOWN), &name).1
+            }
+            Wait::Change(..) => Reply::Null,
             Wait::Pop(..) => Reply::NullArray,
             Wait::WrongPassword => WRONG_PASSWORD.into_reply(),
             Wait::Lease(waiter) => {
@@ -211,6 +225,7 @@ impl Engine {
             Wait::Lease(waiter) => {
                 session.objection_to_waiting(self.table.awaited_names(*waiter), None)
             }
+            Wait::Change(name, _) => session.objection_to_waiting([&**name].into_iter(), None),
             Wait::WrongPassword => None,
         };
         if let Some(error) = objection {
@@ -253,7 +268,7 @@ impl Engine {
                 break;
             } else if let Some((db, key)) = self.notifier.list_waiters.pop_ready() {
                 self.serve_list(db, &key, now);
-            } else if !self.pass_time(now) {
+            } else if !self.serve_observer(now) && !self.pass_time(now) {
                 break;
             }
         }
@@ -303,6 +318,24 @@ impl Engine {
             self.blocked.allowance = self.blocked.allowance.saturating_sub(work);
             self.resume(id, &reply);
         }
+    }
+
+    /// Answers one observer, or looks at one name that has changed. Returns whether there was any.
+    fn serve_observer(&mut self, now: Now) -> bool {
+        let mut work = 1;
+        if let Some((db, name)) = self.notifier.observers.pop_changed() {
+            let mut keys = self.table.view(db, now, OriginId::UNKNOWN);
+            self.notifier.observers.review(&mut keys, &name);
+        } else if let Some((id, rank, reply)) = self.notifier.observers.pop_owed() {
+            if self.blocked.clients.get(&id).map(|block| block.rank) == Some(rank) {
+                work += reply.weight() / POPPED_BYTES_PER_NAME;
+                self.resume(id, &reply);
+            }
+        } else {
+            return false;
+        }
+        self.blocked.allowance = self.blocked.allowance.saturating_sub(work);
+        true
     }
 
     /// Ends the earliest awaited lease or wait that is due. Returns whether there was one.

@@ -16,6 +16,7 @@ mod host;
 mod link;
 mod litter;
 mod notifier;
+mod observers;
 mod outbox;
 mod output;
 mod patterns;
@@ -67,7 +68,7 @@ const TURN_MICROS: u64 = 5000;
 const FULL_BATCH_BYTES: usize = 256 * 1024;
 /// How many fast commands of one pipeline may share a reading of the clock.
 const FAST_COMMANDS_PER_INSTANT: usize = 16;
-/// What a blocked pop takes for each of its keys, besides two copies of the key.
+/// What a blocked pop or an observer takes for each of its keys, besides copies of the key.
 const AWAITED_KEY_BYTES: usize = 384;
 /// Keys that the timer frees in one turn, besides one for each that the turn added.
 const EXPIRIES_PER_TURN: usize = 128;
@@ -403,6 +404,7 @@ impl Engine {
                         .chain(pop.destination())
                         .map(|key| AWAITED_KEY_BYTES + 2 * key.len())
                         .sum(),
+                    Wait::Change(name, _) => AWAITED_KEY_BYTES + 3 * name.len(),
                     // The table counts it against --max-memory.
                     Wait::Lease(_) => 0,
                     Wait::WrongPassword => 0,

@@ -1,4 +1,4 @@
-//! Carries news to the clients that listen: subscribers, watchers, trackers and blocked pops.
+//! Carries news to the clients that listen: subscribers, watchers, trackers, observers and blocked pops.
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque, btree_set};
@@ -9,6 +9,7 @@ use super::blocking::ListWaiters;
 use super::broadcast::Broadcast;
 use super::client::Push;
 use super::clients::Clients;
+use super::observers::Observers;
 use super::subscriptions::Subscriptions;
 use super::tracking::{Trackers, Watches};
 use crate::budget::Charge;
@@ -34,6 +35,7 @@ pub(super) struct Notifier {
     pub watches: Watches,
     pub trackers: Trackers,
     pub list_waiters: ListWaiters,
+    pub observers: Observers,
     pub keyspace_events: KeyspaceEvents,
     /// CONFIG SET has changed them, and the roster has yet to hear.
     pub has_new_events: bool,
@@ -139,6 +141,7 @@ impl Notifier {
         table.set_interest(Interest {
             changes: !(self.watches.is_empty()
                 && self.trackers.is_empty()
+                && self.observers.is_empty()
                 && self.list_waiters.is_empty()),
             keyspace: if may_hear(Family::Keyspace) || may_hear(Family::Keyevent) {
                 self.keyspace_events.classes()
@@ -159,6 +162,7 @@ impl Notifier {
             if keys.table.key_counts(db).0 == 0 {
                 continue;
             }
+            self.observers.flushing(db);
             let mut keys = keys.table.view(db, keys.now, keys.origin);
             self.watches.flushing(db, |key| keys.get(key).is_some());
         }
@@ -227,6 +231,7 @@ impl Notifier {
                 self.watches.changed(db, &key);
                 self.touch_broken_watchers(clients);
                 self.list_waiters.changed(db, &key);
+                self.observers.changed(db, &key);
                 self.invalidate(key, clients.running(), clients);
             }
             Event::Keyspace(db, key, name) => {

@@ -14,6 +14,7 @@ mod restore;
 mod run;
 pub(crate) mod target;
 mod verify;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -63,6 +64,16 @@ Examples:
   leasehold show deploy
   leasehold show deploy --json --url rediss://locks.example.com")]
     Show(inspect::Show),
+
+    /// Print a lock's exclusive holder, and then each change of it
+    #[command(after_help = "\
+Examples:
+  leasehold watch leader
+  leasehold watch leader --json --count 2
+
+Once it has printed a line, it outlasts any outage. A holder that came and went between two
+answers is not printed.")]
+    Watch(watch::Watch),
 
     /// End somebody's lease
     #[command(after_help = "\
@@ -123,6 +134,7 @@ pub(crate) fn execute(tool: Tool) -> ExitCode {
         Tool::Run(run) => complete(run.execute(), run::FAILED),
         Tool::Ls(list) => complete(list.execute(), 1),
         Tool::Show(show) => complete(show.execute(), 1),
+        Tool::Watch(watch) => complete(watch.execute(), 1),
         Tool::Break(lease) => complete(lease.execute(), 1),
         Tool::Ping(ping) => complete(ping.execute(), 1),
         Tool::Backup(backup) => complete(backup.execute(), 1),

@@ -51,9 +51,13 @@ impl Drop for Progress {
 }
 
 pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
+    print(json_line(value))
+}
+
+pub(super) fn json_line(value: &serde_json::Value) -> String {
     // serde_json escapes only the controls below U+0020.
     let escape = |control| format!("\\u{:04x}", u32::from(control));
-    print(replace_controls(&value.to_string(), escape))
+    replace_controls(&value.to_string(), escape)
 }
 
 pub(crate) fn table<'a>(

@@ -2,6 +2,7 @@
 //! and results into replies.
 
 mod fields;
+mod observe;
 mod requests;
 
 use super::arguments::{Options, integer};
@@ -13,6 +14,7 @@ use crate::resp::Reply;
 use crate::table::Token;
 use crate::users::Event;
 use fields::{Count, Field, Invalid, Names, Owner, Ttl};
+pub(crate) use observe::observation;
 use requests::{
     Acquire, Acquisition, Break, Check, Commit, LockError, Release, Renew, Stock, StockChange,
 };
@@ -43,6 +45,10 @@ pub(super) const COMMANDS: &[Command] = &[
     command("lock.check", -3, READ, check).help(
         "name owner [TOKEN token]",
         "Returns the token and the milliseconds left, or null.",
+    ),
+    blocking_command("lock.observe", -3, READ, observe::observe).help(
+        "name token [WAIT milliseconds]",
+        "Returns the exclusive holder's token and owner, once its token is not the one given.",
     ),
     command("lock.stock", -2, WRITE, stock)
         .names(list::Names::Stock)

@@ -13,6 +13,7 @@ mod model;
 mod model_commands;
 mod monitoring;
 mod notices;
+mod observers;
 mod plain_keys;
 mod pops;
 mod reports;

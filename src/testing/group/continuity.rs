@@ -614,3 +614,27 @@ fn a_member_that_restarts_serves_clients_though_commits_take_seconds() {
         assert!(world.serves_within(&[gateway], millis(40_000)).await);
     });
 }
+
+#[test]
+fn an_observer_keeps_its_deadline_and_its_news_across_a_change_of_leader() {
+    tell(async |world, [leader, gateway, other]| {
+        let mut patient = connect(world, gateway).await;
+        let mut hasty = connect(world, gateway).await;
+        let token = ask_once(world, leader, "LOCK.ACQUIRE k a 60000").await;
+        let observe = |wait: u32| format!("LOCK.OBSERVE k {token} WAIT {wait}");
+        let began = Instant::now();
+        patient.send(&observe(25_000)).await;
+        hasty.send(&observe(10_000)).await;
+        sleep(millis(6000)).await;
+        world.crash(leader, None);
+        assert_eq!(hear(&mut hasty, 1).await, format!("[{token} a]"));
+        let waited = began.elapsed();
+        assert!(
+            millis(10_000) <= waited && waited < millis(13_000),
+            "{waited:?}"
+        );
+        world.insist(other, "DEL k").await;
+        assert_eq!(hear(&mut patient, 1).await, "[0 nil]");
+        assert!(began.elapsed() < millis(14_000));
+    });
+}

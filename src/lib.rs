@@ -3,6 +3,7 @@
 //! Most people run the `leasehold` binary. This library starts the same server inside a test:
 //! see [`Server`] and [`ManualClock`].
 
+mod api;
 mod budget;
 mod cli;
 mod clock;

@@ -75,6 +75,12 @@ pub(crate) const LOCK_NAMES: usize = 64;
 /// A name or an owner in a LOCK command, and the reason for a LOCK.BREAK.
 pub(crate) const LOCK_TEXT_BYTES: usize = 4 * KIB;
 
+/// The line and the headers of a request to --api-port. The longest name fits, percent-encoded.
+pub(crate) const API_HEAD_BYTES: usize = 16 * KIB;
+pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
+/// Names on one page of its listing.
+pub(crate) const API_PAGE_NAMES: u32 = 1000;
+
 /// A load balancer may add fields of its own to the addresses.
 pub(crate) const PROXY_HEADER_BYTES: usize = 4 * KIB;
 

@@ -5,6 +5,7 @@
 mod chart;
 mod connection;
 mod etcd;
+mod json;
 mod load;
 mod options;
 mod process;

@@ -21,7 +21,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     pub(crate) valkey: Option<PathBuf>,
 
-    /// An etcd binary, for `cluster`
+    /// An etcd binary, for `cluster` and `http`
     #[arg(long, value_name = "PATH")]
     pub(crate) etcd: Option<PathBuf>,
 

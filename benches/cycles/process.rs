@@ -50,6 +50,16 @@ impl Process {
         .await
     }
 
+    /// The port that Leasehold picked for `--api-port 0`.
+    pub(crate) fn api_port(&self) -> Result<u16> {
+        let log = fs::read_to_string(self.log.path())?;
+        let before = log
+            .split_once("/v1/locks")
+            .context("no API port is logged")?
+            .0;
+        Ok(before.rsplit(':').next().unwrap_or_default().parse()?)
+    }
+
     pub(crate) async fn stop(&mut self, signal: Signal) -> Result<()> {
         kill(Pid::from_raw(self.child.id().try_into()?), signal)?;
         wait_until("a server to stop", async || {

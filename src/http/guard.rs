@@ -144,7 +144,7 @@ pub(super) async fn admit(
         }
     };
     let is_open = viewer.user.needs_no_password;
-    if is_open && guard.checks_host && names_a_foreign_host(request.headers()) {
+    if is_open && guard.checks_host && names_a_foreign_host(request.headers(), &[]) {
         let help = "a server with no password answers only to localhost or its IP address\n";
         return (StatusCode::FORBIDDEN, help).into_response();
     }
@@ -170,7 +170,7 @@ pub(super) fn may_run(user: &User, command: &str) -> Result<(), String> {
 }
 
 /// A user's name, which is empty for a bearer token, and a password.
-fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
+pub(crate) fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     let (scheme, credentials) = split_once(headers.get(AUTHORIZATION)?.as_bytes(), b' ')?;
     match (&*scheme.to_ascii_lowercase(), credentials.trim_ascii()) {
         (b"bearer", token) => Some((Vec::new(), token.to_vec())),
@@ -188,10 +188,12 @@ fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
 }
 
 /// A request with no `Host` is not a browser's.
-fn names_a_foreign_host(headers: &HeaderMap) -> bool {
+pub(crate) fn names_a_foreign_host(headers: &HeaderMap, own_names: &[String]) -> bool {
     let is_local = |authority: Authority| {
         let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok()
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse::<IpAddr>().is_ok()
+            || own_names.iter().any(|own| own.eq_ignore_ascii_case(host))
     };
     let host = headers.get(HOST);
     host.is_some_and(|host| !Authority::try_from(host.as_bytes()).is_ok_and(is_local))

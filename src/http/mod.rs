@@ -30,6 +30,7 @@ use crate::net::{Listener, ServerTls};
 use crate::reload::{Live, Reloader};
 pub(crate) use dialling::Dialling;
 use guard::Guard;
+pub(crate) use guard::{credentials, names_a_foreign_host};
 use metrics::Instruments;
 pub(crate) use source::{Referral, Source};
 

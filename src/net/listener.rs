@@ -70,6 +70,11 @@ pub(crate) trait ConnectionHandler {
         peer: Peer,
         auth_deadline: Option<Instant>,
     ) -> LocalBoxFuture<'_, ()>;
+
+    /// What a connection is told if there are too many.
+    fn no_seat(&self) -> &[u8] {
+        NO_SEAT
+    }
 }
 
 /// What every listener shares.
@@ -191,7 +196,8 @@ impl Acceptor {
         let seat = self.seats.clone().try_acquire_owned().ok();
         if seat.is_none() {
             self.refused.fetch_add(1, Ordering::Relaxed);
-            let _ = (&*socket).write(NO_SEAT);
+            let refusal = self.handler.as_ref().map_or(NO_SEAT, |it| it.no_seat());
+            let _ = (&*socket).write(refusal);
         }
         seat
     }
@@ -224,7 +230,7 @@ impl Acceptor {
         Ok(())
     }
 
-    async fn admit(&self, stream: impl Stream + 'static, peer: Peer, deadline: Instant) {
+    pub(crate) async fn admit(&self, stream: impl Stream + 'static, peer: Peer, deadline: Instant) {
         let certified = peer.certified.as_deref();
         let must_log_in = self.users.current().on_arrival(certified).is_none();
         let auth_deadline = must_log_in.then_some(deadline);

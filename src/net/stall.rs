@@ -86,6 +86,10 @@ impl<H: ConnectionHandler> ConnectionHandler for StallGuard<H> {
         };
         self.handler.admit(Box::new(guarded), peer, auth_deadline)
     }
+
+    fn no_seat(&self) -> &[u8] {
+        self.handler.no_seat()
+    }
 }
 
 impl AsyncRead for Guarded {

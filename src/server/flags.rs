@@ -58,6 +58,11 @@ pub(crate) struct Flags {
     )]
     pub http_port: Option<u16>,
 
+    /// Serve locks over HTTP on this port
+    #[arg(long, env = "LEASEHOLD_API_PORT", value_name = "N")]
+    #[arg(help_heading = "Listening")]
+    pub api_port: Option<u16>,
+
     /// The data directory
     #[arg(
         long,
@@ -112,6 +117,11 @@ pub(crate) struct Flags {
     /// Let anyone who can reach the address take and break locks
     #[arg(long, env = "LEASEHOLD_ALLOW_NO_PASSWORD", value_parser = BoolishValueParser::new(), help_heading = "Security")]
     pub allow_no_password: bool,
+
+    /// The DNS names that --api-port answers to when it has neither a password nor TLS, with commas between
+    #[arg(long, env = "LEASEHOLD_API_HOST", value_name = "NAMES")]
+    #[arg(value_delimiter = ',', help_heading = "Security")]
+    pub api_host: Vec<String>,
 
     /// Use TLS on the client, sentinel and HTTP ports, with this PEM certificate chain
     #[arg(
@@ -169,6 +179,10 @@ pub(crate) struct Flags {
     /// Refuse connections past this number
     #[arg(long, env = "LEASEHOLD_MAX_CLIENTS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     pub max_clients: u32,
+
+    /// Refuse connections to --api-port past this number. Four fifths of them may wait for locks
+    #[arg(long, env = "LEASEHOLD_MAX_API_CLIENTS", value_name = "N", default_value_t = 12_500, value_parser = value_parser!(u32).range(2..), help_heading = "Limits")]
+    pub max_api_clients: u32,
 
     /// End a script that runs longer than this. In a group the default is a third of
     /// --election-timeout, so that no script causes an election

@@ -32,11 +32,11 @@ use crate::commit::local::{Durable, Policy, Tuning, bypass_directory};
 use crate::commit::memory::Memory;
 use crate::commit::startup::Storage;
 use crate::engine::{self, Commit, Engine, Handle, Message};
-use crate::http;
 use crate::net::{self, Acceptor, Listener, ServerTls};
 use crate::reload::Reloader;
 use crate::table::Table;
 use crate::users::Directory;
+use crate::{api, http};
 use flags::Durability;
 
 /// How long connections get to send their last replies when the server stops.
@@ -77,6 +77,9 @@ pub(crate) async fn serve(
         .as_deref()
         .map(Listener::unix)
         .transpose()?;
+    let listen = |port| Listener::bind_tcp((flags.bind, port).into());
+    let api_socket = flags.api_port.map(listen).transpose()?;
+    let (max_clients, max_api_clients) = client_limits(&flags)?;
 
     let client_budget = Budget::new(flags.max_client_memory);
     let (handle, inbox) = engine::channel(client_budget.clone());
@@ -114,7 +117,7 @@ pub(crate) async fn serve(
         reloader: reloader.clone(),
         strict_del: flags.strict_del,
         max_memory: flags.max_memory,
-        max_clients: net::usable_client_limit(flags.max_clients as usize)?,
+        max_clients,
         refused_connections: Arc::default(),
         client_budget,
         script_timeout: flags.script_timeout(),
@@ -171,6 +174,18 @@ pub(crate) async fn serve(
     for listener in unix.into_iter().chain([Listener::Tcp(tcp)]) {
         listeners.spawn_local(listener.run(acceptor.clone()));
     }
+    let api = api_socket.map(|socket| {
+        let api = api::acceptor(&acceptor, max_api_clients, flags::listed(&flags.api_host));
+        let (seats, scheme) = (
+            api.seats.clone(),
+            api.tls.as_ref().map_or("http", |_| "https"),
+        );
+        let address = socket.local_addr()?;
+        tracing::info!("locks over HTTP are at {scheme}://{address}/v1/locks");
+        listeners.spawn_local(Listener::Tcp(socket).run(Rc::new(api)));
+        anyhow::Ok(seats)
+    });
+    let api_seats = api.transpose()?;
     tracing::info!(
         "Leasehold {} is listening on {address}",
         env!("CARGO_PKG_VERSION")
@@ -201,8 +216,20 @@ pub(crate) async fn serve(
         return Err(error);
     }
     let _ = timeout(DRAIN, acceptor.seats.acquire_many(seats)).await;
+    if let Some(seats) = api_seats {
+        let _ = timeout(DRAIN, seats.acquire_many(max_api_clients as u32)).await;
+    }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// How many Redis clients, and how many HTTP ones. They share any shortage of descriptors.
+fn client_limits(flags: &Flags) -> Result<(usize, usize)> {
+    let for_api = flags.api_port.map_or(0, |_| flags.max_api_clients as usize);
+    let wanted = flags.max_clients as usize + for_api;
+    let usable = net::usable_client_limit(wanted)?;
+    let for_api = usable * for_api / wanted;
+    Ok((usable - for_api, for_api))
 }
 
 fn users(flags: &Flags, reloader: &Reloader) -> Result<Directory> {

@@ -16,7 +16,7 @@ use crate::request::fresh_numbers;
 use crate::server::Contender;
 use crate::stats::{Round, interleave};
 
-const CLIENTS: usize = 50;
+pub(super) const CLIENTS: usize = 50;
 const PROBE_EVERY: Duration = Duration::from_millis(10);
 
 enum System<'a> {
@@ -112,7 +112,7 @@ async fn fail_over(group: &mut Group) -> Result<Duration> {
 
 /// Asks the members in turn for fresh locks, and returns the member and number of the first grant.
 /// Tries overlap, because one that was passed to a dead leader may hang long after the election.
-async fn first_grant(group: &Group, members: &[usize]) -> Result<(usize, u64)> {
+pub(super) async fn first_grant(group: &Group, members: &[usize]) -> Result<(usize, u64)> {
     let start = Instant::now();
     let mut ticks = tokio::time::interval(PROBE_EVERY);
     let mut tries = FuturesUnordered::new();

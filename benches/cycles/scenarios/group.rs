@@ -137,6 +137,13 @@ impl Group {
         }
     }
 
+    pub(super) fn processes(&self) -> Vec<&Process> {
+        match &self.members {
+            Members::Leasehold(servers) => servers.iter().map(|server| &server.process).collect(),
+            Members::Etcd { processes, .. } => processes.iter().collect(),
+        }
+    }
+
     pub(super) fn process(&mut self, member: usize) -> &mut Process {
         match &mut self.members {
             Members::Leasehold(servers) => &mut servers[member].process,

@@ -4,6 +4,7 @@ mod cluster;
 mod contention;
 mod group;
 mod growth;
+mod http;
 mod leader_change;
 pub(crate) mod limits;
 pub(crate) mod rates;
@@ -30,10 +31,11 @@ pub(crate) enum Scenario {
     Migrate,
     Cluster,
     LeaderChange,
+    Http,
 }
 
 impl Scenario {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Memory,
         Self::Tail,
         Self::Contention,
@@ -44,6 +46,7 @@ impl Scenario {
         Self::Migrate,
         Self::Cluster,
         Self::LeaderChange,
+        Self::Http,
     ];
 
     pub(crate) fn name(self) -> &'static str {
@@ -58,6 +61,7 @@ impl Scenario {
             Self::Migrate => "migrate",
             Self::Cluster => "cluster",
             Self::LeaderChange => "leader-change",
+            Self::Http => "http",
         }
     }
 
@@ -73,6 +77,7 @@ impl Scenario {
             Self::Migrate => storage::migrate(options).await,
             Self::Cluster => cluster::measure(options).await,
             Self::LeaderChange => leader_change::measure(options).await,
+            Self::Http => http::measure(options).await,
         }
     }
 }

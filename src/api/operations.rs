@@ -1,0 +1,282 @@
+//! The requests that take, keep and end leases. Each only turns fields into a command's words, and
+//! its reply into an answer. The command judges the values.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::caller::{Caller, typed};
+use super::pipe::{Command, Reply};
+use super::problem::Problem;
+use super::reports::StockLevel;
+use super::routes::Operation;
+
+/// Takes a lease, waiting its turn. 409 if it is not granted.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Acquire {
+    /// How long the lease lasts, from its grant.
+    #[schemars(range(min = 1))]
+    ttl_ms: i64,
+    /// Identifies one holder. If left out it is made up, and the request cannot be retried.
+    #[schemars(length(min = 1))]
+    owner: Option<String>,
+    /// How long to queue.
+    #[schemars(range(min = 0))]
+    wait_ms: Option<i64>,
+    /// Hold it together with other shared leases.
+    shared: Option<bool>,
+    /// Hold only from this start up to this end.
+    range: Option<[i64; 2]>,
+    /// Hold units of a semaphore that has this many.
+    #[schemars(range(min = 1))]
+    limit: Option<i64>,
+    /// How many units of the semaphore, or of the name's stock.
+    #[schemars(range(min = 1))]
+    units: Option<i64>,
+    /// More names, to be granted at the same instant.
+    also: Option<Vec<String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Granted {
+    owner: String,
+    #[serde(flatten)]
+    lease: Lease,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Lease {
+    /// The fencing token.
+    token: i64,
+    /// When the server ran the request. -1 with no TTL, and null if the user may not check it.
+    left_ms: Option<i64>,
+}
+
+impl Operation for Acquire {
+    type Answer = Granted;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Granted, Problem> {
+        let made_up = || hex::encode(rand::random::<[u8; 16]>());
+        let (owner, also) = (self.owner.unwrap_or_else(made_up), self.also);
+        let waits = self.wait_ms.is_some_and(|wait| wait > 0);
+        let place = waits.then(|| caller.place()).flatten();
+        // With no place it may still have a lock that is free.
+        let is_crowded = waits && place.is_none();
+        let wait = self.wait_ms.filter(|_| !is_crowded);
+        let mut command = on_lease("LOCK.ACQUIRE", name, &owner)
+            .number(self.ttl_ms)
+            .option("WAIT", wait)
+            .flag("SHARED", self.shared == Some(true))
+            .option("LIMIT", self.limit)
+            .option("UNITS", self.units)
+            .option("ALSO", also.iter().flatten());
+        if let Some([start, end]) = self.range {
+            command = command.word("RANGE").number(start).number(end);
+        }
+        let commands = [command, on_lease("LOCK.CHECK", name, &owner)];
+        let wait = wait.unwrap_or(0).max(0).unsigned_abs();
+        let replies = caller.pipeline(commands, wait).await?;
+        match lease(replies, also.map(|_| self.ttl_ms))? {
+            Some(lease) => Ok(Granted { owner, lease }),
+            None if is_crowded => Err(crowded()),
+            None => Err(Problem::conflict(
+                "HELD",
+                "others hold the lock, or are ahead in its queue",
+            )),
+        }
+    }
+}
+
+/// Makes a lease last at least `ttl_ms` from now. 409 if it is no longer held.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Renew {
+    #[schemars(length(min = 1))]
+    owner: String,
+    #[schemars(range(min = 1))]
+    ttl_ms: i64,
+    /// Act only on the grant that has this token.
+    #[schemars(range(min = 0))]
+    token: Option<i64>,
+    /// Resize a counted lease.
+    #[schemars(range(min = 1))]
+    units: Option<i64>,
+    /// More names. All are renewed, or none.
+    also: Option<Vec<String>>,
+}
+
+impl Operation for Renew {
+    type Answer = Lease;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Lease, Problem> {
+        let command = on_lease("LOCK.RENEW", name, &self.owner)
+            .number(self.ttl_ms)
+            .option("TOKEN", self.token)
+            .option("UNITS", self.units)
+            .option("ALSO", self.also.iter().flatten());
+        let commands = [command, on_lease("LOCK.CHECK", name, &self.owner)];
+        let replies = caller.pipeline(commands, 0).await?;
+        lease(replies, self.also.map(|_| self.ttl_ms))?.ok_or_else(not_held)
+    }
+}
+
+/// Ends an owner's leases.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Release {
+    #[schemars(length(min = 1))]
+    owner: String,
+    /// Act only on the grant that has this token.
+    #[schemars(range(min = 0))]
+    token: Option<i64>,
+    /// More names.
+    also: Option<Vec<String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Released {
+    /// How many leases it ended.
+    released: i64,
+}
+
+impl Operation for Release {
+    type Answer = Released;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Released, Problem> {
+        let command = on_lease("LOCK.RELEASE", name, &self.owner)
+            .option("TOKEN", self.token)
+            .option("ALSO", self.also.iter().flatten());
+        let released = caller.call(command).await?;
+        Ok(Released { released })
+    }
+}
+
+/// Looks at an owner's lease. 409 if it is not held.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Check {
+    #[schemars(length(min = 1))]
+    owner: String,
+    /// Count only the grant that has this token.
+    #[schemars(range(min = 0))]
+    token: Option<i64>,
+}
+
+impl Operation for Check {
+    type Answer = Lease;
+    const IS_READ: bool = true;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Lease, Problem> {
+        let command = on_lease("LOCK.CHECK", name, &self.owner).option("TOKEN", self.token);
+        let held: Option<_> = caller.call(command).await?;
+        let (token, left_ms) = held.ok_or_else(not_held)?;
+        Ok(Lease { token, left_ms })
+    }
+}
+
+/// Turns a reservation into a sale. 409 if it is not held.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Commit {
+    #[schemars(length(min = 1))]
+    owner: String,
+    /// The reservation's. It makes the request safe to retry.
+    #[schemars(range(min = 0))]
+    token: Option<i64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Sold {
+    token: i64,
+}
+
+impl Operation for Commit {
+    type Answer = Sold;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Sold, Problem> {
+        let command = on_lease("LOCK.COMMIT", name, &self.owner).option("TOKEN", self.token);
+        let token: Option<_> = caller.call(command).await?;
+        token.map(|token| Sold { token }).ok_or_else(not_held)
+    }
+}
+
+/// Ends the lease that has this token, whoever holds it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Break {
+    #[schemars(range(min = 0))]
+    token: i64,
+    /// For the history and the audit log.
+    reason: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Broken {
+    /// False if no lease on the name has that token.
+    broken: bool,
+}
+
+impl Operation for Break {
+    type Answer = Broken;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Broken, Problem> {
+        let command = Command::new("LOCK.BREAK").word(name).number(self.token);
+        let count: i64 = caller.call(command.option("REASON", self.reason)).await?;
+        Ok(Broken { broken: count > 0 })
+    }
+}
+
+/// Sets a stock or adds to it. Give one of the two fields.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ChangeStock {
+    set: Option<i64>,
+    /// It may be negative. It is not safe to retry.
+    add: Option<i64>,
+}
+
+impl Operation for ChangeStock {
+    type Answer = StockLevel;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<StockLevel, Problem> {
+        if self.set.is_some() == self.add.is_some() {
+            return Err(Problem::invalid(Some("set"), "give either set or add"));
+        }
+        let command = Command::new("LOCK.STOCK").word(name);
+        let command = command.option("SET", self.set).option("ADD", self.add);
+        caller.call(command).await
+    }
+}
+
+fn on_lease(command: &str, name: &[u8], owner: &str) -> Command {
+    Command::new(command).word(name).word(owner)
+}
+
+/// From the replies to a grant or a renewal, and to the `LOCK.CHECK` behind it. That sees only the
+/// first name, so with others the time is cut to `most`, which they all have.
+fn lease([grant, check]: [Reply; 2], most: Option<i64>) -> Result<Option<Lease>, Problem> {
+    let grant = grant.map_err(|error| Problem::from_reply(&error))?;
+    let Some(token) = typed::<Option<i64>>(grant)? else {
+        return Ok(None);
+    };
+    let left_ms = match check {
+        Ok(held) => Some(match (typed::<Option<(i64, i64)>>(held)?, most) {
+            (Some((same, left)), None) if same == token => left,
+            (Some((same, -1)), Some(most)) if same == token => most,
+            (Some((same, left)), Some(most)) if same == token => left.min(most),
+            _ => 0,
+        }),
+        Err(error) if error.starts_with("NOPERM") => None,
+        // Its own status would say that nothing has happened.
+        Err(_) => return Err(Problem::unknown_outcome()),
+    };
+    Ok(Some(Lease { token, left_ms }))
+}
+
+fn not_held() -> Problem {
+    Problem::conflict("NOTHELD", "this owner has no such lease")
+}
+
+fn crowded() -> Problem {
+    Problem::unavailable("BUSY", "too many HTTP requests are waiting")
+}

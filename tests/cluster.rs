@@ -400,24 +400,19 @@ fn the_sentinel_names_the_leaders_latest_address() {
         .lines()
         .next()
         .unwrap();
+    let client = redis::Client::open(format!("redis://:word@{address}?protocol=3")).unwrap();
+    // It closes connections until it knows a leader.
+    let mut sentinel = wait_for("the new address", || {
+        let mut sentinel = client.get_connection().ok()?;
+        let told: (String, u16) =
+            call(&mut sentinel, "SENTINEL GET-MASTER-ADDR-BY-NAME leasehold").ok()?;
+        (told == ("::1".into(), 1)).then_some(sentinel)
+    });
     let mut stranger = TcpStream::connect(address).unwrap();
     stranger.write_all(b"SENTINEL MASTERS\r\n").unwrap();
-    assert!(
-        BufReader::new(stranger)
-            .lines()
-            .next()
-            .unwrap()
-            .unwrap()
-            .starts_with("-NOAUTH")
-    );
+    let refusal = BufReader::new(stranger).lines().next().unwrap().unwrap();
+    assert!(refusal.starts_with("-NOAUTH"));
 
-    let client = redis::Client::open(format!("redis://:word@{address}?protocol=3"));
-    let mut sentinel = client.unwrap().get_connection().unwrap();
-    wait_for("the new address", || {
-        let told: Option<(String, u16)> =
-            call(&mut sentinel, "SENTINEL GET-MASTER-ADDR-BY-NAME leasehold").unwrap();
-        (told? == ("::1".into(), 1)).then_some(())
-    });
     let others: Vec<Value> = call(&mut sentinel, "SENTINEL SENTINELS leasehold").unwrap();
     assert!(matches!(others[..], [Value::Map(_), Value::Map(_)]));
     assert_eq!(

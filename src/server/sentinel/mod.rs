@@ -91,8 +91,10 @@ impl Door {
         let Some(since) = *state.borrow() else {
             return true;
         };
+        // The member may have found one since the last look.
+        let deadline = (since + patience).max(Instant::now() + 2 * LOOK_INTERVAL);
         // Any other value means that there was one meanwhile.
-        let found = timeout_at(since + patience, state.wait_for(|now| *now != Some(since))).await;
+        let found = timeout_at(deadline, state.wait_for(|now| *now != Some(since))).await;
         matches!(found, Ok(Ok(_)))
     }
 

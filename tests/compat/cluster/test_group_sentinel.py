@@ -154,6 +154,16 @@ def test_a_sentinel_that_loses_its_leader_says_so_and_then_closes_every_connecti
     await_sentinels([member])
 
 
+def test_a_client_of_the_sentinel_can_be_found_and_closed(servers, group):
+    port = group.members[0].sentinel_port
+    victim, operator = (servers.enter_context(Connection(port)) for _ in range(2))
+    victim("CLIENT", "SETNAME", "victim")
+    [line] = [line for line in operator("CLIENT", "LIST").splitlines() if b"name=victim" in line]
+    assert operator("CLIENT", "KILL", "ID", line.split()[0].removeprefix(b"id=")) == 1
+    with pytest.raises(ConnectionError):
+        victim.read()
+
+
 def test_the_ports_that_it_names_are_the_mapped_ones(servers, tmp_path):
     def mapped(number):
         return [

@@ -36,10 +36,10 @@ impl Group for GroupView {
         self.routes.state_as_follower()
     }
 
-    fn gathering_time(&self, member: NodeId) -> Duration {
+    fn gathering_time(&self, member: NodeId, is_linked: bool) -> Duration {
         let (consensus, timing) = (&self.peers.consensus, self.peers.consensus.timing);
         let is_heard = consensus.with_metrics(|metrics| is_in_touch(metrics, member, timing));
-        timing.gathering(is_heard == Some(true))
+        timing.gathering(is_linked || is_heard == Some(true))
     }
 
     fn status(&self) -> CommitStatus {

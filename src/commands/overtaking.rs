@@ -3,6 +3,7 @@
 
 use super::list::{Command, Flags};
 use super::{Args, Session, Shared, dispatch};
+use crate::resp::Words;
 
 /// Commands that look at other clients.
 const ABOUT_CLIENTS: [&str; 4] = ["info", "client|list", "client|kill", "client|tracking"];
@@ -20,14 +21,18 @@ pub(crate) fn may_overtake(
     let Some(command) = runnable(words, shared) else {
         return true;
     };
+    let is_clear = |command: &Command, words: Args| {
+        !reaches_every_key(command, words) && !words[1..].iter().any(|word| is_awaited(word))
+    };
     match (command.name, &session.transaction) {
         // To an owner that holds nothing, a free name is the same as another's.
         ("lock.renew" | "lock.release" | "lock.check", _) => true,
-        ("exec", Some(transaction)) => {
-            let mut queued = transaction.queued.iter().flat_map(|(_, words)| &words[1..]);
-            !queued.any(|word| is_awaited(word))
-        }
-        _ => !reaches_every_key(command, words) && !words[1..].iter().any(|word| is_awaited(word)),
+        ("exec", Some(transaction)) => transaction.queued.iter().all(|(command, words)| {
+            let words = Words::from_iter(words.iter().map(|word| &**word));
+            // What follows a SELECT would be judged in the wrong database.
+            command.name != "select" && is_clear(command, &words)
+        }),
+        _ => is_clear(command, words),
     }
 }
 

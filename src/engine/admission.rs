@@ -27,7 +27,10 @@ impl Engine {
         let may_run = requests.peek().is_none_or(|words| {
             !self.may_get_ahead(&words, session, now) && !self.is_too_early(&words, session)
         });
-        if !may_run {
+        if !may_run && client.hung_up && self.relay.inheritance.is_some() {
+            // It has given up during a change of leader, and so has retried elsewhere.
+            client.session.closing = true;
+        } else if !may_run {
             self.blocked.held_back.push(session.id);
         }
         may_run

@@ -47,10 +47,18 @@ impl Engine {
         self.relay.dismiss();
     }
 
+    /// A waiter leaves, even one that has yet to queue again. Other requests still run.
     pub(super) fn hang_up(&mut self, id: ClientId, now: Now) {
-        match self.clients.get_mut(id) {
-            Some(client) if !client.session.blocked => client.hung_up = true,
-            _ => self.close_client(id, now),
+        let Some(client) = self.clients.get_mut(id) else {
+            return;
+        };
+        if client.session.blocked || client.relayed().is_some_and(|it| it.place.is_some()) {
+            return self.close_client(id, now);
+        }
+        client.hung_up = true;
+        if self.relay.inheritance.is_some() {
+            // It may be held back, which is judged anew.
+            self.runnable.push(client);
         }
     }
 

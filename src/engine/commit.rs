@@ -67,7 +67,7 @@ pub(crate) trait Commit {
     }
 
     /// Whether a new leader should go on waiting for this member to bring back its waiters.
-    fn awaits(&self, _member: u64) -> bool {
+    fn awaits(&self, _member: u64, _is_linked: bool) -> bool {
         false
     }
 

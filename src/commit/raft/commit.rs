@@ -25,7 +25,7 @@ pub(crate) trait Group {
     fn state_as_follower(&self) -> ServingState;
 
     /// For how long a new leader waits for this member's waiters.
-    fn gathering_time(&self, member: u64) -> Duration;
+    fn gathering_time(&self, member: u64, is_linked: bool) -> Duration;
 
     fn status(&self) -> CommitStatus;
 
@@ -214,8 +214,9 @@ impl Commit for Replicated {
         true
     }
 
-    fn awaits(&self, member: u64) -> bool {
-        self.replica.clock.monotonic() < self.led_since + self.group.gathering_time(member)
+    fn awaits(&self, member: u64, is_linked: bool) -> bool {
+        let patience = self.group.gathering_time(member, is_linked);
+        self.replica.clock.monotonic() < self.led_since + patience
     }
 
     fn status(&self) -> CommitStatus {

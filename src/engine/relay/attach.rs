@@ -143,7 +143,7 @@ impl Engine {
         let clients = self.relay.gateways[&gateway].clients.values();
         let waiters = clients.filter_map(|id| Some((connections[id].place?.rank, *id)));
         self.relay.returning.append(&mut waiters.collect());
-        self.relay.go_on_awaiting(|other| other != gateway);
+        self.relay.stop_awaiting(gateway);
     }
 
     /// A waiter leaves its queue, so that nothing is granted to a client that may be gone. It keeps

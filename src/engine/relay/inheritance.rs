@@ -21,7 +21,7 @@ const SLICE_MICROS: u64 = 2000;
 #[derive(Default)]
 pub(in crate::engine) struct Inheritance {
     /// Gateways that have waiters, and have yet to attach them to this leader.
-    pub(super) awaited: Vec<GatewayId>,
+    pub(super) awaited: BTreeSet<GatewayId>,
     /// Connections that are only in the roster so far. Nothing can be pushed to them.
     pub(super) dormant: BTreeMap<ClientId, Option<Attachment>>,
     names: HashSet<Awaited>,
@@ -79,9 +79,7 @@ impl Engine {
             if let Some(place) = stored.place {
                 last_rank = last_rank.max(place.rank);
                 inheritance.names.extend(&stored.awaited);
-                if !inheritance.awaited.contains(&stored.gateway) {
-                    inheritance.awaited.push(stored.gateway);
-                }
+                inheritance.awaited.insert(stored.gateway);
             }
         }
         self.relay.inheritance = Some(inheritance);
@@ -90,6 +88,17 @@ impl Engine {
         // Which keys each has read is not stored.
         self.notifier.invalidate_all(&mut self.clients);
         self.notifier.observe(&mut self.table, &mut self.clients);
+    }
+
+    /// For a gateway whose link ends or begins. Its waiters have yet to come on the next one.
+    pub(super) fn await_again(&mut self, gateway: GatewayId) {
+        let connections = &self.table.roster().connections;
+        let mut clients = self.relay.gateways[&gateway].clients.values();
+        if let Some(inheritance) = &mut self.relay.inheritance
+            && clients.any(|id| connections[id].place.is_some())
+        {
+            inheritance.awaited.insert(gateway);
+        }
     }
 
     /// Attaches a connection, or leaves that for later if it has nothing to hear and nothing to run yet.

@@ -74,9 +74,9 @@ impl Relay {
         matches!(&self.inheritance, Some(inheritance) if !inheritance.awaited.is_empty())
     }
 
-    fn go_on_awaiting(&mut self, is_kept: impl Fn(GatewayId) -> bool) {
+    fn stop_awaiting(&mut self, id: GatewayId) {
         if let Some(inheritance) = &mut self.inheritance {
-            inheritance.awaited.retain(|id| is_kept(*id));
+            inheritance.awaited.remove(&id);
         }
     }
 
@@ -266,6 +266,7 @@ impl Engine {
 
     /// Its clients stay, and their subscriptions count, but nothing runs for them or is granted.
     fn unlink(&mut self, id: GatewayId, now: Now) {
+        self.await_again(id);
         let gateway = self.relay.gateway(id);
         if let Some(link) = gateway.link.take() {
             link.send(Downstream::Goodbye);
@@ -287,15 +288,19 @@ impl Engine {
         {
             self.outbox.relay(&link, Downstream::Retired);
         }
-        self.relay.go_on_awaiting(|other| other != id);
+        self.relay.stop_awaiting(id);
         self.table.change_roster(RosterChange::Retire(id));
     }
 
     /// Retires the gateways that have been silent, and gives up on gathering those that are away.
     pub(super) fn review_gateways(&mut self, now: Now) {
         let records = &self.table.roster().gateways;
-        self.relay
-            .go_on_awaiting(|id| self.commit.awaits(records[&id].member));
+        if let Some(inheritance) = &mut self.relay.inheritance {
+            inheritance.awaited.retain(|id| {
+                let is_linked = self.relay.gateways[id].link.is_some();
+                self.commit.awaits(records[id].member, is_linked)
+            });
+        }
         let is_due =
             |(id, gateway): (&GatewayId, &Gateway)| (gateway.retires <= now.time()).then_some(*id);
         while let Some(id) = self.relay.gateways.iter().find_map(is_due) {

@@ -65,6 +65,11 @@ fn nobody_gets_ahead_of_a_waiter_that_is_still_to_come() {
             "DEL k; MULTI; SETNX k thief; EXEC",
             "1; OK; QUEUED; [0]",
         ),
+        (
+            ACQUIRE,
+            "DEL k; SELECT 1; MULTI; SELECT 0; SETNX k thief; EXEC",
+            "1; OK; OK; QUEUED; QUEUED; [OK 0]",
+        ),
         (ACQUIRE, "FLUSHALL; SETNX k thief", "OK; 0"),
         ("BLPOP list 60", "RPUSH list x; LPOP list", "1; nil"),
     ] {
@@ -118,5 +123,55 @@ fn an_idle_connection_that_speaks_early_has_its_session() {
         let _others = hand_over_ahead_of(world, members, ACQUIRE).await;
         sleep(millis(50)).await;
         assert_eq!(ask(&mut idle, "EXEC; EXISTS k").await, "[1]; 0");
+    });
+}
+
+#[test]
+fn a_waiter_that_hangs_up_before_it_has_queued_again_gets_nothing() {
+    for (gone, wait, serve) in [
+        ("LOCK.ACQUIRE k gone 60000 WAIT 60000", ACQUIRE, "DEL k"),
+        ("BLPOP list 60", "BLPOP list 60", "RPUSH list x"),
+    ] {
+        tell(async |world, members| {
+            let mut first = connect(world, members[0]).await;
+            world.insist(members[0], "SET k holder").await;
+            first.send(gone).await;
+            sleep(millis(30)).await;
+            let (mut client, mut waiter) = hand_over_ahead_of(world, members, wait).await;
+            ask(&mut client, "PING").await;
+            drop(first);
+            sleep(millis(20)).await;
+            assert_eq!(ask(&mut client, serve).await, "1");
+            waiter.patience = millis(2000);
+            assert!(matches!(waiter.next().await, Outcome::Reply(reply) if reply != Value::Nil));
+        });
+    }
+}
+
+#[test]
+fn a_request_that_is_held_back_is_dropped_if_its_client_hangs_up() {
+    tell(async |world, members| {
+        let (mut client, mut waiter) = hand_over_ahead_of(world, members, "BLPOP list 60").await;
+        assert_eq!(ask(&mut client, "RPUSH list x y").await, "2");
+        client.send("LPOP list").await;
+        sleep(millis(20)).await;
+        drop(client);
+        assert_eq!(hear(&mut waiter, 1).await, "[list x]");
+        assert_eq!(ask(&mut waiter, "LLEN list").await, "1");
+    });
+}
+
+#[test]
+fn a_member_whose_link_fails_while_another_is_awaited_keeps_its_waiters_ahead() {
+    tell(async |world, members @ [near, heir, _]| {
+        let mut first = connect(world, near).await;
+        world.insist(near, "SET k holder").await;
+        first.send("LOCK.ACQUIRE k near 60000 WAIT 60000").await;
+        sleep(millis(30)).await;
+        let (mut client, _waiter) = hand_over_ahead_of(world, members, ACQUIRE).await;
+        assert_eq!(ask(&mut client, "DEL k").await, "1");
+        world.slow_links(near, millis(200));
+        world.wires.reset(near, heir);
+        assert!(hear(&mut first, 1).await.parse::<u64>().is_ok());
     });
 }

@@ -40,8 +40,8 @@ impl Commit for Planted {
         }
     }
 
-    fn awaits(&self, member: u64) -> bool {
-        self.1 != Fault::ServiceBeforeGathering && self.0.awaits(member)
+    fn awaits(&self, member: u64, is_linked: bool) -> bool {
+        self.1 != Fault::ServiceBeforeGathering && self.0.awaits(member, is_linked)
     }
 
     fn role_change(&self) -> RoleChange {

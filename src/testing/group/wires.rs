@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -31,7 +31,11 @@ pub(super) struct Wires {
     /// Each is given a new connection and the host that it is from.
     pub listeners: RefCell<BTreeMap<usize, UnboundedSender<(Socket, usize)>>>,
     random: RefCell<SmallRng>,
+    /// What each host reads from the connections that it has dialled.
+    dialled: RefCell<Vec<Dialled>>,
 }
+
+type Dialled = ((usize, usize), Weak<RefCell<Pipe>>);
 
 /// One direction. An empty packet is the end.
 #[derive(Default)]
@@ -56,8 +60,20 @@ impl Wires {
             longest_delay_millis: Cell::new(2),
             lag: RefCell::default(),
             listeners: RefCell::default(),
+            dialled: RefCell::default(),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
         })
+    }
+
+    /// Ends the connections that one host has dialled to another.
+    pub(super) fn reset(&self, from: usize, to: usize) {
+        let dialled = self.dialled.borrow();
+        let pipes = dialled.iter().filter(|(link, _)| *link == (from, to));
+        for pipe in pipes.filter_map(|(_, pipe)| pipe.upgrade()) {
+            let mut pipe = pipe.borrow_mut();
+            pipe.packets = [(Instant::now(), Bytes::new())].into();
+            pipe.reader.take().into_iter().for_each(Waker::wake);
+        }
     }
 
     pub(super) async fn connect(self: &Rc<Self>, from: usize, to: usize) -> io::Result<Socket> {
@@ -68,6 +84,9 @@ impl Wires {
             sleep(RETRANSMIT).await;
         }
         let (there, back) = (Rc::default(), Rc::default());
+        self.dialled
+            .borrow_mut()
+            .push(((from, to), Rc::downgrade(&back)));
         let socket = |link, input: &Rc<_>, output: &Rc<_>| Socket {
             wires: self.clone(),
             link,

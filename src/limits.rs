@@ -92,3 +92,6 @@ pub(crate) const USER_NAME_BYTES: usize = 128;
 /// What matching the names of one request or transaction against its user's patterns may cost: one
 /// for each name and pattern, and the name's length for a pattern that is more than a prefix.
 pub(crate) const RIGHTS_WORK: usize = 16 * MIB;
+
+/// Leases on one name that are tied to sessions. A report, or a first waiter, goes through them all.
+pub(crate) const TIES_PER_NAME: usize = 10_000;

@@ -151,6 +151,17 @@ fn show_gives_the_holders_and_the_queue() {
 }
 
 #[test]
+fn show_gives_a_session_and_what_is_tied_to_it() {
+    let server = Server::start(&[]);
+    let token = acquire(&server, "web-1", "ann", &[]).to_string();
+    acquire(&server, "job", "bob", &["SESSION", "web-1", &token]);
+    let tied = tool(&server, "show job").success();
+    assert_eq!(cell(&tied, "bob", "SESSION"), "web-1");
+    let session = tool(&server, "show web-1").success();
+    assert_eq!(cell(&session, "web-1", "TIED"), "1");
+}
+
+#[test]
 fn break_needs_the_token_and_shows_in_that_names_history() {
     let server = Server::start(&[]);
     let other = acquire(&server, "job1", "bob", &[]);

@@ -65,6 +65,7 @@ impl From<LeaseError> for CommandError {
     fn from(error: LeaseError) -> Self {
         match error {
             LeaseError::NoRoom => Self(format!("NOROOM {error}").into()),
+            LeaseError::NoSession => Self(format!("NOSESSION {error}").into()),
             LeaseError::OutOfMemory => OUT_OF_MEMORY,
             _ => err(error),
         }

@@ -190,7 +190,8 @@ pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn time_left(ctx: &mut Context, args: Args, unit: Unit) -> CommandResult {
     let now = ctx.keys.now;
-    let millis = match ctx.keys.get(args[0]).map(Entry::deadline) {
+    ctx.admit_items(ctx.keys.most_ties_on(args[0]))?;
+    let millis = match ctx.keys.deadline(args[0]) {
         None => return Ok(Reply::Integer(-2)),
         Some(Time::NEVER) => return Ok(Reply::Integer(-1)),
         Some(deadline) => unit.millis_to(deadline, now),

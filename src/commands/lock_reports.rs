@@ -8,9 +8,10 @@ use crate::clock::Time;
 use crate::limits;
 use crate::resp::Reply;
 use crate::table::{
-    Blockage, BlockedName, Claim, HolderReport, Kind, Origin, PastLease, PastList, Summary,
-    WaiterReport,
+    Blockage, BlockedName, Claim, HolderReport, Kind, Origin, PastLease, PastList, SessionLease,
+    Summary, WaiterReport,
 };
+use crate::users::User;
 
 /// LOCK.INFO shows this many holders and as many waiters. Its counts are of all of them.
 const SHOWN: usize = 1000;
@@ -38,7 +39,7 @@ fn number(value: Option<u64>) -> Reply {
 }
 
 fn summary_fields(summary: Summary) -> Fields {
-    vec![
+    let mut fields = vec![
         ("name", Reply::Bulk(summary.name)),
         ("type", Reply::bulk(summary.kind.map_or("none", Kind::name))),
         ("token", number(summary.token.map(|token| token.0))),
@@ -48,6 +49,20 @@ fn summary_fields(summary: Summary) -> Fields {
         ("stock", number(summary.stock)),
         ("available", number(summary.available)),
         ("next_end_ms", number(summary.next_end)),
+    ];
+    fields.extend((summary.tied > 0).then(|| ("tied_count", Reply::count(summary.tied))));
+    fields
+}
+
+/// Only a tied lease has them. They are null to a user who may not read the session.
+fn session_fields(session: Option<SessionLease>, reader: &User) -> Fields {
+    let Some(session) = session else {
+        return Vec::new();
+    };
+    let shown = Some(&session).filter(|it| reader.may_read(&it.name));
+    vec![
+        ("session", Reply::bulk_or_null(shown.map(|it| &*it.name))),
+        ("session_token", number(shown.map(|it| it.token.0))),
     ]
 }
 
@@ -84,7 +99,7 @@ fn user(origin: Option<&Origin>) -> Reply {
     Reply::bulk_or_null(origin.map(|origin| &*origin.user))
 }
 
-fn holder(holder: HolderReport) -> Reply {
+fn holder(holder: HolderReport, reader: &User) -> Reply {
     let who = vec![
         ("owner", Reply::bulk_or_null(holder.owner)),
         ("token", Reply::count(holder.token.0)),
@@ -99,6 +114,7 @@ fn holder(holder: HolderReport) -> Reply {
     ];
     let mut origin = origin_fields(holder.origin.as_ref());
     origin.push(("user", user(holder.origin.as_ref())));
+    origin.extend(session_fields(holder.session, reader));
     Reply::fields(
         [who, claim_fields(holder.claim), times, origin]
             .into_iter()
@@ -106,7 +122,7 @@ fn holder(holder: HolderReport) -> Reply {
     )
 }
 
-fn waiter(waiter: WaiterReport) -> Reply {
+fn waiter(waiter: WaiterReport, reader: &User) -> Reply {
     let who = vec![("owner", Reply::Bulk(waiter.owner))];
     let times = vec![
         ("ttl_ms", Reply::count(waiter.ttl)),
@@ -114,6 +130,7 @@ fn waiter(waiter: WaiterReport) -> Reply {
     ];
     let mut origin = origin_fields(waiter.origin.as_ref());
     origin.push(("user", user(waiter.origin.as_ref())));
+    origin.extend(session_fields(waiter.session, reader));
     Reply::fields(
         [who, claim_fields(waiter.claim), times, origin]
             .into_iter()
@@ -123,16 +140,17 @@ fn waiter(waiter: WaiterReport) -> Reply {
 
 fn info(ctx: &mut Context, args: Args) -> CommandResult {
     let report = ctx.keys.report(args[0], SHOWN);
+    let reader = ctx.session.user.clone();
+    let sessions = report.holders.iter().map(|it| &it.session);
+    let sessions = sessions.chain(report.waiters.iter().map(|it| &it.session));
+    let work = sessions.flatten().map(|it| reader.reading_work(&it.name));
+    rights::admit_work(ctx, work.sum())?;
+    let holders = report.holders.into_iter().map(|it| holder(it, &reader));
+    let waiters = report.waiters.into_iter().map(|it| waiter(it, &reader));
     let blockage = report.summary.blockage;
     let mut fields = summary_fields(report.summary);
-    fields.push((
-        "holders",
-        Reply::Array(report.holders.into_iter().map(holder).collect()),
-    ));
-    fields.push((
-        "waiters",
-        Reply::Array(report.waiters.into_iter().map(waiter).collect()),
-    ));
+    fields.push(("holders", Reply::Array(holders.collect())));
+    fields.push(("waiters", Reply::Array(waiters.collect())));
     fields.extend(blockage_fields(blockage));
     Ok(Reply::fields(fields))
 }

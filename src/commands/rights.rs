@@ -151,7 +151,8 @@ impl Judge<'_> {
             Names::Keys => self.keys(command.keys_in(words), access),
             Names::AndAlso { options } => {
                 self.key(args[0], access)?;
-                self.keys(also_names(&args[options..]), access)
+                let mut names = option_names(&args[options..], access);
+                names.try_for_each(|(name, access)| self.key(name, access))
             }
             Names::Script => self.keys(counted(&args[1..]), access),
             Names::Counted { at } => self.keys(counted(&args[at..]), access),
@@ -225,12 +226,18 @@ impl Judge<'_> {
     }
 }
 
-/// Every other option takes only numbers, so in a request that can run, each `ALSO` is the option.
-fn also_names<'a>(options: Args<'a>) -> impl Iterator<Item = &'a [u8]> {
+/// The names after `ALSO` and `SESSION`, with the access that each needs. Every other option takes
+/// only numbers, so in a request that can run, each of those words is the option.
+fn option_names<'a>(options: Args<'a>, also: Access) -> impl Iterator<Item = (&'a [u8], Access)> {
     let mut words = options.iter().copied();
     std::iter::from_fn(move || {
-        words.find(|word| word.eq_ignore_ascii_case(b"also"))?;
-        words.next()
+        let access = words.find_map(|word| match word {
+            _ if word.eq_ignore_ascii_case(b"also") => Some(also),
+            // A tie changes nothing of its session, but tells whether it is live.
+            _ if word.eq_ignore_ascii_case(b"session") => Some(Access::READ),
+            _ => None,
+        })?;
+        Some((words.next()?, access))
     })
 }
 
@@ -293,17 +300,17 @@ impl Session {
     }
 
     /// The error that ends its wait for these names, if it could not start that wait now. A move
-    /// also writes to its `destination`.
+    /// also writes to its destination, and a tie reads its session: `other` is that name.
     pub(crate) fn objection_to_waiting<'a>(
         &self,
         mut names: impl Iterator<Item = &'a [u8]>,
-        destination: Option<&'a [u8]>,
+        other: Option<(&'a [u8], Access)>,
     ) -> Option<CommandError> {
         let command = self.last_command.expect("a command began the wait");
         let source = names.find(|name| !self.user.may_access(name, command.access));
-        let destination = destination.filter(|name| !self.user.may_access(name, Access::WRITE));
+        let other = other.filter(|(name, access)| !self.user.may_access(name, *access));
         let denial = match self.user.may_run(command.number) {
-            true => Denial::Key(source.or(destination)?),
+            true => Denial::Key(source.or(other.map(|(name, _)| name))?),
             false => Denial::Command,
         };
         let why = denial.explain(&self.user, command);

@@ -13,6 +13,7 @@ use crate::users::Event;
 pub(super) const COMMANDS: &[Command] = &[
     command("time", 1, ALWAYS, time).help("", "Returns the wall clock."),
     command("dbsize", 1, READ, |ctx, _| {
+        ctx.admit_items(ctx.keys.counting_work())?;
         Ok(Reply::count(ctx.keys.key_count()))
     })
     .no_keys()

@@ -10,6 +10,7 @@ use crate::clock::{Now, Time};
 use crate::commands::{BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait, observation};
 use crate::resp::Reply;
 use crate::table::{Answer, Awaited, DATABASES, Db, Departure, Entry, Kind, OriginId, Place};
+use crate::users::Access;
 
 /// How many names of waiters one turn looks at. A larger crowd is served over several turns.
 const NAMES_PER_TURN: usize = 4096;
@@ -220,10 +221,13 @@ impl Engine {
         let session = &client.session;
         let objection = match &block.block_on.wait {
             Wait::Pop(keys, pop) => {
-                session.objection_to_waiting(keys.iter().map(|key| &**key), pop.destination())
+                let destination = pop.destination().map(|name| (name, Access::WRITE));
+                session.objection_to_waiting(keys.iter().map(|key| &**key), destination)
             }
             Wait::Lease(waiter) => {
-                session.objection_to_waiting(self.table.awaited_names(*waiter), None)
+                let tied_to = self.table.awaiting_session(*waiter);
+                let tied_to = tied_to.map(|name| (name, Access::READ));
+                session.objection_to_waiting(self.table.awaited_names(*waiter), tied_to)
             }
             Wait::Change(name, _) => session.objection_to_waiting([&**name].into_iter(), None),
             Wait::WrongPassword => None,

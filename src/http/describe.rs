@@ -6,8 +6,9 @@ use crate::clock::Now;
 use crate::escape::escape;
 use crate::status::{GroupStatus, MemberHealth};
 use crate::table::{
-    Claim, Db, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, WaiterReport,
+    Claim, Db, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, SessionLease, WaiterReport,
 };
+use crate::users::User;
 
 const SHOWN_BYTES: usize = 512;
 
@@ -84,11 +85,29 @@ pub(super) fn lock(db: Db, report: &Report) -> Value {
         "since_try_ms": summary.blockage.and_then(|it| it.since_try),
         "holder_count": summary.holders,
         "waiter_count": summary.waiters,
+        "tied_count": summary.tied,
         "stock": summary.stock.map(|units| units.to_string()),
         "available": summary.available.map(|units| units.to_string()),
         "holders": Value::from_iter(report.holders.iter().map(holder)),
         "waiters": Value::from_iter(report.waiters.iter().map(waiter)),
     })
+}
+
+/// As [`lock`], with those sessions of its holders and waiters that `reader` may read.
+pub(super) fn lock_with_sessions(db: Db, report: &Report, reader: &User) -> Value {
+    let link = |session: &SessionLease| {
+        let name = &*session.name;
+        let link = || json!({ "db": db, "id": hex::encode(name), "name": text(name) });
+        reader.may_read(name).then(link)
+    };
+    let mut described = lock(db, report);
+    for (row, holder) in report.holders.iter().enumerate() {
+        described["holders"][row]["session"] = holder.session.as_ref().and_then(link).into();
+    }
+    for (row, waiter) in report.waiters.iter().enumerate() {
+        described["waiters"][row]["session"] = waiter.session.as_ref().and_then(link).into();
+    }
+    described
 }
 
 pub(super) fn rows(rows: &[(Db, Report)]) -> Value {
@@ -149,6 +168,27 @@ pub(super) fn leadership(group: &GroupStatus) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::table::OriginId;
+    use crate::testing::rig::{Rig, settings};
+    use crate::users::{Directory, Listed};
+
+    #[test]
+    fn a_session_is_shown_only_to_those_who_may_read_it() {
+        let mut rig = Rig::in_memory(settings());
+        let client = rig.connect();
+        rig.call(client, "LOCK.ACQUIRE s p 100");
+        let token = rig.table().last_token().0;
+        rig.call(client, &format!("LOCK.ACQUIRE k a 100 SESSION s {token}"));
+        let mut keys = rig.table().view(0, Now::default(), OriginId::UNKNOWN);
+        let (report, users) = (keys.report(b"k", 1), Directory::new(None));
+        let file = b"user all on nopass ~* +@all\nuser few on nopass ~k +@all";
+        users.replace(Listed::parse(file, true).unwrap());
+        for (user, shown) in [("all", json!("s")), ("few", Value::Null)] {
+            let users = users.current();
+            let lock = lock_with_sessions(0, &report, users.get(user.as_bytes()).unwrap());
+            assert_eq!(lock["holders"][0]["session"]["name"], shown);
+        }
+    }
 
     #[test]
     fn only_what_cannot_be_read_is_escaped() {

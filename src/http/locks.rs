@@ -152,6 +152,7 @@ impl Lookout {
     }
 
     async fn lock(&self, db: Db, name: Vec<u8>, reader: Arc<User>) -> Answer {
+        let viewer = reader.clone();
         let found = self.engine.locks(move |mut locks| {
             let report = locks.view(db).report(&name, SHOWN);
             // A flush has no name, and may have ended a lease on any.
@@ -161,7 +162,7 @@ impl Lookout {
             (report, Past::read(&locks, &reader, is_its))
         });
         let (report, past) = found.await?;
-        Ok(past.add_to(describe::lock(db, &report)))
+        Ok(past.add_to(describe::lock_with_sessions(db, &report, &viewer)))
     }
 }
 

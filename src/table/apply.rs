@@ -6,7 +6,7 @@ use super::entry::member_footprint;
 use super::keyspace::Id;
 use super::lease::{Holder, Leases};
 use super::origin::Origins;
-use super::{DATABASES, Db, Entry, Kind, OriginId, Table, Token, Value};
+use super::{DATABASES, Db, Entry, Kind, OriginId, SessionLease, Table, Token, Value};
 use crate::clock::Time;
 use crate::version::Version;
 
@@ -193,7 +193,13 @@ impl Table {
                 keyspace.get_mut(id).set_renewed(at);
                 return Ok(Some(id));
             }
+            (Change::Tie(lease, name, token), Some(id)) => {
+                let name = name.into();
+                let tied = keyspace.tie(id, lease, SessionLease { name, token });
+                return tied.map(|()| Some(id)).ok_or(BadEffects::Misfit);
+            }
             (_, Some(id)) => {
+                keyspace.untie_leaver(id, change);
                 let entry = keyspace.get_mut(id);
                 let (holders_before, ends_before) = (entry.holder_count(), entry.ends());
                 let deadline = entry.deadline();

@@ -2,9 +2,9 @@
 
 use super::compaction::compact;
 use super::effect::{Change, Effect};
-use super::keyspace::Id;
+use super::keyspace::{Id, Keyspace};
 use super::provenance::StoredOrigin;
-use super::{Db, Entry, Origin, Token};
+use super::{Db, Origin, Token};
 use crate::clock::Time;
 use crate::limits;
 use crate::version::Version;
@@ -45,11 +45,11 @@ pub(super) struct Extent {
 }
 
 impl Extent {
-    pub(super) fn of(id: Id, entry: &Entry) -> Self {
+    pub(super) fn of(id: Id, keyspace: &Keyspace) -> Self {
         Self {
             id,
-            token: entry.token(),
-            ends: entry.ends(),
+            token: keyspace.get(id).token(),
+            ends: keyspace.reach(id),
         }
     }
 }

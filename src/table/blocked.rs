@@ -84,7 +84,8 @@ impl Table {
     /// Looking ends nothing, so it makes no effect.
     fn live_entry(&self, db: Db, name: &[u8], now: Time) -> Option<&Entry> {
         let keyspace = &self.keyspaces[db as usize];
-        Some(keyspace.get(keyspace.find(name)?)).filter(|entry| entry.ends() > now)
+        let id = keyspace.find(name)?;
+        keyspace.is_live(id, now).then(|| keyspace.get(id))
     }
 
     /// Somebody who has wanted the name since `first` is turned away now.

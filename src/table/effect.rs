@@ -87,6 +87,9 @@ pub(crate) enum Change<'a> {
     DropReceipts(Time),
     /// This field of a hash ends at this time, which may be never.
     FieldDeadline(#[serde(with = "serde_bytes")] &'a [u8], Time),
+    /// The lease with the first token lasts only while this name carries the second. It follows
+    /// the `Hold` that grants the lease, or each `Put` of it.
+    Tie(Token, #[serde(with = "serde_bytes")] &'a [u8], Token),
 }
 
 /// The token and the times of one grant.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::effect::{Change, Grant};
 use super::lease::Leases;
-use super::{Claim, Class, Ending, Entry, Kind, Token, View};
+use super::{Claim, Class, Ending, Entry, Kind, SessionLease, Token, View};
 use crate::clock::Time;
 
 /// How long a repeat of LOCK.COMMIT gets the same answer.
@@ -20,6 +20,7 @@ pub(crate) struct Request {
     pub owner: Rc<[u8]>,
     pub claim: Claim,
     pub ttl: u64,
+    pub session: Option<SessionLease>,
 }
 
 /// The lease that a request is about. Without a token, it is whichever the owner has now.
@@ -65,6 +66,14 @@ pub(crate) enum LeaseError {
     TooManyHolders,
     #[error("there is no memory for another lease")]
     OutOfMemory,
+    #[error("that session has ended: its name does not carry that token")]
+    NoSession,
+    #[error("a session must be an exclusive lease on a whole name")]
+    SessionNotExclusive,
+    #[error("that lease is tied to a session, so it cannot be one")]
+    NestedSession,
+    #[error("SESSION needs version 2, and this group has a member of an older release")]
+    SessionsTooNew,
 }
 
 /// The lease that an owner has on an entry, whichever way it was taken.
@@ -81,7 +90,7 @@ impl View<'_> {
     /// The token and the deadline of the owner's lease.
     pub(crate) fn check(&mut self, name: &[u8], holding: Holding) -> Option<(Token, Time)> {
         let (_, grant) = lease_of(self.get(name)?, holding)?;
-        Some((grant.token, grant.deadline))
+        Some((grant.token, self.deadline_of(name, grant)))
     }
 
     pub(super) fn leases(&mut self, name: &[u8]) -> Option<&Leases> {
@@ -91,6 +100,7 @@ impl View<'_> {
     /// Grants a request that nothing stands in the way of. All its names get one token.
     pub(super) fn grant(&mut self, request: &Request) -> Token {
         let grant = self.new_grant(self.now.after(request.ttl));
+        let session = request.session.as_ref();
         for name in &request.names {
             let mut id = self.find(name);
             match id {
@@ -99,12 +109,13 @@ impl View<'_> {
             }
             if request.claim == Claim::EXCLUSIVE {
                 assert!(id.is_none(), "an exclusive lease needs a free name");
-                self.write(name, None, Change::Put(&request.owner, grant));
+                self.write_tied(name, None, Change::Put(&request.owner, grant), session);
                 self.announce(name, Class::STRING, "set");
                 self.announce(name, Class::GENERIC, "expire");
             } else {
                 id = id.or_else(|| self.write(name, None, Change::Create(Kind::Leases, grant)));
-                self.write(name, id, Change::Hold(&request.owner, request.claim, grant));
+                let hold = Change::Hold(&request.owner, request.claim, grant);
+                self.write_tied(name, id, hold, session);
             }
         }
         grant.token

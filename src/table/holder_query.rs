@@ -58,7 +58,8 @@ impl View<'_> {
             _ if queries.is_empty() => true,
             None => is_found(entry.string(), entry.origin),
             Some(leases) => leases.holders().any(|held| {
-                held.grant.deadline > self.now.time() && is_found(Some(&held.owner), held.origin)
+                is_found(Some(&held.owner), held.origin)
+                    && self.deadline_of(entry.key(), held.grant) > self.now.time()
             }),
         }
     }

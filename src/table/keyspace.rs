@@ -13,6 +13,7 @@ use slab::Slab;
 
 use super::Entry;
 use super::census::Census;
+use super::ties::Ties;
 use crate::clock::Time;
 
 pub(super) type Id = u32;
@@ -40,6 +41,7 @@ pub(super) struct Keyspace {
     keys: usize,
     keys_with_deadline: usize,
     pub census: Census,
+    pub ties: Ties,
     pub bytes: usize,
     pub holders: usize,
 }
@@ -155,6 +157,7 @@ impl Keyspace {
         }
         self.keys += 1;
         self.count_in(&entry);
+        self.ties.follow(&entry);
         let id = self.slabs.insert(entry);
         self.index(id);
         self.link(id);
@@ -167,12 +170,16 @@ impl Keyspace {
         self.shards[shard].insert_unique(hash, id, rehash);
     }
 
-    /// Swaps an entry for one with the same key.
+    /// Swaps an entry for one with the same key. With the same token too, it keeps its tie.
     pub(super) fn replace(&mut self, id: Id, entry: Entry) -> Entry {
         self.unlink(id);
         self.count_in(&entry);
         let old = std::mem::replace(self.get_mut(id), entry);
         self.count_out(&old);
+        if old.token() != self.get(id).token() || old.leases().is_some() {
+            self.ties.forget(id, &old);
+        }
+        self.ties.follow(self.slabs.get(id));
         self.link(id);
         old
     }
@@ -192,6 +199,7 @@ impl Keyspace {
         }
         self.keys -= 1;
         self.count_out(&entry);
+        self.ties.forget(id, &entry);
         entry
     }
 
@@ -213,6 +221,7 @@ impl Keyspace {
         if self.get(id).due != due {
             self.unlink(id);
             self.get_mut(id).due = due;
+            self.ties.follow(self.slabs.get(id));
             self.link(id);
         }
         self.census.shift(ended, self.get(id).ends());

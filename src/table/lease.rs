@@ -122,7 +122,7 @@ impl Leases {
     }
 
     /// Holders, the one that ends soonest first.
-    pub(super) fn by_deadline(&self) -> impl Iterator<Item = &Holder> {
+    pub(super) fn by_deadline(&self) -> impl DoubleEndedIterator<Item = &Holder> {
         self.deadlines.iter().map(|(_, token)| &self.holders[token])
     }
 

@@ -29,10 +29,13 @@ mod queue;
 mod receipts;
 mod report;
 mod roster;
+mod session_waits;
+mod sessions;
 mod sorted;
 mod spans;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod tree;
 mod view;
 mod waiting;
@@ -66,6 +69,7 @@ pub(crate) use roster::{
     Profile, ReplyRecord, Roster, RosterChange, Topic, Tracking,
 };
 pub(crate) use sorted::Sorted;
+pub(crate) use ties::SessionLease;
 pub(crate) use view::View;
 pub(crate) use waiting::{Acquired, Answer, Departure};
 pub(crate) use watchlist::{PrefixCounts, Watchlist};
@@ -238,11 +242,13 @@ impl Table {
 
     /// When a lease or a remembered place next ends.
     pub(crate) fn next_wake(&self) -> Option<Time> {
-        let ends = [self.next_deadline(), self.queues.departed.next_end()];
+        let places = self.queues.departed.next_end();
+        let ends = [self.next_deadline(), self.next_session_end(), places];
         ends.into_iter().flatten().min()
     }
 
-    /// Frees up to `most` leases or fields whose deadline has come. Lookups do not depend on it.
+    /// Frees up to `most` leases or fields whose deadline has come, and as many leases whose
+    /// session has ended. Lookups do not depend on it.
     pub(crate) fn expire(&mut self, now: Now, most: usize) {
         let mut left = most;
         for db in 0..DATABASES {
@@ -253,11 +259,13 @@ impl Table {
                 left = left.saturating_sub(ended.max(1));
             }
         }
+        self.free_orphans(now, most);
     }
 
     /// An estimate of the bytes that keys, scripts, waiters and departed holders' names take.
     pub(crate) fn used_memory(&self) -> usize {
-        let keys: usize = self.keyspaces.iter().map(|keyspace| keyspace.bytes).sum();
+        let keyspaces = self.keyspaces.iter();
+        let keys: usize = keyspaces.map(|it| it.bytes + it.ties.bytes).sum();
         keys + self.script_bytes + self.queues.bytes() + self.origins.bytes
     }
 

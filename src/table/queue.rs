@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::departed::DepartedWaiters;
 use super::origin::Origins;
+use super::session_waits::SessionWaits;
 use super::spans::{Conflicts, conflict};
 use super::{Change, Claim, DATABASES, Db, Entry, OriginId, Place, Request, Token};
 use crate::clock::Time;
@@ -117,6 +118,7 @@ pub(super) struct Queues {
     /// The lines that may have been blocked longest come first.
     pub dates: BTreeSet<(Date, Db, Rc<[u8]>)>,
     pub departed: DepartedWaiters,
+    pub sessions: SessionWaits,
     bytes: usize,
     capacity: Capacity,
 }
@@ -130,9 +132,11 @@ impl Default for Capacity {
     }
 }
 
-/// The owner counts for every name, as it will once the request is granted.
+/// The owner and the session count for every name, as they will once the request is granted.
 pub(super) fn footprint(request: &Request) -> usize {
-    let on_name = |name: &Rc<[u8]>| WAITER_BYTES + name.len() + request.owner.len();
+    let session = request.session.as_ref();
+    let tie = session.map_or(0, |session| WAITER_BYTES + session.name.len());
+    let on_name = |name: &Rc<[u8]>| WAITER_BYTES + name.len() + request.owner.len() + tie;
     request.names.iter().map(on_name).sum()
 }
 
@@ -245,6 +249,9 @@ impl Queues {
                 self.bytes -= LINE_BYTES;
             }
         }
+        if let Some(session) = &request.session {
+            self.sessions.remove(waiter.db, &session.name, id);
+        }
         self.woken.remove(&id);
         self.bytes -= footprint(request);
         waiter
@@ -293,6 +300,7 @@ impl Queues {
 
     /// Takes note of a change to a key, which has left it as `entry`.
     pub(super) fn changed(&mut self, db: Db, name: &[u8], change: Change, entry: Option<&Entry>) {
+        (self.sessions).changed((db, name), entry, &mut self.woken);
         let Some(line) = self.lines[db as usize].get_mut(name) else {
             return;
         };
@@ -320,6 +328,7 @@ impl Queues {
     }
 
     pub(super) fn flushed(&mut self, db: Db) {
+        self.sessions.flushed(db, &mut self.woken);
         for line in self.lines[db as usize].values_mut() {
             line.wake_for_deletion(&mut self.woken);
             line.alarm = None;

@@ -1,7 +1,7 @@
 //! Descriptions of a name, for LOCK.INFO, LOCK.LIST and the status page. Times are in milliseconds.
 
 use super::effect::Grant;
-use super::{Blockage, Claim, Entry, Kind, Origin, OriginId, Token, View};
+use super::{Blockage, Claim, Entry, Kind, Origin, OriginId, SessionLease, Token, View};
 use crate::clock::Time;
 use crate::limits;
 
@@ -21,6 +21,8 @@ pub(crate) struct Summary {
     /// Until the next lease ends.
     pub next_end: Option<u64>,
     pub blockage: Option<Blockage>,
+    /// How many leases have this one as their session.
+    pub tied: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,7 @@ pub(crate) struct HolderReport {
     pub since_renewal: u64,
     /// `None` with no TTL.
     pub left: Option<u64>,
+    pub session: Option<SessionLease>,
     pub origin: Option<Origin>,
 }
 
@@ -49,6 +52,7 @@ pub(crate) struct WaiterReport {
     pub claim: Claim,
     pub ttl: u64,
     pub waited: u64,
+    pub session: Option<SessionLease>,
     pub origin: Option<Origin>,
 }
 
@@ -56,11 +60,16 @@ impl View<'_> {
     /// The name with up to `most` holders, oldest first, and as many waiters, in order.
     pub(crate) fn report(&mut self, name: &[u8], most: usize) -> Report {
         self.get(name);
-        let entry = self.peek(name);
+        self.report_on(name, self.peek(name), most)
+    }
+
+    /// The same, of an entry as it stands. It ends nothing.
+    pub(crate) fn report_on(&self, name: &[u8], entry: Option<&Entry>, most: usize) -> Report {
         let holders = match entry.map(|entry| (entry, entry.leases())) {
             None => Vec::new(),
             Some((entry, None)) => {
                 vec![self.holder(
+                    name,
                     entry.string(),
                     Claim::EXCLUSIVE,
                     entry.grant(),
@@ -68,7 +77,9 @@ impl View<'_> {
                 )]
             }
             Some((_, Some(leases))) => (leases.holders().take(most))
-                .map(|held| self.holder(Some(&held.owner), held.claim, held.grant, held.origin))
+                .map(|held| {
+                    self.holder(name, Some(&held.owner), held.claim, held.grant, held.origin)
+                })
                 .collect(),
         };
         let queues = &self.table.queues;
@@ -80,6 +91,7 @@ impl View<'_> {
                 claim: waiter.request.claim,
                 ttl: waiter.request.ttl,
                 waited: self.now.time().since(waiter.since),
+                session: waiter.request.session.clone(),
                 origin: self.table.origins.get(waiter.origin),
             }
         });
@@ -120,6 +132,10 @@ impl View<'_> {
             Some(leases) => leases.by_deadline().next().map(|held| held.grant.deadline),
             None => entry.map(Entry::ends),
         };
+        let next_end = next_end
+            .into_iter()
+            .chain(self.first_session_end(name))
+            .min();
         let line = self.table.queues.line(self.db, name);
         Summary {
             name: name.to_vec(),
@@ -134,6 +150,7 @@ impl View<'_> {
                 .map(|(stock, leases)| stock - leases.units()),
             next_end: next_end.and_then(|deadline| self.left(deadline)),
             blockage: self.table.blockage(self.db, name, self.now.time()),
+            tied: entry.map_or(0, |entry| self.keyspace().ties.count_tied_to(entry)),
         }
     }
 
@@ -144,6 +161,7 @@ impl View<'_> {
 
     fn holder(
         &self,
+        name: &[u8],
         owner: Option<&[u8]>,
         claim: Claim,
         grant: Grant,
@@ -155,7 +173,8 @@ impl View<'_> {
             claim,
             age: self.now.time().since(grant.granted),
             since_renewal: self.now.time().since(grant.renewed),
-            left: self.left(grant.deadline),
+            left: self.left(self.deadline_of(name, grant)),
+            session: self.session_of(name, grant.token).cloned(),
             origin: self.table.origins.get(origin),
         }
     }

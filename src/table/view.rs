@@ -8,7 +8,9 @@ use super::effect::{Change, Effect, Grant};
 use super::history::HISTORY_LEASES;
 use super::keyspace::{Id, Keyspace};
 use super::lease::Holder;
-use super::{Class, Db, Ending, Entry, Kind, OriginId, PastLease, Table, Token, Value};
+use super::{
+    Class, Db, Ending, Entry, Kind, OriginId, PastLease, SessionLease, Table, Token, Value,
+};
 use crate::clock::{Now, Time};
 
 pub(crate) struct View<'a> {
@@ -25,13 +27,18 @@ impl View<'_> {
         &self.table.keyspaces[self.db as usize]
     }
 
-    /// Every lookup compares the deadline, and ends what is due. Of a hash's fields it ends one,
-    /// which tells its watchers. Whoever reads fields must first call [`Self::expire_fields`].
+    /// Every lookup compares the deadline and the session's, and ends what is due. Of a hash's
+    /// fields it ends one, which tells its watchers. Whoever reads fields must first call
+    /// [`Self::expire_fields`].
     pub(super) fn find(&mut self, key: &[u8]) -> Option<Id> {
         let id = self.keyspace().find(key)?;
         let entry = self.keyspace().get(id);
         if entry.due <= self.now.time() {
             self.expire(id, entry.hash().map_or(usize::MAX, |_| 1));
+            self.keyspace().find(key)?;
+        }
+        if self.keyspace().ties.has_orphans(self.now.time()) && self.end_orphans(id, usize::MAX) > 0
+        {
             self.keyspace().find(key)?;
         }
         self.keys_found += 1;
@@ -64,14 +71,14 @@ impl View<'_> {
     /// Live entries from a cursor on, each with the cursor that follows it. One that has ended
     /// comes as `None`, so that a caller can bound its work.
     pub(crate) fn scan(&self, cursor: usize) -> impl Iterator<Item = (usize, Option<&Entry>)> {
-        let now = self.now.time();
-        let entries = self.keyspace().entries_from(cursor);
-        entries.map(move |(id, entry)| (id as usize + 1, (entry.ends() > now).then_some(entry)))
+        let (now, keyspace) = (self.now.time(), self.keyspace());
+        let entries = keyspace.entries_from(cursor);
+        entries.map(move |(id, it)| (id as usize + 1, keyspace.is_live(id, now).then_some(it)))
     }
 
     pub(crate) fn key_count(&self) -> usize {
-        let keyspace = self.keyspace();
-        keyspace.counts().0 - keyspace.census.ended_by(self.now.time())
+        let (now, keyspace) = (self.now.time(), self.keyspace());
+        keyspace.counts().0 - keyspace.census.ended_by(now) - keyspace.count_orphaned(now)
     }
 
     /// Makes the key this string. Setting the same value again keeps the token.
@@ -118,7 +125,7 @@ impl View<'_> {
                 self.count_new_key(key);
                 id = self.write(key, None, Change::Create(kind, grant));
             }
-            self.write_quietly(key, id, change);
+            self.write_quietly(key, id, change, None);
             (count, last) = (count + 1, Some(change));
         }
         if let Some(change) = last {
@@ -158,8 +165,10 @@ impl View<'_> {
 
     /// `from` must exist, and differ from `to`.
     pub(crate) fn rename(&mut self, from: &[u8], to: &[u8]) {
+        // First, since `to` may be its session.
+        let id = self.find(from);
         self.delete_unannounced(to);
-        let (id, token) = (self.find(from), self.table.draw_token());
+        let token = self.table.draw_token();
         let id = self.write(from, id, Change::Rename(to, token));
         self.stir(from, None, Change::Delete);
         self.stir(to, id, Change::Rename(to, token));
@@ -221,22 +230,45 @@ impl View<'_> {
 
     /// Applies a change to the key at `id`, records it, and tells whoever waits on the key.
     pub(super) fn write(&mut self, key: &[u8], id: Option<Id>, change: Change) -> Option<Id> {
-        let id = self.write_quietly(key, id, change);
+        let session = self.keyspace().tie_to_restate(id, change);
+        self.write_tied(key, id, change, session.as_ref())
+    }
+
+    /// The same for a change that grants a lease, which is tied to `session` if there is one.
+    pub(super) fn write_tied(
+        &mut self,
+        key: &[u8],
+        id: Option<Id>,
+        change: Change,
+        session: Option<&SessionLease>,
+    ) -> Option<Id> {
+        let id = self.write_quietly(key, id, change, session);
         self.stir(key, id, change);
         id
     }
 
-    fn write_quietly(&mut self, key: &[u8], id: Option<Id>, change: Change) -> Option<Id> {
+    fn write_quietly(
+        &mut self,
+        key: &[u8],
+        id: Option<Id>,
+        change: Change,
+        session: Option<&SessionLease>,
+    ) -> Option<Id> {
         let db = self.db;
-        let before = id.map(|id| Extent::of(id, self.keyspace().get(id)));
+        let before = id.map(|id| Extent::of(id, self.keyspace()));
         let applied = self.table.apply_change(db, key, id, change, self.origin);
         let id = applied.expect("a command checks a key before it changes it");
-        let after = id.map(|id| Extent::of(id, self.keyspace().get(id)));
+        let tied = id.zip(session);
+        let tie = tied.map(|(id, session)| self.apply_tie((key, id), change, session));
+        let after = id.map(|id| Extent::of(id, self.keyspace()));
         let table = &mut *self.table;
         if table.roster.is_in_use() && change.token().is_some() {
             table.batch.attribute_to(table.origins.peek(self.origin));
         }
         (table.batch).record_change((db, key), change, [before, after], table.version);
+        if let Some(tie) = tie {
+            (table.batch).record_change((db, key), tie, [after, after], table.version);
+        }
         id
     }
 
@@ -270,7 +302,7 @@ impl View<'_> {
             let due = hash.by_deadline().take(hash.ended_by(now).min(most));
             let due = Vec::from_iter(due.map(<[u8]>::to_vec));
             for field in &due {
-                self.write_quietly(&key, Some(id), Change::Remove(field));
+                self.write_quietly(&key, Some(id), Change::Remove(field), None);
             }
             self.stir(&key, Some(id), Change::Remove(&due[0]));
             self.announce(&key, Class::HASH, "hexpired");
@@ -282,10 +314,7 @@ impl View<'_> {
             .by_deadline()
             .take_while(|held| held.grant.deadline <= now);
         let due = Vec::from_iter(due.take(most).map(|holder| holder.grant.token));
-        self.note_ends(&key, id, &due, &Ending::Expired);
-        for token in &due {
-            self.write(&key, Some(id), Change::Unhold(*token));
-        }
+        self.end_holders(&key, id, &due, &Ending::Expired);
         if has_old_receipts {
             self.write(&key, Some(id), Change::DropReceipts(now));
         }
@@ -301,14 +330,24 @@ impl View<'_> {
             let owner = entry.string().filter(|_| ending.is_remembered());
             let (owner, grant, origin) = (owner.map(kept_text), entry.grant(), entry.origin);
             self.note_end(key, owner.as_deref(), grant, origin, ending);
+            let ties = &mut self.table.keyspaces[self.db as usize].ties;
+            if !ties.is_empty() && *ending == Ending::Released {
+                ties.note_release(key, grant.token);
+            }
         }
         self.write(key, Some(id), Change::Delete);
     }
 
     /// Ends one lease on a key of type `lease`. The key stays, even if that was its last.
     pub(super) fn end_holder(&mut self, key: &[u8], id: Id, holder: &Holder, ending: &Ending) {
-        self.note_ends(key, id, &[holder.grant.token], ending);
-        self.write(key, Some(id), Change::Unhold(holder.grant.token));
+        self.end_holders(key, id, &[holder.grant.token], ending);
+    }
+
+    pub(super) fn end_holders(&mut self, key: &[u8], id: Id, tokens: &[Token], ending: &Ending) {
+        self.note_ends(key, id, tokens, ending);
+        for token in tokens {
+            self.write(key, Some(id), Change::Unhold(*token));
+        }
     }
 
     /// Of a crowd, the history gets only as many as it keeps.

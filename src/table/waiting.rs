@@ -45,6 +45,7 @@ enum Verdict {
 
 fn is_retry(earlier: &Request, again: &Request) -> bool {
     earlier.claim.is_retried_by(again.claim)
+        && earlier.session == again.session
         && earlier.names.len() == again.names.len()
         && again.names.iter().all(|name| earlier.names.contains(name))
 }
@@ -121,10 +122,15 @@ impl View<'_> {
         };
         self.table.queues.add(id, waiter);
         self.table.note_waiter(id);
+        self.await_own_session(id);
         self.table.queues.watch(id, Some((index, blocker)));
         for name in &names {
             let due = self.get(name).map_or(Time::NEVER, |entry| entry.due);
             self.table.queues.set_alarm(db, name, due);
+            let line = self.table.queues.line(db, name);
+            if line.is_some_and(|line| line.order.len() == 1) {
+                self.await_sessions(name);
+            }
         }
         Ok(Acquired::Queued(id))
     }
@@ -133,7 +139,10 @@ impl View<'_> {
     fn is_crowded(&mut self, request: &Request) -> bool {
         let mut names = request.names.iter();
         request.claim != Claim::EXCLUSIVE
-            && names.any(|name| self.leases(name).is_some_and(Leases::is_crowded))
+            && names.any(|name| {
+                self.leases(name).is_some_and(Leases::is_crowded)
+                    || (request.session.is_some() && self.has_too_many_ties(name))
+            })
     }
 
     /// The owner's new request must not be taken for a repeat of one whose client has gone.
@@ -185,13 +194,19 @@ impl View<'_> {
         Acquired::Queued(id)
     }
 
+    /// Every request passes here, on arrival and before it is granted.
     fn holds_all(&mut self, request: &Request) -> Result<bool, LeaseError> {
+        self.check_session(request)?;
         let mut tokens = SmallVec::<[Option<Token>; 1]>::new();
         for name in &request.names {
             let lease = self
                 .get(name)
                 .and_then(|entry| lease_of(entry, Holding::of(&request.owner)));
             if lease.is_some_and(|(claim, _)| !claim.is_retried_by(request.claim)) {
+                return Err(LeaseError::DifferentLease);
+            }
+            let session = request.session.as_ref();
+            if lease.is_some_and(|(_, grant)| self.session_of(name, grant.token) != session) {
                 return Err(LeaseError::DifferentLease);
             }
             tokens.push(lease.map(|(_, grant)| grant.token));
@@ -296,13 +311,17 @@ impl Table {
         self.queues.returning = place;
     }
 
-    /// When a lease on an awaited name next ends.
+    /// When a lease on an awaited name, or the session of a waiter, next ends.
     pub(crate) fn next_alarm(&self) -> Option<Time> {
-        self.queues.alarms.first().map(|(time, ..)| *time)
+        let own = self.queues.alarms.first().map(|(time, ..)| *time);
+        own.into_iter().chain(self.next_session_alarm()).min()
     }
 
     /// Ends the lease behind [`Self::next_alarm`], which must be due.
     pub(crate) fn sound_alarm(&mut self, now: Now) {
+        if self.next_session_alarm() == self.next_alarm() {
+            return self.sound_session_alarm(now);
+        }
         let (_, db, name) = self
             .queues
             .alarms
@@ -327,8 +346,8 @@ impl Table {
     /// Whether a name has a plain holder, which keeps all its waiters out.
     pub(crate) fn is_held_whole(&self, db: Db, name: &[u8], now: Now) -> bool {
         let keyspace = &self.keyspaces[db as usize];
-        let entry = keyspace.find(name).map(|id| keyspace.get(id));
-        entry.is_some_and(|entry| entry.leases().is_none() && entry.ends() > now.time())
+        let id = keyspace.find(name);
+        id.is_some_and(|id| keyspace.get(id).leases().is_none() && keyspace.is_live(id, now.time()))
     }
 
     /// Even one that is due.

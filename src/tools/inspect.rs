@@ -29,6 +29,7 @@ pub(super) const SUMMARY: &[Column] = &[
     ("ENDS IN", "next_end_ms"),
     ("STOCK", "stock"),
     ("AVAILABLE", "available"),
+    ("TIED", "tied_count"),
 ];
 const HOLDERS: &[Column] = &[
     ("HOLDER", "owner"),
@@ -39,6 +40,7 @@ const HOLDERS: &[Column] = &[
     ("AGE", "age_ms"),
     ("SINCE RENEWAL", "since_renewal_ms"),
     ("LEFT", "left_ms"),
+    ("SESSION", "session"),
     ("USER", "user"),
     ("ADDRESS", "address"),
     ("CLIENT", "client_name"),
@@ -50,6 +52,7 @@ const WAITERS: &[Column] = &[
     ("RANGE", "range"),
     ("TTL", "ttl_ms"),
     ("WAITED", "waited_ms"),
+    ("SESSION", "session"),
     ("USER", "user"),
     ("ADDRESS", "address"),
     ("CLIENT", "client_name"),

@@ -21,6 +21,7 @@ pub(crate) enum Field {
     Also,
     Token,
     Reason,
+    Session,
 }
 
 impl fmt::Display for Field {
@@ -36,6 +37,7 @@ impl fmt::Display for Field {
             Self::Also => "ALSO",
             Self::Token => "a token",
             Self::Reason => "a reason",
+            Self::Session => "a session's name",
         })
     }
 }

@@ -27,7 +27,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .names(list::Names::AndAlso { options: 3 })
         .help(
             "name owner ttl [WAIT milliseconds] [SHARED] [RANGE start end] [LIMIT limit] \
-         [UNITS units] [ALSO name]...",
+         [UNITS units] [SESSION name token] [ALSO name]...",
             "Takes a lease, waiting its turn. Returns the fencing token, or null.",
         ),
     command("lock.renew", -4, WRITE, renew)
@@ -124,11 +124,15 @@ fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
             b"units" if request.units.is_none() => {
                 request.units = Some(count(&mut options, Field::Units)?)
             }
+            b"session" if request.session.is_none() => {
+                request.session = Some((options.value()?, token(options.value()?)?))
+            }
             b"also" => request.names.also(options.value()?)?,
             _ => return Err(SYNTAX),
         }
     }
-    let on_name = |name: &&[u8]| NAME_BYTES + name.len() + args[1].len();
+    let session_bytes = request.session.map_or(0, |(name, _)| name.len());
+    let on_name = |name: &&[u8]| NAME_BYTES + name.len() + args[1].len() + session_bytes;
     let has_room = ctx.has_room(request.names.iter().map(on_name).sum());
     let client = (!ctx.nested).then_some(ctx.session.id);
     Ok(match request.run(&mut ctx.keys, client, has_room)? {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::fields::{Count, Field, Invalid, Names, Owner, Problem, Ttl};
 use crate::clock::Time;
 use crate::commands::ClientId;
-use crate::table::{Acquired, Claim, LeaseError, Request, Token, View, WaiterId};
+use crate::table::{Acquired, Claim, LeaseError, Request, SessionLease, Token, View, WaiterId};
 
 /// Either way, nothing has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +26,8 @@ pub(crate) struct Acquire<'a> {
     pub range: Option<(i64, i64)>,
     pub limit: Option<Count>,
     pub units: Option<Count>,
+    /// The name and the token of the lease to tie this one to.
+    pub session: Option<(&'a [u8], Token)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,6 +49,7 @@ impl<'a> Acquire<'a> {
             range: None,
             limit: None,
             units: None,
+            session: None,
         }
     }
 
@@ -69,6 +72,7 @@ impl<'a> Acquire<'a> {
             owner: Field::Owner.bounded(self.owner.get())?.into(),
             claim,
             ttl: self.ttl.millis(),
+            session: self.session()?,
         };
         Ok(
             match keys.acquire(request, client.filter(|_| wait > 0), has_room)? {
@@ -80,6 +84,14 @@ impl<'a> Acquire<'a> {
                 },
             },
         )
+    }
+
+    fn session(&self) -> Result<Option<SessionLease>, Invalid> {
+        let Some((name, token)) = self.session else {
+            return Ok(None);
+        };
+        let name = Field::Session.bounded(name)?.into();
+        Ok(Some(SessionLease { name, token }))
     }
 
     fn claim(&self) -> Result<Claim, Invalid> {

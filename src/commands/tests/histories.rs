@@ -108,7 +108,22 @@ impl History {
             *OWNERS.choose(random).unwrap(),
             TICK * random.random_range(1..12),
         );
+        // Any lease whose token is known, though only some can be sessions.
+        let known = self.model.leases.iter();
+        let known = known.filter(|lease| self.tokens.contains_key(&lease.grant));
+        let elsewhere = known.filter(|lease| lease.name != names[0]);
+        let session = elsewhere.choose(random).filter(|lease| {
+            random.random_ratio(
+                if lease.claim == Claim::EXCLUSIVE {
+                    10
+                } else {
+                    1
+                },
+                20,
+            )
+        });
         Ask {
+            session: session.map(|lease| (lease.name, lease.grant)),
             names,
             owner,
             claim,
@@ -123,6 +138,7 @@ impl History {
             owner,
             claim,
             ttl,
+            session,
         } = &ask;
         let mut line = format!(
             "LOCK.ACQUIRE {} {owner} {ttl} WAIT {wait}{}",
@@ -141,6 +157,9 @@ impl History {
         } = claim
         {
             line += &format!(" LIMIT {limit}");
+        }
+        if let Some((name, grant)) = session {
+            line += &format!(" SESSION {name} {}", self.tokens[grant]);
         }
         self.asked.push(ask.clone());
         (
@@ -218,6 +237,8 @@ impl History {
     }
 
     fn any_command(&mut self, client: ClientId, may_wait: bool) -> Move {
+        // An earlier command of this transaction may have ended a session.
+        self.model.end_orphans();
         if self.random.random_ratio(1, 6)
             && let Some(late) = self.late_command()
         {
@@ -365,7 +386,9 @@ impl History {
             let mut holders = report.holders.iter();
             let holder = holders.find(|held| held.owner.as_deref() == Some(lease.owner.as_bytes()));
             let holder = holder.expect("the model's holder holds");
-            let left = lease.deadline - self.model.now;
+            let session = lease.session.and_then(|it| self.model.session(it));
+            let ends = session.map_or(lease.deadline, |it| it.deadline.min(lease.deadline));
+            let left = ends - self.model.now;
             assert_eq!((holder.claim, holder.left), (lease.claim, Some(left)));
             self.pair(lease.grant, holder.token.0);
             self.seen.insert((holder.token.0, name), lease);

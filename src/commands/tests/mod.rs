@@ -19,6 +19,7 @@ mod pops;
 mod reports;
 mod rights;
 mod rights_walk;
+mod sessions;
 mod stock;
 mod story;
 mod tokens;

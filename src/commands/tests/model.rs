@@ -7,6 +7,8 @@ use crate::table::Claim;
 
 /// A name or an owner.
 pub(super) type Word = &'static str;
+/// A name and a grant.
+pub(super) type Session = (Word, usize);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Answer {
@@ -25,6 +27,7 @@ pub(super) struct Ask {
     pub owner: Word,
     pub claim: Claim,
     pub ttl: u64,
+    pub session: Option<Session>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +37,7 @@ pub(super) struct Lease {
     pub claim: Claim,
     pub grant: usize,
     pub deadline: u64,
+    pub session: Option<Session>,
 }
 
 #[derive(Debug)]
@@ -77,7 +81,9 @@ impl Ask {
     }
 
     fn repeats(&self, other: &Self) -> bool {
-        (self.owner, &self.names) == (other.owner, &other.names) && alike(self.claim, other.claim)
+        (self.owner, &self.names) == (other.owner, &other.names)
+            && alike(self.claim, other.claim)
+            && self.session == other.session
     }
 }
 
@@ -109,6 +115,15 @@ impl Model {
         self.leases.extract_if(.., |lease| which(lease)).count() as u64
     }
 
+    pub(super) fn session(&self, (name, grant): Session) -> Option<&Lease> {
+        self.on(name).find(|lease| lease.grant == grant)
+    }
+
+    pub(super) fn end_orphans(&mut self) {
+        let live = Vec::from_iter(self.leases.iter().map(|lease| (lease.name, lease.grant)));
+        self.end(|lease| lease.session.is_some_and(|it| !live.contains(&it)));
+    }
+
     /// Whether the claim can stand beside the leases on the name.
     pub(super) fn fits(&self, name: Word, claim: Claim) -> bool {
         let Claim::Counted { units, limit } = claim else {
@@ -131,11 +146,17 @@ impl Model {
         Answer::Grant(held[0].grant)
     }
 
-    /// The answer to an owner that holds any of the names already.
+    /// The answer to an owner that holds any of the names already, or names an unfit session.
     fn retry(&mut self, ask: &Ask) -> Option<Answer> {
+        let is_fit = |it: &Lease| it.claim == Claim::EXCLUSIVE && it.session.is_none();
+        if (ask.session).is_some_and(|it| !self.session(it).is_some_and(is_fit)) {
+            return Some(Answer::Error);
+        }
         let held = Vec::from_iter(ask.names.iter().filter_map(|n| self.lease(n, ask.owner)));
         let grant = held.first()?.grant;
-        let same = |lease: &Lease| lease.grant == grant && alike(lease.claim, ask.claim);
+        let same = |lease: &Lease| {
+            lease.grant == grant && alike(lease.claim, ask.claim) && lease.session == ask.session
+        };
         Some(
             match held.len() == ask.names.len() && held.iter().all(same) {
                 true => self.renew(&ask.names, ask.owner, ask.ttl),
@@ -173,6 +194,7 @@ impl Model {
                 claim,
                 grant,
                 deadline,
+                session: ask.session,
             });
         }
         Some(Answer::Grant(grant))
@@ -226,6 +248,7 @@ impl Model {
     pub(super) fn settle(&mut self) {
         let now = self.now;
         self.end(|lease| lease.deadline <= now);
+        self.end_orphans();
         self.places.retain(|(.., until)| *until > now);
         self.receipts.retain(|_, (_, until)| *until > now);
         self.sales.retain(|_, until| *until > now);

@@ -121,6 +121,7 @@ impl Model {
 
     fn put(&mut self, name: Word, owner: Word, deadline: u64) -> Result<Answer, Answer> {
         let same = self.string(name)?.filter(|old| old.owner == owner);
+        let session = same.as_ref().and_then(|old| old.session);
         let (grant, claim) = (
             same.map_or_else(|| self.next(), |old| old.grant),
             Claim::EXCLUSIVE,
@@ -132,6 +133,7 @@ impl Model {
             claim,
             grant,
             deadline,
+            session,
         });
         Ok(Answer::Ok)
     }

@@ -458,3 +458,24 @@ fn a_script_finds_nothing_of_the_last_users_arguments() {
         ",
     );
 }
+
+#[test]
+fn a_tie_needs_the_right_to_read_its_session_and_shows_it_only_to_those_who_have_that() {
+    let users = format!("{TEAMS} user guest on nopass ~b:* %R~a:* +@all");
+    let mut teams = Teams::new(&users, settings(), "a b guest guest1");
+    teams.tell(
+        "a: LOCK.ACQUIRE a:s p 100 -> #1
+         b: LOCK.ACQUIRE b:k b 100 SESSION a:s #1 -> NO_KEY
+         b: LOCK.ACQUIRE b:k b 100 SESSION also #1 -> NO_KEY
+         guest: LOCK.ACQUIRE b:k g 100 SESSION a:s #1 ALSO a:k -> NO_KEY
+         guest: LOCK.ACQUIRE b:k g 100 SESSION a:s #1 -> #2
+         guest: LOCK.INFO b:k -> [... session a:s session_token #1...
+         b: LOCK.INFO b:k -> [... session nil session_token nil...
+         guest1: LOCK.ACQUIRE b:k h 100 WAIT 50 SESSION a:s #1",
+    );
+    teams.reload("user root", "user guest on nopass ~b:* +@all\nuser root");
+    teams.tell(
+        "+1
+         guest1 -> NO_KEY",
+    );
+}

@@ -77,7 +77,7 @@ const FAILING_SAMPLES: &str = "
     acl deluser a, acl save, group.status, group.init, group.add d h:1, group.remove d,
     group.transfer d, cluster meet, cluster info, cluster slots, cluster shards, cluster nodes,
     cluster myid, cluster myshardid, cluster keyslot a:string, cluster replicas 0, cluster slaves 0,
-    cluster help, readonly, readwrite, asking
+    cluster help, readonly, readwrite, asking, lock.acquire a:new o 100 session a:string 1
 ";
 
 /// Their replies differ from one server to the next, whatever keys it has.

@@ -49,6 +49,7 @@ function showLock() {
     lock.blocked_ms && `blocked for ${duration(lock.blocked_ms)}`,
     several(lock.holder_count, "holder") + shown(lock.holder_count, lock.holders),
     several(lock.waiter_count, "waiter") + shown(lock.waiter_count, lock.waiters),
+    lock.tied_count > 0 && `the session of ${several(lock.tied_count, "lease")}`,
     lock.since_try_ms !== null && `polled ${duration(lock.since_try_ms)} ago`,
     lock.stock && `${lock.available} of a stock of ${lock.stock} available`,
   );

@@ -75,7 +75,11 @@ const SINCE_RENEWAL = time("Since renewal", "since_renewal_ms");
 const TYPE = ["Type", "", (row) => row.type ?? nothing()];
 const OWNER = ["Owner", "text", (row) => name(row.owner)];
 const CLIENT = ["Client", "text", (row) => client(row.client)];
-const CLAIM = ["Claim", "", (row) => row.claim];
+const CLAIM = [
+  "Claim",
+  "",
+  (row) => (row.session ? element("span", "", `${row.claim}, tied to `, link(row.session)) : row.claim),
+];
 const WAITERS = [
   "Waiters",
   "number",

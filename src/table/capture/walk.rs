@@ -8,7 +8,7 @@ use ahash::HashSet;
 use super::sliced::{PASSING_BYTES, Sliced};
 use super::whole::describe;
 use crate::table::disposal::{SMALL_BYTES, dispose};
-use crate::table::effect::Effect;
+use crate::table::effect::{Effect, KeyWriter};
 use crate::table::keyspace::{Id, Keyspace};
 use crate::table::origin::Origins;
 use crate::table::provenance::StoredOrigin;
@@ -70,6 +70,11 @@ impl Walk {
                 .insert(id, Sliced::new(self.db, entry, self.version, origin));
         } else {
             describe(self.db, entry, self.version, origins, out);
+            let mut key = KeyWriter::new(self.db, entry.key(), self.version).already_named();
+            for (lease, anchor) in keyspace.ties.on(id) {
+                let session = &anchor.session;
+                key.write(Change::Tie(lease, &session.name, session.token), out);
+            }
         }
     }
 
@@ -133,7 +138,9 @@ impl Walk {
             let entry = live.0.get(id);
             let is_large = entry.footprint() > SMALL_BYTES && entry.kind() != Kind::Leases;
             let is_leaving = matches!(change, Change::Delete | Change::Put(..));
-            if is_leaving && is_large && !Sliced::suits(entry) {
+            // Its tie goes when it does, and so cannot be copied later.
+            let is_tied = live.0.ties.on(id).next().is_some();
+            if is_leaving && is_large && !is_tied && !Sliced::suits(entry) {
                 self.leaving = Some((id, live.1.map(|origins| origins.get(entry.origin))));
             } else {
                 self.copy(id, live, out);

@@ -8,8 +8,8 @@ use rand::prelude::*;
 use super::{SHARED, millis, range, request};
 use crate::clock::Time;
 use crate::table::{
-    Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, Table, Token, Value, View,
-    deadline_footprint, member_footprint,
+    Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, SessionLease, Table, Token,
+    Value, View, deadline_footprint, member_footprint,
 };
 use crate::version::Version;
 
@@ -88,7 +88,15 @@ fn stored(table: &Table) -> impl PartialEq + std::fmt::Debug + use<> {
         table.next_deadline(),
         table.last_token(),
     );
-    (BTreeMap::from_iter(keys), table.scripts.clone(), counts)
+    let ties = table.keyspaces[..2].iter().map(|keyspace| {
+        let ties = keyspace.entries_from(0).flat_map(|(id, entry)| {
+            let ties = keyspace.ties.on(id);
+            ties.map(|(lease, it)| ((entry.key().to_vec(), lease), (it.session.clone(), it.ends)))
+        });
+        (BTreeMap::from_iter(ties), keyspace.ties.bytes)
+    });
+    let (keys, ties) = (BTreeMap::from_iter(keys), Vec::from_iter(ties));
+    (keys, ties, table.scripts.clone(), counts)
 }
 
 /// What an entry takes, from its members and not from its running total.
@@ -109,7 +117,8 @@ fn measure(entry: &Entry) -> usize {
 fn assert_counts(table: &Table, clients: &[OriginId]) {
     let all = || entries(table).map(|(_, entry)| entry);
     let bytes: usize = all().map(measure).sum();
-    assert_eq!(table.used_memory(), bytes + table.script_bytes);
+    let ties: usize = table.keyspaces.iter().map(|it| it.ties.bytes).sum();
+    assert_eq!(table.used_memory(), bytes + ties + table.script_bytes);
     assert_eq!(
         table.holder_count(),
         all().map(Entry::holder_count).sum::<usize>()
@@ -301,6 +310,7 @@ fn edit(keys: &mut View, name: &[u8], Plain { kind, items, .. }: &mut Plain, ran
 fn change_leases(keys: &mut View, random: &mut StdRng) {
     let (start, units) = (random.random_range(0..6), random.random_range(1..3));
     let (name, claim) = match random.random_range(0..5) {
+        0 if start < 3 => (b"#whole", Claim::EXCLUSIVE),
         0 => (b"#spans", SHARED),
         1 => (b"#spans", range(random.random(), start, start + 2)),
         2 => (
@@ -319,12 +329,25 @@ fn change_leases(keys: &mut View, random: &mut StdRng) {
         3 | 4 => drop(keys.resize(name, Holding::of(&owner), ttl, units)),
         5..9 => drop(keys.commit(name, Holding::of(&owner))),
         9..12 => drop(keys.set_stock(b"#stock", start + 2)),
-        _ => drop(keys.acquire(request(name, &owner, claim, ttl), None, true)),
+        _ => {
+            let mut request = request(name, &owner, claim, ttl);
+            request.session = any_session(keys, random);
+            drop(keys.acquire(request, None, true));
+        }
     }
 }
 
+/// One of the strings that `change_key` renews, replaces, renames and deletes.
+fn any_session(keys: &View, random: &mut StdRng) -> Option<SessionLease> {
+    let live = keys.scan(0).filter_map(|(_, entry)| entry);
+    let strings = live.filter(|entry| entry.kind() == Kind::String);
+    let entry = strings.choose(random).filter(|_| random.random())?;
+    let (name, token) = (entry.key().into(), entry.token());
+    Some(SessionLease { name, token })
+}
+
 fn live(table: &Table, now: u64) -> Model {
-    let live = entries(table).filter(|(_, e)| e.ends() > Time(now) && e.kind() != Kind::Leases);
+    let live = entries(table).filter(|(_, e)| e.ends() > Time(now) && e.key()[0] != b'#');
     let mut live = Model::from_iter(live.map(|(key, entry)| (key, plain(entry))));
     assert!(live.values_mut().all(|value| value.outlasts(Time(now))));
     live
@@ -365,11 +388,10 @@ fn run_history(seed: u64) {
         table.finish_batch();
         assert_eq!(live(&table, now), model);
         assert_counts(&table, &clients);
-        let unended = entries(&table).filter(|(key, e)| key.0 == db && e.ends() > Time(now));
-        assert_eq!(
-            unended.count(),
-            table.view(db, millis(now), origin).key_count()
-        );
+        let keys = table.view(db, millis(now), origin);
+        let all = keys.table.keyspaces[db as usize].entries_from(0);
+        let unended = all.filter(|(_, entry)| keys.ends_of(entry) > Time(now));
+        assert_eq!(unended.count(), keys.key_count());
         follower.replay(table.batch().effects()).unwrap();
         table.clear_batch();
         assert_eq!(stored(&follower), stored(&table), "after a replay");

@@ -7,6 +7,7 @@ mod histories;
 mod proportion;
 mod reach;
 mod receipts;
+mod sessions;
 mod slices;
 mod structures;
 
@@ -40,6 +41,7 @@ fn request(name: &[u8], owner: &[u8], claim: Claim, ttl: u64) -> Request {
         owner: owner.into(),
         claim,
         ttl,
+        session: None,
     }
 }
 

@@ -69,6 +69,10 @@ pub(super) struct Lease {
     pub token: Option<i64>,
     /// The holder relies on it until then.
     until: Duration,
+    /// The owner and the token of its session.
+    pub session: Option<(usize, i64)>,
+    /// It relies on that session until then.
+    session_until: Duration,
     /// It has asked to end the lease, and so no longer relies on it.
     pub given_up: bool,
     pub first_commit: Option<Duration>,
@@ -127,6 +131,8 @@ impl Beliefs {
             floor: self.highest_token,
             token: None,
             until: Duration::ZERO,
+            session: None,
+            session_until: Duration::MAX,
             given_up: false,
             first_commit: None,
             is_sold: false,
@@ -141,8 +147,13 @@ impl Beliefs {
     }
 
     pub(super) fn told(&mut self, meaning: Meaning, sent: Duration, reply: &Value, now: Duration) {
+        self.follow_sessions();
         if let Value::ServerError(error) = reply {
             let text = format!("{error}");
+            if error.code() == "NOSESSION" {
+                let lease = &self.leases[meaning.owner().unwrap()];
+                return assert!(lease.session_until <= now, "lost the session of {lease:?}");
+            }
             assert!(REFUSALS.iter().any(|known| text.contains(known)), "{text}");
             return;
         }
@@ -152,6 +163,7 @@ impl Beliefs {
                 self.token_told(owner, number, now);
                 let lease = &mut self.leases[owner];
                 lease.until = lease.until.max(sent + ttl);
+                self.follow_sessions();
                 self.check_conflicts(owner, now);
             }
             Meaning::Held { owner, .. } | Meaning::Checked { owner } => {
@@ -167,7 +179,7 @@ impl Beliefs {
                 let has_receipt = lease
                     .first_commit
                     .is_some_and(|first| now < first + RECEIPT);
-                if has_receipt && (lease.is_sold || now < lease.until) {
+                if has_receipt && (lease.is_sold || now < lease.until.min(lease.session_until)) {
                     assert_eq!(number, lease.token, "a commit was refused: {lease:?}");
                 }
                 lease.is_sold |= number.is_some();
@@ -186,6 +198,21 @@ impl Beliefs {
                 assert!(stock <= self.maybe_added, "stock came back: {stock}");
             }
             Meaning::Nothing => {}
+        }
+    }
+
+    fn follow_sessions(&mut self) {
+        for tied in 0..self.leases.len() {
+            if let Some((owner, token)) = self.leases[tied].session {
+                let session = &self.leases[owner];
+                let is_kept = session.token == Some(token) && !session.given_up;
+                let until = if is_kept {
+                    session.until
+                } else {
+                    Duration::ZERO
+                };
+                self.leases[tied].session_until = until;
+            }
         }
     }
 
@@ -249,7 +276,7 @@ impl Beliefs {
 
 impl Lease {
     fn is_relied_on(&self, now: Duration) -> bool {
-        !self.given_up && now < self.until
+        !self.given_up && now < self.until.min(self.session_until)
     }
 }
 

@@ -131,7 +131,7 @@ fn digest(value: impl Hash) -> u64 {
     ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one(value)
 }
 
-/// It looks from time zero, at which nothing has ended, so it changes nothing.
+/// It looks from time zero, at which no deadline has come, and changes nothing.
 fn facts(table: &mut Table) -> Rc<[Fact]> {
     let mut facts = Vec::new();
     let mut note = |name: &[u8], until, digest| {
@@ -143,7 +143,7 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
         });
     };
     for db in DATABASES {
-        let mut view = table.view(db, Now::default(), OriginId::UNKNOWN);
+        let view = table.view(db, Now::default(), OriginId::UNKNOWN);
         let mut native = Vec::new();
         for entry in view.scan(0).filter_map(|(_, entry)| entry) {
             // Each field is a fact of its own, since it may end before its key.
@@ -160,21 +160,22 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
             match contents(entry) {
                 Some(value) => note(
                     entry.key(),
-                    entry.ends(),
+                    view.ends_of(entry),
                     digest((db, entry.token(), value)),
                 ),
-                None => native.push(entry.key().to_vec()),
+                None => native.push(entry),
             }
         }
-        for name in native {
-            let report = view.report(&name, usize::MAX);
+        for entry in native {
+            let name = entry.key();
+            let report = view.report_on(name, Some(entry), usize::MAX);
             if let Some(stock) = report.summary.stock {
-                note(&name, Time::NEVER, digest((db, stock)));
+                note(name, Time::NEVER, digest((db, stock)));
             }
             for held in report.holders {
                 let claim = (held.claim.name(), held.claim.range(), held.claim.units());
                 let until = held.left.map_or(Time::NEVER, Time);
-                note(&name, until, digest((db, held.owner, held.token, claim)));
+                note(name, until, digest((db, held.owner, held.token, claim)));
             }
         }
     }

@@ -65,6 +65,22 @@ fn rule_1_a_fall_counts_before_it_is_synced() {
 }
 
 #[test]
+fn rule_2_a_tied_lease_is_as_short_lived_as_its_session() {
+    let mut machine = warm();
+    let token = number_in(&machine.call("LOCK.ACQUIRE s p 20000")).unwrap();
+    let tie = |name| format!("LOCK.ACQUIRE {name} a 86400000 SESSION s {token}");
+    assert!(!machine.needs_sync(&tie("kept")));
+    assert!(machine.needs_sync("LOCK.RENEW s p 3600000"));
+    assert!(machine.needs_sync(&tie("synced")));
+    after_power_cut(&mut machine);
+    let wait = machine.wait_left().unwrap();
+    machine.pass(wait);
+    assert_eq!(machine.call("EXISTS kept synced"), Value::Int(2));
+    machine.call("DEL s");
+    assert_eq!(machine.call("EXISTS kept synced"), Value::Int(0));
+}
+
+#[test]
 fn rule_2_what_lasts_is_synced_before_its_reply() {
     let mut machine = warm();
     for write in [

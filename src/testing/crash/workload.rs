@@ -105,12 +105,23 @@ impl Workload {
         };
         let names = NAMES.sample(&mut self.random, names).copied().collect();
         let owner = beliefs.new_owner(names, claim);
+        self.maybe_tie(beliefs, owner);
         Some(self.ask_for(beliefs, owner))
+    }
+
+    /// Its session is the latest lease that could be one, which may have ended.
+    fn maybe_tie(&mut self, beliefs: &mut Beliefs, owner: usize) {
+        let recent = beliefs.leases.iter().enumerate().rev().take(8);
+        let mut fit = recent.filter(|(_, lease)| {
+            lease.claim == Claim::whole(false) && lease.session.is_none() && !lease.given_up
+        });
+        let session = fit.find_map(|(owner, lease)| Some((owner, lease.token?)));
+        beliefs.leases[owner].session = session.filter(|_| self.random.random());
     }
 
     fn ask_for(&mut self, beliefs: &Beliefs, owner: usize) -> Request {
         let (lease, ttl) = (&beliefs.leases[owner], self.ttl());
-        let options = match lease.claim {
+        let mut options = match lease.claim {
             Claim::Span { shared, start, end } => {
                 let range = (end < u8::MAX).then(|| format!(" RANGE {start} {end}"));
                 range.unwrap_or_default() + if shared { " SHARED" } else { "" }
@@ -118,6 +129,9 @@ impl Workload {
             Claim::Limited(units) => format!(" LIMIT {LIMIT} UNITS {units}"),
             Claim::Stocked(units) => format!(" UNITS {units}"),
         };
+        if let Some((session, token)) = lease.session {
+            options += &format!(" SESSION {} {token}", beliefs.leases[session].names[0]);
+        }
         let (name, also, wait) = (
             lease.names[0],
             also(&lease.names),
@@ -179,6 +193,7 @@ impl Workload {
             }
             1 | 2 => {
                 let owner = beliefs.new_owner(vec![STOCKED], Claim::Stocked(units));
+                self.maybe_tie(beliefs, owner);
                 Some(self.ask_for(beliefs, owner))
             }
             _ => {

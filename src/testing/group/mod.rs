@@ -11,6 +11,7 @@ mod model;
 mod moves;
 mod planted;
 mod runtime;
+mod sessions;
 mod storage;
 mod stories;
 mod timing;

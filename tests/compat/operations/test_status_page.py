@@ -77,6 +77,17 @@ def test_an_operator_finds_a_stuck_lock_and_breaks_it_as_shown(page, start_site,
     assert page.complaints() == []
 
 
+def test_a_tied_lease_leads_to_its_session(page, start_site):
+    server = start_site()
+    holder = server.connect()
+    token = holder("LOCK.ACQUIRE", "web-1", "process", HOUR)
+    holder("LOCK.ACQUIRE", "job", "worker", HOUR, "SESSION", "web-1", token)
+    page.open(link(server, b"job"))
+    page.shows("#holders", "tied to web-1")
+    page.find("#holders a").click()
+    page.shows("#lock-summary", "the session of 1 lease")
+
+
 def test_polled_names_are_listed_and_exempt_ones_apart(page, start_site):
     server = start_site("--blocked-exempt", "leader:*")
     call, names = server.connect(), [r"App\Jobs\SendMail", "leader:cron"]

@@ -277,6 +277,6 @@ fn not_held() -> Problem {
     Problem::conflict("NOTHELD", "this owner has no such lease")
 }
 
-fn crowded() -> Problem {
+pub(super) fn crowded() -> Problem {
     Problem::unavailable("BUSY", "too many HTTP requests are waiting")
 }

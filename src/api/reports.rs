@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::caller::Caller;
+use super::operations::crowded;
 use super::pipe::Command;
 use super::problem::Problem;
 use super::routes::Operation;
@@ -44,6 +45,24 @@ pub(super) struct List {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Stock {}
+
+/// Gives the exclusive holder, as soon as its token differs from `token` or the wait is over.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Observe {
+    /// The one last seen. 0, the default, stands for no holder.
+    #[schemars(range(min = 0))]
+    token: Option<i64>,
+    #[schemars(range(min = 0))]
+    wait_ms: Option<i64>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct Observed {
+    /// 0 if there is no exclusive holder.
+    token: i64,
+    owner: Option<String>,
+}
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(super) struct StockLevel {
@@ -162,5 +181,21 @@ impl Operation for Stock {
         let level: Option<_> = caller.call(Command::new("LOCK.STOCK").word(name)).await?;
         let none = || Problem::new(StatusCode::NOT_FOUND, "NOSTOCK", "that name has no stock");
         level.ok_or_else(none)
+    }
+}
+
+impl Operation for Observe {
+    type Answer = Observed;
+    const IS_READ: bool = true;
+
+    async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Observed, Problem> {
+        let wait = self.wait_ms.unwrap_or(0).max(0).unsigned_abs();
+        let place = (wait > 0).then(|| caller.place().ok_or_else(crowded));
+        let _place = place.transpose()?;
+        let command = Command::new("LOCK.OBSERVE")
+            .word(name)
+            .number(self.token.unwrap_or(0))
+            .option("WAIT", self.wait_ms);
+        caller.call_waiting(command, wait).await
     }
 }

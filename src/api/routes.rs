@@ -11,7 +11,7 @@ use super::caller::Caller;
 use super::input::Input;
 use super::operations::{Acquire, Break, ChangeStock, Check, Commit, Release, Renew};
 use super::problem::Problem;
-use super::reports::{Info, List, Stock};
+use super::reports::{Info, List, Observe, Stock};
 
 const LOCKS: &str = "/v1/locks";
 
@@ -45,6 +45,7 @@ pub(super) const ROUTES: &[Route] = &[
     route::<Commit>("POST", "/v1/locks/{name}/commit", "commit"),
     route::<ChangeStock>("POST", "/v1/locks/{name}/stock", "changeStock"),
     route::<Stock>("GET", "/v1/locks/{name}/stock", "stock"),
+    route::<Observe>("GET", "/v1/locks/{name}/observe", "observe"),
     route::<Info>("GET", "/v1/locks/{name}", "info"),
     route::<List>("GET", LOCKS, "list"),
 ];

@@ -135,7 +135,7 @@ def test_clients_go_past_a_sentinel_that_knows_no_leader(servers, group, tmp_pat
     (home := tmp_path / "unformed").mkdir()
     lost = start_members(servers, home)[0]
     assert not names_a_leader(lost)
-    Lockers(servers, "sentinel", [lost.sentinel_port, group.members[0].sentinel_port]).trade()
+    Lockers(servers, "sentinel", [it.sentinel_port for it in [lost, *group.members]]).trade()
 
 
 def test_a_sentinel_that_loses_its_leader_says_so_and_then_closes_every_connection(servers, group):

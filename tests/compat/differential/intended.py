@@ -124,7 +124,8 @@ DIFFERENCES = [
         " is replaced.",
         r"""EVAL "return redis.call('expire', 'job', 1, '\254')" 0""",
         r"-ERR Unsupported option \\xef\\xbf\\xbd",
-        r".*\n(.*ERR .*)\\xf[ef](.*)\n\1\\xef\\xbf\\xbd *\2",
+        # Redis stops quoting at a NUL.
+        r".*\n(.*ERR .*)(?:\\xf[ef])?(.*)\n\1 ?\\xef\\xbf\\xbd *\2",
     ),
     Difference(
         "Scripts run on Luau, which words its own errors differently.",

@@ -52,7 +52,7 @@ impl AsRef<[u8]> for Unsent {
 }
 
 /// If the caller hangs up, its request is dropped with its pipe, and so leaves any queue.
-pub(super) async fn serve(api: &Api, mut stream: Box<dyn Stream>, peer: Peer) {
+pub(super) async fn serve(api: &Api, stream: Box<dyn Stream>, peer: Peer) {
     let account = api.clients.engine.budget.open(peer.address.clone());
     let connection = Connection {
         api,
@@ -60,13 +60,16 @@ pub(super) async fn serve(api: &Api, mut stream: Box<dyn Stream>, peer: Peer) {
         account: account.clone(),
         pipe: Cell::new(None),
     };
+    // hyper stops reading once it has bytes beyond the request in hand, and would miss a hang-up.
+    let (mut input, output) = io::split(stream);
+    let (arrived, mut ahead) = io::duplex(limits::API_HEAD_BYTES);
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(api.clients.handshake_timeout)
         .max_header_size(limits::API_HEAD_BYTES)
         .max_buf_size(2 * limits::API_HEAD_BYTES)
         .serve_connection(
-            TokioIo::new(&mut stream),
+            TokioIo::new(io::join(arrived, output)),
             service_fn(|request| connection.respond(request)),
         );
     let over_budget = poll_fn(|cx| {
@@ -79,6 +82,7 @@ pub(super) async fn serve(api: &Api, mut stream: Box<dyn Stream>, peer: Peer) {
     let outcome = tokio::select! {
         biased;
         () = over_budget => return,
+        _ = io::copy(&mut input, &mut ahead) => return,
         outcome = serving => outcome,
     };
     if let Err(error) = outcome {
@@ -87,7 +91,7 @@ pub(super) async fn serve(api: &Api, mut stream: Box<dyn Stream>, peer: Peer) {
     }
     drop(connection);
     // Closing with input unread would reset the connection and lose the last response.
-    let mut unread = stream.take(limits::ARGUMENT_BYTES as u64);
+    let mut unread = input.take(limits::ARGUMENT_BYTES as u64);
     _ = timeout(LINGER, io::copy(&mut unread, &mut io::sink())).await;
 }
 

@@ -103,6 +103,16 @@ def test_http_and_redis_share_a_queue_that_a_caller_leaves_by_hanging_up(api, se
     assert first < token < third.read()
 
 
+def test_a_hang_up_is_seen_behind_more_input(api, server):
+    api.post("job/acquire", ttl_ms=HOUR).ok()
+    for more in [b"\r\n", b"GET /v1/locks HTTP/1.1\r\n\r\n" * 100]:
+        gone = Api(server).begin("job/acquire", ttl_ms=HOUR, wait_ms=HOUR)
+        gone.connection.send(more)
+        api.await_waiters("job", 1)
+        gone.connection.close()
+        api.await_waiters("job", 0)
+
+
 def test_a_connection_goes_on_after_its_client_is_killed(api, call):
     api.get("job").ok()
     assert call("CLIENT", "KILL", "TYPE", "normal") == 1

@@ -35,6 +35,16 @@ pub(super) struct Acquire {
     units: Option<i64>,
     /// More names, to be granted at the same instant.
     also: Option<Vec<String>>,
+    /// End the lease when this other one ends.
+    session: Option<Session>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Session {
+    name: String,
+    #[schemars(range(min = 0))]
+    token: i64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -72,6 +82,9 @@ impl Operation for Acquire {
             .option("ALSO", also.iter().flatten());
         if let Some([start, end]) = self.range {
             command = command.word("RANGE").number(start).number(end);
+        }
+        if let Some(Session { name, token }) = self.session {
+            command = command.word("SESSION").word(name).number(token);
         }
         let commands = [command, on_lease("LOCK.CHECK", name, &owner)];
         let wait = wait.unwrap_or(0).max(0).unsigned_abs();

@@ -30,6 +30,7 @@ const FIELDS: &[(&str, &str)] = &[
     ("a reason ", "reason"),
     ("invalid cursor", "cursor"),
     ("a pattern ", "match"),
+    ("a session's name", "session.name"),
 ];
 
 /// Why a request failed.

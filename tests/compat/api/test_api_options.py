@@ -5,6 +5,17 @@ from .client import Api
 HOUR = 3_600_000
 
 
+def test_a_lease_ends_with_its_session(api):
+    token = api.post("web/acquire", ttl_ms=HOUR, owner="me").ok()["token"]
+    tied = {"ttl_ms": 9 * HOUR, "owner": "me", "session": {"name": "web", "token": token}}
+    assert api.post("job/acquire", **tied).ok()["left_ms"] <= HOUR + 1
+    api.post("web/release", owner="me").ok()
+    assert api.post("job/check", owner="me").problem() == (409, "NOTHELD")
+    assert api.post("job/acquire", **tied).problem() == (409, "NOSESSION")
+    partial = api.post("job/acquire", ttl_ms=1, session={"name": "web"})
+    assert partial.problem() == (400, "INVALID", "session.token")
+
+
 def test_an_observer_hears_of_the_next_leader(api, server):
     assert api.get("leader/observe").ok() == {"token": 0, "owner": None}
     observer = Api(server).send("GET", f"leader/observe?token=0&wait_ms={HOUR}")

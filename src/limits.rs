@@ -68,6 +68,11 @@ pub(crate) const SCRIPTS: usize = 100_000;
 pub(crate) const WAITERS: usize = 100_000;
 /// Polled names that are kept to find the blocked ones, and awaited names that one look goes over.
 pub(crate) const BLOCKED_NAMES: usize = 4096;
+/// What a search for deadlocks does in one command or turn. A step is about one wait or lease.
+pub(crate) const DEADLOCK_STEPS: usize = 2048;
+/// Waits that are kept of one cycle, and of all. The rest are only counted.
+pub(crate) const CYCLE_LINKS: usize = 1000;
+pub(crate) const DEADLOCK_LINKS: usize = 16_384;
 /// Patterns of --blocked-exempt, and prefixes of --metrics-prefix.
 pub(crate) const WATCHLIST_ITEMS: usize = 64;
 /// Names in one LOCK command.

@@ -371,3 +371,21 @@ fn rankings_and_search_reach_every_database_behind_many_keys() {
         (&json!("job:1"), &json!(true))
     );
 }
+
+#[test]
+fn a_deadlock_is_counted_and_shown_until_it_is_opened() {
+    let site = Site::start(&[]);
+    site.await_metric("deadlocks 0");
+    site.run(&["SET x ann", "SET y bob"]);
+    let _waiter = site.queue("LOCK.ACQUIRE y ann 600000 WAIT 600000");
+    let mut other = TcpStream::connect(("127.0.0.1", site.server.port)).unwrap();
+    other
+        .write_all(b"LOCK.ACQUIRE x bob 600000 WAIT 600000\r\n")
+        .unwrap();
+    site.await_metric("deadlocks 1");
+    let activity = site.api("activity");
+    assert_eq!(activity["deadlock_count"], 1);
+    assert_eq!(activity["deadlocks"][0]["length"], 2);
+    site.run(&["DEL x"]);
+    site.await_metric("deadlocks 0");
+}

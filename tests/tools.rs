@@ -433,3 +433,28 @@ fn watch_prints_the_holder_and_each_change() {
     assert!(lines.next().unwrap().ends_with("Z  0  (no holder)"));
     assert!(watch.wait().unwrap().success());
 }
+
+#[test]
+fn deadlocks_gives_the_token_that_opens_a_cycle() {
+    let server = Server::start(&[]);
+    assert_eq!(tool(&server, "deadlocks").success(), "No deadlocks.\n");
+    acquire(&server, "x", "ann", &[]);
+    let token = acquire(&server, "y", "bob", &[]);
+    let _waiters = [("y", "ann"), ("x", "bob")].map(|wait| {
+        let (mut connection, mut request) = (server.connect(), redis::cmd("LOCK.ACQUIRE"));
+        request.arg(wait).arg((600_000, "WAIT", 600_000));
+        let sent = connection.send_packed_command(&request.get_packed_command());
+        sent.map(|()| connection).unwrap()
+    });
+    let table = wait_for("a cycle", || {
+        Some(tool(&server, "deadlocks").success()).filter(|it| it.contains("cycle of 2 waits"))
+    });
+    let (_, rows) = table.split_once('\n').unwrap();
+    assert_eq!(cell(rows, "ann", "WAITS FOR"), "bob");
+    assert_eq!(cell(rows, "ann", "TOKEN"), token.to_string());
+    let cycles = tool(&server, "deadlocks --json").json();
+    assert_eq!(cycles[0]["waits"].as_array().unwrap().len(), 2);
+    assert_eq!(tool(&server, "deadlocks --json --db 1").json(), json!([]));
+    tool(&server, &format!("break y {token}")).success();
+    assert_eq!(tool(&server, "deadlocks --json").json(), json!([]));
+}

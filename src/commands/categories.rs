@@ -41,7 +41,7 @@ pub(super) fn of(command: &Command, group: &str) -> Categories {
         // Whoever may connect must be able to find the leader.
         ("sentinel", _) => Are::CONNECTION,
         (_, "lock.break") => Are::LOCK | Are::DANGEROUS,
-        (_, "lock.history" | "lock.blocked") => Are::LOCK | Are::READ,
+        (_, "lock.history" | "lock.blocked" | "lock.deadlocks") => Are::LOCK | Are::READ,
         (_, "delex" | "delifeq") => Are::STRING,
         (_, "keys" | "flushall" | "flushdb") => Are::KEYSPACE | Are::DANGEROUS,
         (_, "dbsize") => Are::KEYSPACE,

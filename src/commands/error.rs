@@ -66,6 +66,7 @@ impl From<LeaseError> for CommandError {
         match error {
             LeaseError::NoRoom => Self(format!("NOROOM {error}").into()),
             LeaseError::NoSession => Self(format!("NOSESSION {error}").into()),
+            LeaseError::Deadlock => Self(format!("DEADLOCK {error}").into()),
             LeaseError::OutOfMemory => OUT_OF_MEMORY,
             _ => err(error),
         }

@@ -1,9 +1,9 @@
 //! The native commands that show who holds and who waits.
 
 use super::arguments::Keyword;
-use super::list::{Command, NONE, READ, command};
+use super::list::{Command, NONE, READ, blocking_command, command};
 use super::scanning::{Filter, Scanned, scan_names, scan_reply};
-use super::{Args, CommandResult, Context, rights};
+use super::{Args, CommandResult, Context, deadlocks, rights};
 use crate::clock::Time;
 use crate::limits;
 use crate::resp::Reply;
@@ -29,6 +29,10 @@ pub(super) const COMMANDS: &[Command] = &[
     command("lock.blocked", -1, NONE, blocked).help(
         "[MATCH pattern] [COUNT count]",
         "Lists the names of all databases whose holder keeps somebody out, longest first.",
+    ),
+    blocking_command("lock.deadlocks", -1, NONE, deadlocks::list).help(
+        "[COUNT count]",
+        "Lists the cycles of owners that wait for one another, in all databases.",
     ),
 ];
 
@@ -73,7 +77,7 @@ fn blockage_fields(blockage: Option<Blockage>) -> Fields {
     ]
 }
 
-fn claim_fields(claim: Claim) -> Fields {
+pub(super) fn claim_fields(claim: Claim) -> Fields {
     let ends = |(start, end)| Reply::Array(vec![Reply::Integer(start), Reply::Integer(end)]);
     vec![
         ("kind", Reply::bulk(claim.name())),

@@ -9,6 +9,7 @@ mod cluster;
 mod config;
 mod connection;
 mod context;
+mod deadlocks;
 mod dispatch;
 mod error;
 mod expiry;
@@ -53,6 +54,7 @@ mod transactions;
 
 pub(crate) use config::KeyspaceEvents;
 pub(crate) use context::{Context, Host, Mode, Settings, Shared};
+pub(crate) use deadlocks::{deadlock_reply, readable_cycles};
 pub(crate) use dispatch::{execute, summarize};
 pub(crate) use error::CommandError;
 pub(crate) use group::{GroupChange, GroupRequest, member_address, member_name};

@@ -25,6 +25,11 @@ pub(crate) enum Wait {
     Lease(WaiterId),
     /// The name's exclusive holder to have another token than this.
     Change(Box<[u8]>, Token),
+    /// The end of the search that it has ordered, to be told of `most` cycles.
+    Deadlocks {
+        order: u64,
+        most: usize,
+    },
     /// Only the time, after which it is told that its password was wrong.
     WrongPassword,
 }

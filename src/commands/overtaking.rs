@@ -6,7 +6,13 @@ use super::{Args, Session, Shared, dispatch};
 use crate::resp::Words;
 
 /// Commands that look at other clients.
-const ABOUT_CLIENTS: [&str; 4] = ["info", "client|list", "client|kill", "client|tracking"];
+const ABOUT_CLIENTS: [&str; 5] = [
+    "info",
+    "lock.deadlocks",
+    "client|list",
+    "client|kill",
+    "client|tracking",
+];
 
 /// Whether the request is unlikely to find a name free, or an item, ahead of its waiters.
 ///
@@ -46,6 +52,15 @@ pub(crate) fn needs_every_client(
     runnable(words, shared).is_some_and(|command| match (command.name, &session.transaction) {
         ("exec", Some(transaction)) => (transaction.queued.iter())
             .any(|(queued, _)| ABOUT_CLIENTS.contains(&queued.name) || queued.name == "lock.info"),
+        ("lock.deadlocks", _) => true,
+        // Its cycle may pass through the waiters of any name.
+        ("lock.acquire", _)
+            if words[4..]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(b"nodeadlock")) =>
+        {
+            true
+        }
         (name, _) if name == "lock.info" || command.flags.contains(Flags::BLOCKING) => {
             words[1..].iter().any(|word| has_waiter(word))
         }

@@ -7,7 +7,9 @@ use ahash::HashMap;
 use super::Engine;
 use super::client::Client;
 use crate::clock::{Now, Time};
-use crate::commands::{BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait, observation};
+use crate::commands::{
+    BlockOn, ClientId, CommandError, WRONG_PASSWORD, Wait, deadlock_reply, observation,
+};
 use crate::resp::Reply;
 use crate::table::{Answer, Awaited, DATABASES, Db, Departure, Entry, Kind, OriginId, Place};
 use crate::users::Access;
@@ -30,6 +32,8 @@ struct Block {
 pub(super) struct Blocked {
     clients: HashMap<ClientId, Block>,
     timeouts: BTreeSet<(Time, ClientId)>,
+    /// Those who wait for a search for deadlocks, by their orders.
+    searches: BTreeMap<u64, ClientId>,
     /// What is left of this turn's [`NAMES_PER_TURN`].
     allowance: usize,
     /// It ran out, so some waits that can end may not have ended.
@@ -146,6 +150,9 @@ impl Engine {
             (self.notifier.observers).add(&mut keys, name, *token, rank, id);
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
+        if let Wait::Deadlocks { order, .. } = block_on.wait {
+            self.blocked.searches.insert(order, id);
+        }
         if let (true, Wait::Lease(waiter)) = (self.blocked.is_behind, &block_on.wait) {
             // It pays for the work that it adds, so that newcomers cannot keep the engine behind.
             self.blocked.allowance += 2 * self.table.awaited_names(*waiter).len();
@@ -165,7 +172,7 @@ impl Engine {
                 names.map(|name| Awaited::lease(db, name)).collect()
             }
             // Nobody can get ahead of these.
-            Wait::Change(..) | Wait::WrongPassword => Vec::new(),
+            Wait::Change(..) | Wait::Deadlocks { .. } | Wait::WrongPassword => Vec::new(),
         }
     }
 
@@ -187,6 +194,9 @@ impl Engine {
         if let Wait::Change(name, _) = &block_on.wait {
             self.notifier.observers.remove(db, name, rank);
         }
+        if let Wait::Deadlocks { order, .. } = block_on.wait {
+            self.blocked.searches.remove(&order);
+        }
         Some(block_on.wait)
     }
 
@@ -197,7 +207,7 @@ impl Engine {
             Wait::Change(name, _) if why == Departure::TimedOut => {
                 observation(&mut self.table.view(db, now, OriginId::UNKNOWN), &name).1
             }
-            Wait::Change(..) => Reply::Null,
+            Wait::Change(..) | Wait::Deadlocks { .. } => Reply::Null,
             Wait::Pop(..) => Reply::NullArray,
             Wait::WrongPassword => WRONG_PASSWORD.into_reply(),
             Wait::Lease(waiter) => {
@@ -230,6 +240,7 @@ impl Engine {
                 session.objection_to_waiting(self.table.awaited_names(*waiter), tied_to)
             }
             Wait::Change(name, _) => session.objection_to_waiting([&**name].into_iter(), None),
+            Wait::Deadlocks { .. } => session.objection_to_waiting(std::iter::empty(), None),
             Wait::WrongPassword => None,
         };
         if let Some(error) = objection {
@@ -320,6 +331,29 @@ impl Engine {
             let reply = taken.unwrap_or_else(CommandError::into_reply);
             let work = 1 + reply.weight() / POPPED_BYTES_PER_NAME;
             self.blocked.allowance = self.blocked.allowance.saturating_sub(work);
+            self.resume(id, &reply);
+        }
+    }
+
+    pub(super) fn is_seeking_deadlocks(&self) -> bool {
+        self.table.is_seeking_deadlocks() || !self.blocked.searches.is_empty()
+    }
+
+    /// Does a slice of each search. Only one report leaves in a turn, since it may be long.
+    pub(super) fn seek_deadlocks(&mut self, now: Now) {
+        if !self.is_seeking_deadlocks() {
+            return;
+        }
+        if let Some(refusal) = self.table.seek_deadlocks(now) {
+            self.answer_lease_waiters(refusal);
+        }
+        let found = self.table.latest_deadlocks();
+        if let Some((_, &id)) = self.blocked.searches.range(..=found.order).next() {
+            let Wait::Deadlocks { most, .. } = self.blocked.clients[&id].block_on.wait else {
+                unreachable!("it has ordered a search");
+            };
+            let session = &self.clients.get(id).expect("it is blocked").session;
+            let reply = deadlock_reply(&found, session, most, now.time());
             self.resume(id, &reply);
         }
     }

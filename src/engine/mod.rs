@@ -182,6 +182,7 @@ impl Engine {
             let added = (self.table.activity().grants - grants_before) as usize;
             self.table.expire(now, EXPIRIES_PER_TURN + added);
             self.table.forget_places(now);
+            self.seek_deadlocks(now);
             self.serve_waiters(now);
         } else if !self.paused {
             // Only those who gave a wrong password can be waiting.
@@ -250,6 +251,7 @@ impl Engine {
             _ if self.relay.has_clients_to_bring_back() => Some(Time(0)),
             _ if self.runnable.has_work(is_batch_full) => Some(Time(0)),
             ServingState::Waiting { until, .. } => Some(until),
+            ServingState::Serving if self.is_seeking_deadlocks() => Some(Time(0)),
             ServingState::Serving => self.table.next_wake(),
             ServingState::Following | ServingState::Unavailable { .. } => None,
         };
@@ -407,7 +409,7 @@ impl Engine {
                     Wait::Change(name, _) => AWAITED_KEY_BYTES + 3 * name.len(),
                     // The table counts it against --max-memory.
                     Wait::Lease(_) => 0,
-                    Wait::WrongPassword => 0,
+                    Wait::Deadlocks { .. } | Wait::WrongPassword => 0,
                 };
                 self.block(client, *block_on, now);
                 client.session.closing = client.hung_up;

@@ -6,11 +6,13 @@ use crate::clock::Now;
 use crate::escape::escape;
 use crate::status::{GroupStatus, MemberHealth};
 use crate::table::{
-    Claim, Db, HolderReport, KEPT_TEXT_BYTES, Origin, PastLease, Report, SessionLease, WaiterReport,
+    Claim, Cycle, Db, HolderReport, KEPT_TEXT_BYTES, Link, Origin, PastLease, Report, SessionLease,
+    WaiterReport,
 };
 use crate::users::User;
 
 const SHOWN_BYTES: usize = 512;
+const SHOWN_WAITS: usize = 20;
 
 fn text(bytes: &[u8]) -> String {
     match bytes.split_at_checked(SHOWN_BYTES) {
@@ -122,6 +124,23 @@ pub(super) fn contended(db: Db, report: &Report, count: u64) -> Value {
     };
     row["found_taken"] = count.into();
     row
+}
+
+pub(super) fn cycle(cycle: &Cycle, now: Now) -> Value {
+    let wait = |link: &Link| {
+        json!({
+            "db": cycle.db,
+            "id": hex::encode(&link.name),
+            "name": text(&link.name),
+            "owner": text(&link.owner),
+            "claim": claim(link.claim),
+            "waited_ms": now.time().since(link.since),
+            "waits_for": text(&link.waits_for),
+            "token": link.token.map(|token| token.0),
+        })
+    };
+    let waits = Value::from_iter(cycle.links.iter().take(SHOWN_WAITS).map(wait));
+    json!({ "length": cycle.length, "waits": waits })
 }
 
 pub(super) fn history(leases: &[PastLease], now: Now) -> Value {

@@ -14,6 +14,7 @@ use super::inspector::{Inspector, Locks, Unavailable};
 use super::question::Question;
 use super::sweep::{MATCHES, Name, Oldest, RANKED, Search, sweep};
 use crate::clock::Now;
+use crate::commands::readable_cycles;
 use crate::engine::Handle;
 use crate::limits;
 use crate::table::{BlockedName, DATABASES, Db, PastLease, PastList, Report};
@@ -22,6 +23,7 @@ use crate::users::User;
 /// How many holders of one lock are shown, and how many waiters.
 const SHOWN: usize = 100;
 const BLOCKED: usize = 20;
+const CYCLES: usize = 10;
 /// Of expiries, and as many of breaks and flushes.
 const PAST_LEASES: usize = 20;
 /// A ranking is reused for this long, or for `REST_PER_SWEEP` times what it took if that is more.
@@ -63,7 +65,7 @@ impl Lookout {
         }
     }
 
-    /// The blocked and the most contended names, and the latest leases that expired or were broken.
+    /// Deadlocks, blocked and contended names, and the latest leases that expired or were broken.
     async fn activity(&self, reader: Arc<User>) -> Answer {
         let found = self.engine.locks(move |mut locks| {
             let contended = locks.table.activity().contended(locks.now.time());
@@ -80,13 +82,22 @@ impl Lookout {
             let (counts, names): (Vec<u64>, Vec<Name>) = contended.into_iter().map(owned).unzip();
             let rows = glance(&mut locks, &names);
             let blocked = blocked(&mut locks, &reader);
-            (counts, rows, blocked, Past::read(&locks, &reader, |_| true))
+            let deadlocks = deadlocks(&mut locks, &reader);
+            (
+                counts,
+                rows,
+                blocked,
+                deadlocks,
+                Past::read(&locks, &reader, |_| true),
+            )
         });
-        let (counts, rows, [blocked, exempt], past) = found.await?;
+        let (counts, rows, [blocked, exempt], deadlocks, past) = found.await?;
         let contended = rows.iter().zip(counts);
         let contended =
             contended.map(|((db, report), count)| describe::contended(*db, report, count));
         Ok(past.add_to(json!({
+            "deadlocks": deadlocks.1,
+            "deadlock_count": deadlocks.0,
             "blocked": describe::rows(&blocked.1),
             "blocked_count": blocked.0,
             "exempt": describe::rows(&exempt.1),
@@ -188,6 +199,15 @@ fn blocked(locks: &mut Locks, reader: &User) -> [(usize, Vec<(Db, Report)>); 2] 
             names.take(BLOCKED).map(row).collect(),
         )
     })
+}
+
+/// How many cycles there are, and the first of them.
+fn deadlocks(locks: &mut Locks, reader: &User) -> (usize, Value) {
+    let found = locks.table.recent_deadlocks(locks.now.time());
+    let cycles = Vec::from_iter(readable_cycles(&found, reader));
+    let shown = cycles.iter().take(CYCLES);
+    let shown = shown.map(|cycle| describe::cycle(cycle, locks.now));
+    (cycles.len(), shown.collect())
 }
 
 /// The latest of each list of the history, and how far back each goes.

@@ -113,6 +113,8 @@ impl Metrics {
             let longest = ConstGauge::new(population.longest_blocked_ms as f64 / 1000.0);
             let help = "The longest that one holder has kept somebody out";
             self.0.register("longest_blocked_seconds", help, longest);
+            let help = "Cycles of owners that wait for one another";
+            self.gauge("deadlocks", help, population.deadlocks);
         }
         let (wait, hold) = (Seconds(vitals.wait.clone()), Seconds(vitals.hold.clone()));
         let registry = &mut self.0;

@@ -52,12 +52,14 @@ pub(super) struct Population {
     /// Exempt names count in neither of these.
     pub blocked_names: usize,
     pub longest_blocked_ms: u64,
+    pub deadlocks: usize,
 }
 
 impl Population {
     fn count(table: &mut Table, now: Now) -> Self {
         let mut blocked = table.blocked_names(now.time());
         blocked.retain(|name| !name.is_exempt);
+        let deadlocks = table.recent_deadlocks(now.time()).count;
         let counts = || (0..DATABASES as Db).map(|db| table.key_counts(db));
         Self {
             keys: counts().map(|(keys, _)| keys).sum(),
@@ -66,6 +68,7 @@ impl Population {
             keys_without_ttl: counts().map(|(keys, expiring)| keys - expiring).sum(),
             blocked_names: blocked.len(),
             longest_blocked_ms: blocked.first().map_or(0, |name| name.millis),
+            deadlocks,
         }
     }
 }

@@ -82,7 +82,7 @@ fn mark_holders(entry: &Entry) -> u64 {
 
 impl Table {
     /// Looking ends nothing, so it makes no effect.
-    fn live_entry(&self, db: Db, name: &[u8], now: Time) -> Option<&Entry> {
+    pub(super) fn live_entry(&self, db: Db, name: &[u8], now: Time) -> Option<&Entry> {
         let keyspace = &self.keyspaces[db as usize];
         let id = keyspace.find(name)?;
         keyspace.is_live(id, now).then(|| keyspace.get(id))

@@ -60,6 +60,8 @@ pub(crate) enum LeaseError {
     NotCounted,
     #[error("there is no room for more units, or others are waiting")]
     NoRoom,
+    #[error("this request would close a cycle of owners that wait for one another")]
+    Deadlock,
     #[error("too many clients are waiting for locks")]
     TooManyWaiters,
     #[error("that name has too many holders")]

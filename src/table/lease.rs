@@ -121,6 +121,10 @@ impl Leases {
         self.holders.values()
     }
 
+    pub(super) fn holder_after(&self, token: Token) -> Option<&Holder> {
+        Some(self.holders.range(Token(token.0 + 1)..).next()?.1)
+    }
+
     /// Holders, the one that ends soonest first.
     pub(super) fn by_deadline(&self) -> impl DoubleEndedIterator<Item = &Holder> {
         self.deadlines.iter().map(|(_, token)| &self.holders[token])

@@ -11,6 +11,7 @@ mod blocked;
 mod capture;
 mod census;
 mod compaction;
+mod deadlock;
 mod departed;
 mod disposal;
 mod effect;
@@ -52,6 +53,7 @@ pub(crate) use activity::{Activity, Ending, Histogram, KEPT_TEXT_BYTES};
 pub(crate) use backup::Page;
 pub(crate) use batch::Batch;
 pub(crate) use blocked::{Blockage, BlockedName};
+pub(crate) use deadlock::{Cycle, Findings, Link};
 pub(crate) use effect::{Change, End, raised_version};
 pub(crate) use entry::{Entry, Kind, Value, member_footprint};
 pub(crate) use event::{Class, Event, Interest};
@@ -80,6 +82,7 @@ use crate::version::Version;
 use backup::Backup;
 use blocked::Polls;
 use capture::Capture;
+use deadlock::Searches;
 use effect::Effect;
 use event::Events;
 use keyspace::Keyspace;
@@ -124,6 +127,7 @@ pub(crate) struct Table {
     backup: Option<Backup>,
     queues: Queues,
     polls: Polls,
+    searches: Searches,
     origins: Origins,
     events: Events,
     activity: Activity,
@@ -219,6 +223,7 @@ impl Table {
     pub(crate) fn forget_clients(&mut self) -> impl Iterator<Item = ()> + use<> {
         self.end_backup();
         self.polls = Polls::default();
+        self.searches = Searches::default();
         self.events = Events::default();
         self.queues.clear(&mut self.origins)
     }

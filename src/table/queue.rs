@@ -9,6 +9,7 @@ use std::rc::Rc;
 use ahash::HashMap;
 use smallvec::SmallVec;
 
+use super::deadlock::{HeldBy, Owners};
 use super::departed::DepartedWaiters;
 use super::origin::Origins;
 use super::session_waits::SessionWaits;
@@ -25,13 +26,15 @@ const WAITER_BYTES: usize = 512;
 const LINE_BYTES: usize = 512;
 
 /// A place in every queue at once. One order for all names is why ALSO cannot deadlock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct WaiterId(pub u64);
 
 pub(super) struct Waiter {
     pub db: Db,
     pub request: Request,
     pub since: Time,
+    /// How many had joined a queue when it did.
+    pub arrival: u64,
     pub origin: OriginId,
     /// More than one when the owner has asked again on another connection.
     pub clients: SmallVec<[u64; 1]>,
@@ -66,6 +69,7 @@ pub(super) struct Line {
     /// Holders that are still watched under the id that they had as waiters.
     promoted: BTreeMap<Token, WaiterId>,
     alarm: Option<Time>,
+    held_by: HeldBy,
     pub date: Option<Date>,
 }
 
@@ -119,6 +123,7 @@ pub(super) struct Queues {
     pub dates: BTreeSet<(Date, Db, Rc<[u8]>)>,
     pub departed: DepartedWaiters,
     pub sessions: SessionWaits,
+    pub owners: Owners,
     bytes: usize,
     capacity: Capacity,
 }
@@ -190,9 +195,16 @@ impl Queues {
             issued_ids: self.issued_ids,
             ..Self::default()
         };
-        let Self { lines, waiters, .. } = std::mem::replace(self, empty);
+        let Self {
+            lines,
+            waiters,
+            owners,
+            ..
+        } = std::mem::replace(self, empty);
         let lines = lines.into_iter().flatten().map(drop);
-        lines.chain(waiters.into_iter().map(drop))
+        lines
+            .chain(waiters.into_iter().map(drop))
+            .chain(owners.into_parts())
     }
 
     pub(super) fn add(&mut self, id: WaiterId, waiter: Waiter) {
@@ -215,6 +227,7 @@ impl Queues {
             }
         }
         self.bytes += footprint(request);
+        self.owners.add(waiter.db, &request.owner, id);
         self.waiters.insert(id, waiter);
     }
 
@@ -244,6 +257,7 @@ impl Queues {
             }
             if line.order.is_empty() {
                 self.set_alarm(waiter.db, name, Time::NEVER);
+                self.set_holder(waiter.db, name, None);
                 self.set_date(waiter.db, name, None);
                 self.lines[waiter.db as usize].remove(name);
                 self.bytes -= LINE_BYTES;
@@ -253,6 +267,7 @@ impl Queues {
             self.sessions.remove(waiter.db, &session.name, id);
         }
         self.woken.remove(&id);
+        self.owners.remove(waiter.db, &request.owner, id);
         self.bytes -= footprint(request);
         waiter
     }
@@ -285,6 +300,12 @@ impl Queues {
             self.alarms.remove(&(earlier, db, name.clone()));
         }
         self.alarms.extend(alarm.map(|time| (time, db, name)));
+    }
+
+    pub(super) fn set_holder(&mut self, db: Db, name: &[u8], entry: Option<&Entry>) {
+        if let Some(line) = self.lines[db as usize].get_mut(name) {
+            self.owners.set_holder(&mut line.held_by, (db, name), entry);
+        }
     }
 
     pub(super) fn set_date(&mut self, db: Db, name: &Rc<[u8]>, date: Option<Date>) {
@@ -324,6 +345,7 @@ impl Queues {
         if let Change::Hold(..) | Change::Unhold(_) | Change::Stock(_) = change {
             line.wake(Blocker::Key, woken);
         }
+        self.owners.set_holder(&mut line.held_by, (db, name), entry);
         self.set_alarm(db, name, entry.map_or(Time::NEVER, |entry| entry.due));
     }
 

@@ -116,6 +116,7 @@ impl View<'_> {
             db,
             request,
             since,
+            arrival: self.table.queues.owners.next_arrival(),
             origin: self.table.origins.retain(self.origin),
             clients: smallvec![client],
             watching: None,
@@ -131,6 +132,7 @@ impl View<'_> {
             if line.is_some_and(|line| line.order.len() == 1) {
                 self.await_sessions(name);
             }
+            self.table.note_holder(db, name);
         }
         Ok(Acquired::Queued(id))
     }

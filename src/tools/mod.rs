@@ -2,6 +2,7 @@
 
 mod backup;
 pub(crate) mod connection;
+mod deadlocks;
 pub(crate) mod info;
 mod inspect;
 mod last_run;
@@ -75,6 +76,16 @@ Once it has printed a line, it outlasts any outage. A holder that came and went 
 answers is not printed.")]
     Watch(watch::Watch),
 
+    /// List the cycles of owners that wait for one another, over all databases
+    #[command(after_help = "\
+Examples:
+  leasehold deadlocks
+  leasehold deadlocks --json
+
+Each row is one owner's wait for the next. TOKEN is that of the lease in its way, for `leasehold
+break`. Without one, the other owner is ahead of it in the queue.")]
+    Deadlocks(deadlocks::Deadlocks),
+
     /// End somebody's lease
     #[command(after_help = "\
 Example:
@@ -135,6 +146,7 @@ pub(crate) fn execute(tool: Tool) -> ExitCode {
         Tool::Ls(list) => complete(list.execute(), 1),
         Tool::Show(show) => complete(show.execute(), 1),
         Tool::Watch(watch) => complete(watch.execute(), 1),
+        Tool::Deadlocks(deadlocks) => complete(deadlocks.execute(), 1),
         Tool::Break(lease) => complete(lease.execute(), 1),
         Tool::Ping(ping) => complete(ping.execute(), 1),
         Tool::Backup(backup) => complete(backup.execute(), 1),

@@ -26,8 +26,8 @@ pub(super) const COMMANDS: &[Command] = &[
     blocking_command("lock.acquire", -4, WRITE, acquire)
         .names(list::Names::AndAlso { options: 3 })
         .help(
-            "name owner ttl [WAIT milliseconds] [SHARED] [RANGE start end] [LIMIT limit] \
-         [UNITS units] [SESSION name token] [ALSO name]...",
+            "name owner ttl [WAIT milliseconds] [NODEADLOCK] [SHARED] [RANGE start end] \
+         [LIMIT limit] [UNITS units] [SESSION name token] [ALSO name]...",
             "Takes a lease, waiting its turn. Returns the fencing token, or null.",
         ),
     command("lock.renew", -4, WRITE, renew)
@@ -115,6 +115,7 @@ fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
         match &*keyword {
             b"wait" if request.wait.is_none() => request.wait = Some(options.integer()?),
             b"shared" => request.shared = true,
+            b"nodeadlock" => request.no_deadlock = true,
             b"range" if request.range.is_none() => {
                 request.range = Some((options.integer()?, options.integer()?))
             }

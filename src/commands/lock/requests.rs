@@ -23,6 +23,7 @@ pub(crate) struct Acquire<'a> {
     /// Milliseconds.
     pub wait: Option<i64>,
     pub shared: bool,
+    pub no_deadlock: bool,
     pub range: Option<(i64, i64)>,
     pub limit: Option<Count>,
     pub units: Option<Count>,
@@ -46,6 +47,7 @@ impl<'a> Acquire<'a> {
             ttl,
             wait: None,
             shared: false,
+            no_deadlock: false,
             range: None,
             limit: None,
             units: None,
@@ -78,10 +80,13 @@ impl<'a> Acquire<'a> {
             match keys.acquire(request, client.filter(|_| wait > 0), has_room)? {
                 Acquired::Granted(token) => Acquisition::Granted(token),
                 Acquired::Refused => Acquisition::Refused,
-                Acquired::Queued(waiter) => Acquisition::Queued {
-                    waiter,
-                    until: keys.now.after(wait),
-                },
+                Acquired::Queued(waiter) => {
+                    if let Some(client) = client.filter(|_| self.no_deadlock) {
+                        keys.table.refuse_deadlock(waiter, client, keys.now)?;
+                    }
+                    let until = keys.now.after(wait);
+                    Acquisition::Queued { waiter, until }
+                }
             },
         )
     }

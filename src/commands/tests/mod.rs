@@ -2,6 +2,8 @@
 
 mod backups;
 mod blocked;
+mod deadlock_model;
+mod deadlocks;
 mod field_expiry;
 mod histories;
 mod kinds;

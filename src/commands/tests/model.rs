@@ -40,14 +40,14 @@ pub(super) struct Lease {
     pub session: Option<Session>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Waiter {
     pub ask: Ask,
     /// Each with the time at which it gives up.
     pub clients: Vec<(u64, ClientId)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Model {
     pub now: u64,
     pub leases: Vec<Lease>,
@@ -65,7 +65,7 @@ pub(super) struct Model {
     pub late_answers: BTreeMap<ClientId, Answer>,
 }
 
-fn conflict(a: Claim, b: Claim) -> bool {
+pub(super) fn conflict(a: Claim, b: Claim) -> bool {
     let both_shared = a.name() == "shared" && b.name() == "shared";
     let ranges = a.range().zip(b.range());
     !both_shared && ranges.is_none_or(|(a, b)| a.0 < b.1 && b.0 < a.1)
@@ -76,7 +76,7 @@ fn alike(a: Claim, b: Claim) -> bool {
 }
 
 impl Ask {
-    fn shares_a_name(&self, other: &Self) -> bool {
+    pub(super) fn shares_a_name(&self, other: &Self) -> bool {
         self.names.iter().any(|name| other.names.contains(name))
     }
 

@@ -17,7 +17,7 @@ const SAMPLES: &str = "
     lock.release a:lease o also a:new, lock.check a:lease o, lock.stock a:stock,
     lock.stock a:stock add 1, lock.commit a:stock o, lock.break a:lease 1 reason r,
     lock.info a:lease, lock.list 0 match * count 100, lock.history match *,
-    lock.observe a:string 0 wait 1,
+    lock.observe a:string 0 wait 1, lock.deadlocks count 5,
     lock.history breaks, lock.blocked match *, lock.list 0 owner * address * count 100,
     set a:string v, set a:string v get, setnx a:new v, setex a:string 5 v, psetex a:string 5 v,
     getset a:string v, mset a:string v a:new v, msetnx a:new v a:new2 v, get a:string,

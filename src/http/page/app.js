@@ -75,8 +75,20 @@ function showFigures({ population, clients, memory, max_memory, expiries, breaks
   show($("figures"), ...figures.map(tile));
 }
 
+/** @type {(activity: object) => void} */
+function showDeadlocks({ deadlocks = [], deadlock_count: total }) {
+  const rows = ({ length, waits }, index) => {
+    const cycle = facts(index + 1, length > waits.length && `${waits.length} of ${count(length)} waits`);
+    return waits.map((wait) => ({ cycle, ...wait }));
+  };
+  fill("deadlocks", deadlocks.flatMap(rows));
+  show($("deadlocks-count"), total > deadlocks.length ? ` · the first ${deadlocks.length} of ${count(total)}` : "");
+  $("deadlocks").parentNode.hidden = !total;
+}
+
 /** @type {(activity: object, overview: object) => void} */
 function showActivity(activity, overview) {
+  showDeadlocks(activity);
   for (const list of ["blocked", "exempt"]) {
     const [rows, total] = [activity[list], activity[`${list}_count`]];
     fill(list, rows);

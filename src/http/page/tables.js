@@ -111,6 +111,16 @@ const BREAK = [
 const TABLES = {
   blocked: ["No holder is keeping anybody out.", ...BLOCKED],
   exempt: ["", ...BLOCKED],
+  deadlocks: [
+    "",
+    LOCK,
+    ["Cycle", "", (row) => row.cycle],
+    ["Wanted by", "text", (row) => name(row.owner)],
+    CLAIM,
+    time("Has waited", "waited_ms"),
+    ["Waits for", "text", (row) => name(row.waits_for)],
+    ["Token", "", (row) => (row.token === null ? nothing("ahead in the queue") : name(String(row.token)))],
+  ],
   contended: [
     "No lock has been found taken lately.",
     LOCK,

@@ -3,6 +3,7 @@
 mod crowds;
 mod damage;
 mod deadlines;
+mod deadlocks;
 mod histories;
 mod proportion;
 mod reach;

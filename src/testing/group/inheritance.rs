@@ -175,3 +175,20 @@ fn a_member_whose_link_fails_while_another_is_awaited_keeps_its_waiters_ahead() 
         assert!(hear(&mut first, 1).await.parse::<u64>().is_ok());
     });
 }
+
+#[test]
+fn a_cycle_through_a_waiter_that_is_still_to_come_is_refused_and_then_listed() {
+    tell(async |world, members| {
+        let mut other = connect(world, members[0]).await;
+        world.insist(members[0], "SET j first").await;
+        let (mut client, _waiter) = hand_over_ahead_of(world, members, ACQUIRE).await;
+        let closing = "LOCK.ACQUIRE j holder 60000 WAIT 60000";
+        let refusal = ask(&mut client, &format!("{closing} NODEADLOCK")).await;
+        assert_eq!(refusal, "DEADLOCK");
+        client.send(closing).await;
+        sleep(millis(500)).await;
+        world.crash(members[1], None);
+        let report = ask(&mut other, "LOCK.DEADLOCKS").await;
+        assert!(report.starts_with("[[db 0 length 2"), "{report}");
+    });
+}

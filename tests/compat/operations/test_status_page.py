@@ -88,6 +88,20 @@ def test_a_tied_lease_leads_to_its_session(page, start_site):
     page.shows("#lock-summary", "the session of 1 lease")
 
 
+def test_a_deadlock_is_shown_while_it_lasts(page, start_site):
+    server = start_site()
+    call = server.connect()
+    token = call("LOCK.ACQUIRE", "x", "<b>ann", HOUR)
+    call("LOCK.ACQUIRE", "y", "bob", HOUR)
+    waiters = [queue(server, "y", "<b>ann"), queue(server, "x", "bob")]
+    page.open(server.page)
+    page.shows("#deadlocks", "<b>ann", "bob", str(token))
+    call("LOCK.BREAK", "x", token)
+    assert waiters[1].read() > token
+    wait_until(lambda: not page.find("#deadlocks").is_displayed(), "the section to go")
+    assert page.complaints() == []
+
+
 def test_polled_names_are_listed_and_exempt_ones_apart(page, start_site):
     server = start_site("--blocked-exempt", "leader:*")
     call, names = server.connect(), [r"App\Jobs\SendMail", "leader:cron"]

@@ -37,6 +37,8 @@ pub(super) struct Acquire {
     also: Option<Vec<String>>,
     /// End the lease when this other one ends.
     session: Option<Session>,
+    /// Refuse at once a wait that would close a cycle of owners.
+    no_deadlock: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -79,6 +81,7 @@ impl Operation for Acquire {
             .flag("SHARED", self.shared == Some(true))
             .option("LIMIT", self.limit)
             .option("UNITS", self.units)
+            .flag("NODEADLOCK", self.no_deadlock == Some(true))
             .option("ALSO", also.iter().flatten());
         if let Some([start, end]) = self.range {
             command = command.word("RANGE").number(start).number(end);

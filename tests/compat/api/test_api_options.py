@@ -16,6 +16,15 @@ def test_a_lease_ends_with_its_session(api):
     assert partial.problem() == (400, "INVALID", "session.token")
 
 
+def test_a_wait_that_would_close_a_cycle_is_refused(api, server):
+    for name in "ab":
+        api.post(f"{name}/acquire", ttl_ms=HOUR, owner=name).ok()
+    Api(server).begin("b/acquire", ttl_ms=HOUR, owner="a", wait_ms=HOUR)
+    api.await_waiters("b", 1)
+    closing = api.post("a/acquire", ttl_ms=HOUR, owner="b", wait_ms=HOUR, no_deadlock=True)
+    assert closing.problem() == (409, "DEADLOCK")
+
+
 def test_an_observer_hears_of_the_next_leader(api, server):
     assert api.get("leader/observe").ok() == {"token": 0, "owner": None}
     observer = Api(server).send("GET", f"leader/observe?token=0&wait_ms={HOUR}")

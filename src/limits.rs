@@ -75,6 +75,11 @@ pub(crate) const CYCLE_LINKS: usize = 1000;
 pub(crate) const DEADLOCK_LINKS: usize = 16_384;
 /// Patterns of --blocked-exempt, and prefixes of --metrics-prefix.
 pub(crate) const WATCHLIST_ITEMS: usize = 64;
+/// Rules of --max-hold.
+pub(crate) const HOLD_RULES: usize = 64;
+/// The names that one script or transaction may have above their caps until its end, counting
+/// `REGISTRATION_OVERHEAD` for each.
+pub(crate) const PROBATION_BYTES: usize = 4 * MIB;
 /// Names in one LOCK command.
 pub(crate) const LOCK_NAMES: usize = 64;
 /// A name or an owner in a LOCK command, and the reason for a LOCK.BREAK.

@@ -7,6 +7,8 @@ mod guard;
 mod linger;
 #[path = "run/link.rs"]
 mod link;
+#[path = "run/max_hold.rs"]
+mod max_hold;
 #[path = "run/once.rs"]
 mod once;
 #[path = "run/outages.rs"]

@@ -1,6 +1,6 @@
 """A lease that renews itself and says when it is lost. Times are in seconds.
 
-python lease.py URL NAME TTL WAIT
+python lease.py URL NAME TTL WAIT [MAX_HOLD]
 """
 
 import sys
@@ -59,11 +59,13 @@ class Lease:
         ttl: float,
         wait: float = 0,
         on_lost: Callable[[], None] = lambda: None,
+        max_hold: float | None = None,
     ) -> None:
         self.client, self.name, self.ttl, self.wait, self.on_lost = client, name, ttl, wait, on_lost
         self.owner = uuid.uuid4().hex
         self.token = 0
         self._ttl_ms = round(ttl * 1000)
+        self._cap = [] if max_hold is None else ["MAXHOLD", str(round(max_hold * 1000))]
         self._deadline = 0.0
         self._ended = threading.Event()
         self._ending = threading.Lock()
@@ -74,7 +76,7 @@ class Lease:
             raise RuntimeError("this Lease has been used")
         command = ("LOCK.ACQUIRE", self.name, self.owner, self._ttl_ms)
         try:
-            token = call_waiting(self.client, *command, wait=self.wait)
+            token = call_waiting(self.client, *command, *self._cap, wait=self.wait)
             # It was granted at some time during the wait. A renewal gives a start that we know.
             if token is None or not self._renew():
                 return "refused"
@@ -113,10 +115,18 @@ class Lease:
         self.release()
 
     def _renew(self) -> bool:
-        sent = time.monotonic()
-        if call(self.client, "LOCK.RENEW", self.name, self.owner, self._ttl_ms) is None:
+        sent, left = time.monotonic(), self.ttl
+        try:
+            reply = call(self.client, "LOCK.RENEW", self.name, self.owner, self._ttl_ms)
+        except redis.ResponseError as error:
+            if not str(error).startswith("MAXHOLD"):
+                raise
+            # It is held until its last deadline. After a wait, only the server knows that.
+            reply = call(self.client, "LOCK.CHECK", self.name, self.owner)
+            left = reply[1] / 1000 if reply else 0
+        if reply is None:
             return False
-        self._deadline = sent + self.ttl * (1 - MARGIN)
+        self._deadline = sent + left - self.ttl * MARGIN
         return True
 
     def _keep_renewing(self) -> None:
@@ -142,9 +152,10 @@ class Lease:
         return first
 
 
-def main(url: str, name: str, ttl: str, wait: str) -> None:
+def main(url: str, name: str, ttl: str, wait: str, max_hold: str = "") -> None:
+    client, cap = connect(url), float(max_hold) if max_hold else None
     try:
-        with Lease(connect(url), name, float(ttl), float(wait), lambda: print("lost")) as lease:
+        with Lease(client, name, float(ttl), float(wait), lambda: print("lost"), cap) as lease:
             print("granted", lease.token)
             for _ in sys.stdin:  # Enter checks the lease, and Ctrl-D releases it.
                 print("held" if lease.check() else "not held")

@@ -1,6 +1,6 @@
 // A lease that renews itself and says when it is lost. Times are in seconds.
 //
-// tsx lease.ts URL NAME TTL WAIT
+// tsx lease.ts URL NAME TTL WAIT [MAX_HOLD]
 
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
@@ -39,6 +39,7 @@ export class Lease {
     ttl: number,
     private readonly wait = 0,
     private readonly onLost: () => void = () => {},
+    private readonly maxHold?: number,
   ) {
     this.ttlMs = Math.round(ttl * 1000);
   }
@@ -97,16 +98,31 @@ export class Lease {
     const options = { socketTimeout: undefined, commandTimeout: waitMs + TIMEOUT_MS };
     const own = this.client.duplicate(options).on("error", () => {});
     try {
-      return await own.call("LOCK.ACQUIRE", this.name, this.owner, this.ttlMs, "WAIT", waitMs);
+      const cap = this.maxHold === undefined ? [] : ["MAXHOLD", Math.round(this.maxHold * 1000)];
+      const words = [this.name, this.owner, this.ttlMs, "WAIT", waitMs, ...cap];
+      return await own.call("LOCK.ACQUIRE", ...words);
     } finally {
       own.disconnect();
     }
   }
 
+  /** How long the lease lasts after a renewal, or null if it has ended. */
+  private async extend(): Promise<number | null> {
+    try {
+      return (await this.call("LOCK.RENEW", this.ttlMs)) === null ? null : this.ttlMs;
+    } catch (error) {
+      if (!(error instanceof Error && error.message.startsWith("MAXHOLD"))) throw error;
+      // It is held until its last deadline. After a wait, only the server knows that.
+      const held = (await this.call("LOCK.CHECK")) as [number, number] | null;
+      return held && held[1];
+    }
+  }
+
   private async renew(): Promise<boolean> {
     const sent = performance.now();
-    if ((await this.call("LOCK.RENEW", this.ttlMs)) === null || this.ended) return false;
-    this.deadline = sent + this.ttlMs * (1 - MARGIN);
+    const leftMs = await this.extend();
+    if (leftMs === null || this.ended) return false;
+    this.deadline = sent + leftMs - this.ttlMs * MARGIN;
     clearTimeout(this.watchdog);
     this.watchdog = setTimeout(() => this.lose(), this.deadline - performance.now());
     return true;
@@ -132,9 +148,10 @@ export class Lease {
   }
 }
 
-async function main([url, name, ttl, wait]: string[]): Promise<void> {
+async function main([url, name, ttl, wait, maxHold]: string[]): Promise<void> {
+  const cap = maxHold ? Number(maxHold) : undefined;
   const client = connect(url);
-  const lease = new Lease(client, name, Number(ttl), Number(wait), () => console.log("lost"));
+  const lease = new Lease(client, name, Number(ttl), Number(wait), () => console.log("lost"), cap);
   try {
     await lease.hold(async ({ token }) => {
       console.log(`granted ${token}`);

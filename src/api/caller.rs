@@ -55,12 +55,22 @@ impl<'a> Caller<'a> {
     }
 
     pub(super) async fn pipeline<const N: usize>(
-        mut self,
+        self,
         commands: [Command; N],
         wait_ms: u64,
     ) -> Result<[Reply; N], Problem> {
+        let replies = self.exchange(&commands, wait_ms).await?;
+        Ok(replies.try_into().expect("each command has one reply"))
+    }
+
+    /// As [`Self::pipeline`], for any number of commands.
+    pub(super) async fn exchange(
+        mut self,
+        commands: &[Command],
+        wait_ms: u64,
+    ) -> Result<Vec<Reply>, Problem> {
         let (mut pipe, greeting) = self.prepare().await?;
-        let all = Vec::from_iter(greeting.iter().chain(&commands));
+        let all = Vec::from_iter(greeting.iter().chain(commands));
         let patience = PATIENCE + Duration::from_millis(wait_ms);
         let Ok(Some(mut replies)) = timeout(patience, pipe.exchange(&all, self.account)).await
         else {
@@ -73,7 +83,7 @@ impl<'a> Caller<'a> {
         if replies.iter().all(Result::is_ok) {
             *self.pipe = Some(pipe);
         }
-        Ok(own.try_into().expect("each command has one reply"))
+        Ok(own)
     }
 
     /// A pipe with the right user and database, and a greeting that it has yet to send.

@@ -1,6 +1,9 @@
 //! The requests that take, keep and end leases. Each only turns fields into a command's words, and
 //! its reply into an answer. The command judges the values.
 
+use std::collections::BTreeSet;
+use std::iter::once;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +12,7 @@ use super::pipe::{Command, Reply};
 use super::problem::Problem;
 use super::reports::StockLevel;
 use super::routes::Operation;
+use crate::limits;
 
 /// Takes a lease, waiting its turn. 409 if it is not granted.
 #[derive(Deserialize, JsonSchema)]
@@ -33,6 +37,9 @@ pub(super) struct Acquire {
     /// How many units of the semaphore, or of the name's stock.
     #[schemars(range(min = 1))]
     units: Option<i64>,
+    /// The longest that it may be held, from its grant. A renewal past that gets 409 MAXHOLD.
+    #[schemars(range(min = 1))]
+    max_hold_ms: Option<i64>,
     /// More names, to be granted at the same instant.
     also: Option<Vec<String>>,
     /// End the lease when this other one ends.
@@ -82,6 +89,7 @@ impl Operation for Acquire {
             .option("LIMIT", self.limit)
             .option("UNITS", self.units)
             .flag("NODEADLOCK", self.no_deadlock == Some(true))
+            .option("MAXHOLD", self.max_hold_ms)
             .option("ALSO", also.iter().flatten());
         if let Some([start, end]) = self.range {
             command = command.word("RANGE").number(start).number(end);
@@ -89,10 +97,14 @@ impl Operation for Acquire {
         if let Some(Session { name, token }) = self.session {
             command = command.word("SESSION").word(name).number(token);
         }
-        let commands = [command, on_lease("LOCK.CHECK", name, &owner)];
+        // A repeat extends each name only to its own cap, so one check cannot speak for all.
+        let others = BTreeSet::from_iter(also.iter().flatten().map(String::as_bytes));
+        let names = once(name).chain(others.into_iter().take(limits::LOCK_NAMES));
+        let checks = names.map(|name| on_lease("LOCK.CHECK", name, &owner));
+        let commands = Vec::from_iter(once(command).chain(checks));
         let wait = wait.unwrap_or(0).max(0).unsigned_abs();
-        let replies = caller.pipeline(commands, wait).await?;
-        match lease(replies, also.map(|_| self.ttl_ms))? {
+        let replies = caller.exchange(&commands, wait).await?;
+        match shortest_lease(&replies, also.map(|_| self.ttl_ms))? {
             Some(lease) => Ok(Granted { owner, lease }),
             None if is_crowded => Err(crowded()),
             None => Err(Problem::conflict(
@@ -287,6 +299,16 @@ fn lease([grant, check]: [Reply; 2], most: Option<i64>) -> Result<Option<Lease>,
         Err(_) => return Err(Problem::unknown_outcome()),
     };
     Ok(Some(Lease { token, left_ms }))
+}
+
+/// As [`lease`], with a check of each name.
+fn shortest_lease(replies: &[Reply], most: Option<i64>) -> Result<Option<Lease>, Problem> {
+    let (grant, checks) = replies.split_first().expect("the grant has a reply");
+    let leases = checks
+        .iter()
+        .map(|check| lease([grant.clone(), check.clone()], most));
+    let leases: Option<Vec<Lease>> = leases.collect::<Result<_, _>>()?;
+    Ok(leases.and_then(|leases| leases.into_iter().min_by_key(|lease| lease.left_ms)))
 }
 
 fn not_held() -> Problem {

@@ -25,6 +25,7 @@ const FIELDS: &[(&str, &str)] = &[
     ("the start of a RANGE", "range"),
     ("LIMIT ", "limit"),
     ("UNITS ", "units"),
+    ("MAXHOLD must", "max_hold_ms"),
     ("a request may have", "also"),
     ("a token ", "token"),
     ("a reason ", "reason"),

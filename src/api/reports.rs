@@ -117,6 +117,8 @@ struct Holder {
     since_renewal_ms: i64,
     /// -1 with no TTL.
     left_ms: i64,
+    /// The shortest cap on its hold time.
+    max_hold_ms: Option<i64>,
     #[serde(flatten)]
     claimant: Claimant,
 }

@@ -11,13 +11,13 @@ use super::monitoring::{Monitoring, Sighting};
 use super::refusals::Refusals;
 use super::{ClientId, CommandError, GroupRequest, KeyspaceEvents, Namespace, Session, Tracking};
 use crate::budget;
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::limits;
 use crate::reload::Reloader;
 use crate::resp::Reply;
 use crate::script::{Budget, Scripts};
 use crate::status::{ServingState, Status};
-use crate::table::{Db, Entry, Kind, Table, Topic, Value, View, Watchlist};
+use crate::table::{Db, Entry, HoldRules, Kind, Table, Topic, Value, View, Watchlist};
 use crate::users::{Actor, Audit, Directory, Event, Throttle, User, Users};
 
 /// A write up to this size may be the one that fills the memory. A larger one has to fit.
@@ -60,6 +60,7 @@ pub(crate) struct Settings {
     pub watchlist: Arc<Watchlist>,
     /// Where clients are told to dial this server, if the operator has said.
     pub advertise: Option<String>,
+    pub hold_rules: Arc<HoldRules>,
 }
 
 /// What all clients share, besides the table.
@@ -267,9 +268,13 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// As [`Self::make_room`], for members of a collection that has been looked up.
-    pub(super) fn make_room_in(&self, key: &[u8], bytes: usize) -> Result<(), CommandError> {
+    /// As [`Self::make_room`], for members of a collection that has been looked up. A new one
+    /// has no TTL, so a cap may refuse it too.
+    pub(super) fn make_room_in(&mut self, key: &[u8], bytes: usize) -> Result<(), CommandError> {
         let is_new = bytes > 0 && self.keys.peek(key).is_none();
+        if is_new {
+            self.keys.admit_key(key, Time::NEVER)?;
+        }
         self.make_room(bytes + usize::from(is_new) * Entry::footprint_of(key, 0))
     }
 

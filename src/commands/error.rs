@@ -67,6 +67,7 @@ impl From<LeaseError> for CommandError {
             LeaseError::NoRoom => Self(format!("NOROOM {error}").into()),
             LeaseError::NoSession => Self(format!("NOSESSION {error}").into()),
             LeaseError::Deadlock => Self(format!("DEADLOCK {error}").into()),
+            LeaseError::MaxHold(_) => Self(format!("MAXHOLD {error}").into()),
             LeaseError::OutOfMemory => OUT_OF_MEMORY,
             _ => err(error),
         }

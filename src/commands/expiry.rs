@@ -161,20 +161,26 @@ fn expire(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> CommandResul
             !refused
         });
     if allowed {
-        apply_deadline(ctx, args[0], new);
+        apply_deadline(ctx, args[0], new)?;
     }
     Ok(Reply::count(allowed))
 }
 
 /// The key must exist. A deadline that has already come deletes it.
-pub(super) fn apply_deadline(ctx: &mut Context, key: &[u8], deadline: Option<Time>) {
+pub(super) fn apply_deadline(
+    ctx: &mut Context,
+    key: &[u8],
+    deadline: Option<Time>,
+) -> CommandResult<()> {
     match deadline {
         Some(deadline) => {
+            ctx.keys.admit_deadline(key, deadline)?;
             ctx.keys.set_deadline(key, deadline);
             ctx.keys.announce(key, Class::GENERIC, "expire");
         }
         None => drop(ctx.keys.delete(key)),
     }
+    Ok(())
 }
 
 pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
@@ -182,6 +188,7 @@ pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
         .redis_key(args[0])?
         .is_some_and(|entry| entry.deadline() != Time::NEVER);
     if had_ttl {
+        ctx.keys.admit_deadline(args[0], Time::NEVER)?;
         ctx.keys.set_deadline(args[0], Time::NEVER);
         ctx.keys.announce(args[0], Class::GENERIC, "persist");
     }

@@ -231,13 +231,18 @@ fn admit_deadlines<'a>(
     fields: impl Iterator<Item = &'a [u8]>,
     new: Deadline,
 ) -> CommandResult<usize> {
-    if new.is_none_or(|new| new == Time::NEVER) {
+    let Some(new) = new.filter(|new| *new != Time::NEVER) else {
         return Ok(0);
-    }
+    };
     if !ctx.keys.table.version().has_field_deadlines() {
         return Err(fixed(
             "ERR fields can have TTLs only once every member of the group is upgraded",
         ));
+    }
+    // A field cannot outlast its key's cap, so it must not be promised that.
+    let mut fields = fields.peekable();
+    if fields.peek().is_some() && hash(ctx, key)?.is_some() {
+        ctx.keys.admit_deadline(key, new)?;
     }
     let hash = hash(ctx, key)?;
     let has_none = |field: &&[u8]| hash.is_none_or(|it| it.deadline(field) == Time::NEVER);

@@ -123,6 +123,7 @@ fn rename(ctx: &mut Context, args: Args) -> CommandResult {
     ctx.redis_key(to)?;
     if from != to {
         ctx.make_room(to.len().saturating_sub(from.len()))?;
+        ctx.keys.admit_rename(from, to)?;
         ctx.keys.rename(from, to);
         ctx.keys.announce(from, Class::GENERIC, "rename_from");
         ctx.keys.announce(to, Class::GENERIC, "rename_to");

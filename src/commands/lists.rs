@@ -155,6 +155,7 @@ pub(super) fn move_element(
     };
     if source != destination {
         let emptied = (items.len() == 1).then_some(source);
+        keys.admit_if_absent(destination)?;
         make_room_to_move(keys, emptied, destination, max_memory)?;
         admit_growth(keys, destination, member_footprint(&item))?;
     }

@@ -118,6 +118,7 @@ fn holder(holder: HolderReport, reader: &User) -> Reply {
     ];
     let mut origin = origin_fields(holder.origin.as_ref());
     origin.push(("user", user(holder.origin.as_ref())));
+    origin.push(("max_hold_ms", number(holder.max_hold)));
     origin.extend(session_fields(holder.session, reader));
     Reply::fields(
         [who, claim_fields(holder.claim), times, origin]

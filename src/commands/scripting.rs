@@ -8,7 +8,7 @@ use super::{Args, CommandError, CommandResult, Context, dispatch, introspection}
 use crate::limits;
 use crate::resp::Reply;
 use crate::script::{Script, Sha, Shebang};
-use crate::table::View;
+use crate::table::{Block, View};
 use crate::users::Event;
 
 const RUNS: Flags = Flags::NOSCRIPT;
@@ -67,13 +67,19 @@ fn eval(ctx: &mut Context, args: Args, find: Finder, read_only: bool) -> Command
     let (db, nested) = (ctx.keys.db, std::mem::replace(&mut ctx.nested, true));
     let (scripts, mut budget) = (&ctx.shared.scripts, std::mem::take(&mut ctx.script_budget));
     let before = Progress::of(&ctx.keys);
+    let outer = ctx.keys.begin_probation(Block::Script);
     let mut call = |words: &[&[u8]]| dispatch::call_from_script(ctx, words, read_only);
     let reply = scripts.run(&script, keys, values, &mut budget, &mut call);
+    let verdict = ctx.keys.end_probation(outer);
     if !read_only && script.may_take_a_lock() && before == Progress::of(&ctx.keys) {
         count_refusal(ctx, keys);
     }
     (ctx.keys.db, ctx.session.db, ctx.nested, ctx.script_budget) = (db, db, nested, budget);
     ctx.allows_oom = false;
+    // Its own error says why it stopped short of setting a TTL.
+    if !matches!(reply, Reply::Error(_)) {
+        verdict?;
+    }
     Ok(reply)
 }
 

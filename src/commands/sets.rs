@@ -108,6 +108,7 @@ fn smove(ctx: &mut Context, args: Args) -> CommandResult {
             (size == 1).then_some(source),
             ctx.shared.settings.max_memory,
         );
+        ctx.keys.admit_if_absent(destination)?;
         make_room_to_move(&ctx.keys, emptied, destination, max_memory)?;
         srem(ctx, &[source, member])?;
         if !is_there {

@@ -5,6 +5,7 @@ use super::error::{SYNTAX, WRONG_TYPE, fixed, wrong_arity};
 use super::list::{Command, Names, READ, WRITE, command};
 use super::scanning::{Filter, Scanned, cursor, page_reply};
 use super::{Args, CommandError, CommandResult, Context};
+use crate::clock::Time;
 use crate::resp::{Reply, format_double, parse_double};
 use crate::table::{Change, Class, End, Entry, Kind, Sorted, Value, member_footprint};
 
@@ -284,6 +285,7 @@ fn zinterstore(ctx: &mut Context, args: Args) -> CommandResult {
         ctx.keys.delete(destination);
         return Ok(Reply::Integer(0));
     }
+    ctx.keys.admit_key(destination, Time::NEVER)?;
     ctx.keys.delete_unannounced(destination);
     ctx.keys
         .edit_each(destination, Kind::Sorted, &members, |_, (member, score)| {

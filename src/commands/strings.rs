@@ -166,8 +166,12 @@ fn set(ctx: &mut Context, args: Args) -> CommandResult {
     let kept = entry
         .filter(|_| matches!(ttl, Some(Ttl::Bare)))
         .map(Entry::deadline);
+    let is_renewal = old == Some(value);
     match kept.or(deadline) {
         Some(deadline) => {
+            if kept.is_none() {
+                admit_hold(ctx, key, is_renewal, deadline)?;
+            }
             ctx.make_room(growth)?;
             store(
                 ctx,
@@ -193,6 +197,33 @@ fn growth(entry: Option<&Entry>, key: &[u8], value: &[u8]) -> Result<usize, Comm
     })
 }
 
+/// Setting the same value again renews a lock, and any other value is a new grant.
+fn admit_hold(
+    ctx: &mut Context,
+    key: &[u8],
+    is_renewal: bool,
+    deadline: Time,
+) -> CommandResult<()> {
+    Ok(match is_renewal {
+        true => ctx.keys.admit_deadline(key, deadline),
+        false => ctx.keys.admit_key(key, deadline),
+    }?)
+}
+
+/// Checks a write that has no condition, and returns its [`growth`].
+fn admit_string(
+    ctx: &mut Context,
+    key: &[u8],
+    value: &[u8],
+    deadline: Time,
+) -> CommandResult<usize> {
+    let entry = ctx.keys.get(key);
+    let (growth, old) = (growth(entry, key, value)?, entry.and_then(Entry::string));
+    let is_renewal = old == Some(value);
+    admit_hold(ctx, key, is_renewal, deadline)?;
+    Ok(growth)
+}
+
 fn store(ctx: &mut Context, key: &[u8], value: &[u8], deadline: Time, ttl_given: bool) {
     ctx.keys.put(key, value, deadline);
     ctx.keys.announce(key, Class::STRING, "set");
@@ -209,15 +240,11 @@ fn setnx(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn set_expiring(ctx: &mut Context, args: Args, unit: Unit, name: &str) -> CommandResult {
     let deadline = unit.positive_deadline(ctx, args[1], name)?;
-    let growth = growth(ctx.keys.get(args[0]), args[0], args[2])?;
+    let (key, value) = (args[0], args[2]);
+    let deadline = deadline.expect("a positive TTL is ahead");
+    let growth = admit_string(ctx, key, value, deadline)?;
     ctx.make_room(growth)?;
-    store(
-        ctx,
-        args[0],
-        args[2],
-        deadline.expect("a positive TTL is ahead"),
-        true,
-    );
+    store(ctx, key, value, deadline, true);
     Ok(Reply::OK)
 }
 
@@ -227,7 +254,7 @@ fn mset(ctx: &mut Context, args: Args) -> CommandResult {
     };
     let mut bytes = 0;
     for [key, value] in pairs {
-        bytes += growth(ctx.keys.get(key), key, value)?;
+        bytes += admit_string(ctx, key, value, Time::NEVER)?;
     }
     ctx.make_room(bytes)?;
     for [key, value] in pairs {
@@ -285,7 +312,7 @@ fn getex(ctx: &mut Context, args: Args) -> CommandResult {
         Some(Ttl::Bare) => drop(super::expiry::persist(ctx, args)?),
         Some(Ttl::Given(unit, amount)) => {
             let deadline = unit.positive_deadline(ctx, amount, "getex")?;
-            apply_deadline(ctx, args[0], deadline);
+            apply_deadline(ctx, args[0], deadline)?;
         }
     }
     Ok(value)
@@ -320,6 +347,7 @@ fn decrby(ctx: &mut Context, args: Args) -> CommandResult {
 fn add(ctx: &mut Context, key: &[u8], amount: i64) -> CommandResult {
     let old = ctx.string(key)?.map(integer).transpose()?;
     let new = old.unwrap_or(0).checked_add(amount).ok_or(OVERFLOW)?;
+    ctx.keys.admit_if_absent(key)?;
     ctx.make_room(old.map_or(Entry::footprint_of(key, 0), |_| 0))?;
     let deadline = ctx.keys.peek(key).map_or(Time::NEVER, Entry::deadline);
     ctx.keys
@@ -335,6 +363,7 @@ fn incrbyfloat(ctx: &mut Context, args: Args) -> CommandResult {
         .map_or(Some(LongDouble::ZERO), LongDouble::parse);
     let (old, amount) = old.zip(LongDouble::parse(args[1])).ok_or(NOT_FLOAT)?;
     let new = old.plus(amount)?;
+    ctx.keys.admit_if_absent(key)?;
     let entry = ctx.keys.peek(key);
     let deadline = entry.map_or(Time::NEVER, Entry::deadline);
     ctx.make_room(growth(entry, key, new.as_bytes())?)?;

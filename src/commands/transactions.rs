@@ -7,6 +7,7 @@ use super::session::Transaction;
 use super::{Args, CommandError, CommandResult, Context, Topic, dispatch, scripting};
 use crate::limits;
 use crate::resp::{Reply, Words};
+use crate::table::Block;
 
 const CONTROL: Flags = LOCAL_ADMIN.union(Flags::NEVER_QUEUED);
 
@@ -115,6 +116,13 @@ fn exec(ctx: &mut Context, _: Args) -> CommandResult {
         ctx.session.closing = true;
         return Ok(Reply::Several(Vec::new()));
     }
+    let outer = ctx.keys.begin_probation(Block::Transaction);
+    let replies = run_queued(ctx, &transaction);
+    ctx.keys.end_probation(outer)?;
+    replies
+}
+
+fn run_queued(ctx: &mut Context, transaction: &Transaction) -> CommandResult {
     ctx.nested = true;
     let (mut replies, mut weight) = (Vec::new(), 0);
     let clock = &ctx.shared.clock;

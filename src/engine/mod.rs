@@ -154,6 +154,7 @@ impl Engine {
         let serving = self.commit.begin_turn(&mut self.table, &mut self.clock)?;
         // A member's table may be another one from now on.
         self.table.set_watchlist(&self.shared.settings.watchlist);
+        self.table.set_hold_rules(&self.shared.settings.hold_rules);
         self.clock.follow_wall();
         let began = self.clock.now();
         self.turn.begin(serving, began.time());

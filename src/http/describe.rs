@@ -60,6 +60,7 @@ fn holder(holder: &HolderReport) -> Value {
         "age_ms": holder.age,
         "since_renewal_ms": holder.since_renewal,
         "left_ms": holder.left,
+        "max_hold_ms": holder.max_hold,
         "client": client(holder.origin.as_ref()),
     })
 }

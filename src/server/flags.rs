@@ -206,6 +206,12 @@ pub(crate) struct Flags {
     #[arg(long, env = "LEASEHOLD_STRICT_DEL", value_parser = BoolishValueParser::new(), help_heading = "Behaviour")]
     pub strict_del: bool,
 
+    /// Let names that match be held for at most this long from their grant, such as 'jobs:*=10m'.
+    /// Repeat it, or put commas between rules
+    #[arg(long, env = "LEASEHOLD_MAX_HOLD", value_name = "PATTERN=TIME")]
+    #[arg(value_delimiter = ',', help_heading = "Behaviour")]
+    pub max_hold: Vec<String>,
+
     /// Keyspace notifications to send, in Redis's letters, such as Ex
     #[arg(
         long,

@@ -2,6 +2,7 @@
 
 mod embedded;
 mod flags;
+mod max_hold;
 mod member;
 mod profile;
 mod sentinel;
@@ -126,6 +127,7 @@ pub(crate) async fn serve(
         port: address.port(),
         watchlist: Arc::new(flags.watchlist()?),
         advertise: flags.advertise.clone(),
+        hold_rules: Arc::new(max_hold::rules(&flags.max_hold)?),
     };
     let seats = settings.max_clients as u32;
     let mut acceptor = Acceptor {

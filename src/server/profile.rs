@@ -24,6 +24,10 @@ pub(super) fn of(flags: &Flags, settings: &Settings, priority: i32) -> Profile {
         ),
         ("max-client-memory", shown(&flags.max_client_memory)),
         ("max-clients", shown(&settings.max_clients)),
+        (
+            "max-hold",
+            shown(&super::max_hold::summary(&flags.max_hold)),
+        ),
         ("max-memory", shown(&settings.max_memory)),
         ("metrics-prefix", list(&flags.metrics_prefix)),
         ("notify-keyspace-events", shown(&settings.keyspace_events)),

@@ -198,6 +198,11 @@ impl Table {
                 let tied = keyspace.tie(id, lease, SessionLease { name, token });
                 return tied.map(|()| Some(id)).ok_or(BadEffects::Misfit);
             }
+            (Change::MaxHold(token, cap), Some(id)) if keyspace.get(id).leases().is_none() => {
+                let capped = keyspace.get(id).capped(token, cap);
+                keyspace.replace(id, capped.ok_or(BadEffects::Misfit)?);
+                return Ok(Some(id));
+            }
             (_, Some(id)) => {
                 keyspace.untie_leaver(id, change);
                 let entry = keyspace.get_mut(id);
@@ -317,10 +322,12 @@ fn change_leases(
     let bytes_before = leases.bytes();
     match change {
         Change::Hold(owner, claim, grant) => {
+            let max_hold = leases.by_token(grant.token).and_then(|held| held.max_hold);
             let earlier = leases.hold(Holder {
                 owner: owner.into(),
                 claim,
                 grant,
+                max_hold,
                 origin: origins.attach(origin, db),
             });
             if let Some(earlier) = earlier {
@@ -328,6 +335,7 @@ fn change_leases(
             }
         }
         Change::Unhold(token) => origins.detach(leases.unhold(token)?.origin, db),
+        Change::MaxHold(token, cap) => leases.cap(token, cap)?,
         Change::Stock(stock) => leases.stock = Some(stock),
         Change::Receipt(owner, token, until) => leases.receipts.add(owner, token, until),
         Change::DropReceipts(through) => leases.receipts.drop_through(through),

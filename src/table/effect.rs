@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::provenance::{StoredEnding, StoredFlush, StoredOrigin};
-use super::{Claim, Db, Kind, RosterChange, Token};
+use super::{Claim, Db, Kind, MaxHold, RosterChange, Token};
 use crate::clock::Time;
 use crate::version::Version;
 
@@ -90,6 +90,9 @@ pub(crate) enum Change<'a> {
     /// The lease with the first token lasts only while this name carries the second. It follows
     /// the `Hold` that grants the lease, or each `Put` of it.
     Tie(Token, #[serde(with = "serde_bytes")] &'a [u8], Token),
+    /// The lease with this token has this cap. A `Hold` that renews it keeps the cap, and a `Put`
+    /// does not.
+    MaxHold(Token, MaxHold),
 }
 
 /// The token and the times of one grant.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effect::Grant;
 use super::lease::Leases;
-use super::{Hash, Members, OriginId, Sorted, Token};
+use super::{Hash, MaxHold, Members, OriginId, Sorted, Token};
 use crate::clock::Time;
 
 /// Room for a short key and its string value together.
@@ -39,6 +39,12 @@ enum Stored {
         value: Value,
         /// A running total of what the value's members take.
         member_bytes: Packed,
+    },
+    /// An exclusive lease with a MAXHOLD. It lies apart, so that a plain one has no room for that.
+    Capped {
+        key: Box<[u8]>,
+        owner: Box<[u8]>,
+        max_hold: MaxHold,
     },
 }
 
@@ -166,12 +172,32 @@ impl Entry {
 
     pub(super) fn renamed(mut self, name: &[u8], token: Token) -> Self {
         self.token = token;
-        if let Some(value) = self.string() {
+        if let Stored::Capped { key, .. } = &mut self.stored {
+            *key = name.into();
+        } else if let Some(value) = self.string() {
             self.stored = Stored::string(name, value);
         } else if let Stored::Long { key, .. } = &mut self.stored {
             *key = name.into();
         }
         self
+    }
+
+    /// A copy with this cap, if it is a string with this token.
+    pub(super) fn capped(&self, token: Token, max_hold: MaxHold) -> Option<Self> {
+        let stored = Stored::Capped {
+            key: self.key().into(),
+            owner: self.string().filter(|_| self.token == token)?.into(),
+            max_hold,
+        };
+        Some(Self { stored, ..*self })
+    }
+
+    /// The MAXHOLD of its lease with this token.
+    pub(crate) fn max_hold(&self, token: Token) -> Option<MaxHold> {
+        match &self.stored {
+            Stored::Capped { max_hold, .. } => Some(*max_hold),
+            _ => self.leases()?.by_token(token)?.max_hold,
+        }
     }
 
     pub(super) fn set_renewed(&mut self, at: Time) {
@@ -183,7 +209,7 @@ impl Entry {
             Stored::Short {
                 key_length, bytes, ..
             } => &bytes[..*key_length as usize],
-            Stored::Long { key, .. } => key,
+            Stored::Long { key, .. } | Stored::Capped { key, .. } => key,
         }
     }
 
@@ -198,21 +224,22 @@ impl Entry {
                 value: Value::String(value),
                 ..
             } => Some(value),
+            Stored::Capped { owner, .. } => Some(owner),
             Stored::Long { .. } => None,
         }
     }
 
-    /// The value, unless it is a short string. Read strings with [`Self::string`].
+    /// The value, unless it is a short or capped string. Read strings with [`Self::string`].
     pub(crate) fn value(&self) -> Option<&Value> {
         match &self.stored {
-            Stored::Short { .. } => None,
+            Stored::Short { .. } | Stored::Capped { .. } => None,
             Stored::Long { value, .. } => Some(value),
         }
     }
 
     pub(super) fn value_mut(&mut self) -> Option<&mut Value> {
         match &mut self.stored {
-            Stored::Short { .. } => None,
+            Stored::Short { .. } | Stored::Capped { .. } => None,
             Stored::Long { value, .. } => Some(value),
         }
     }
@@ -293,6 +320,9 @@ impl Entry {
 
     /// An estimate of the memory taken.
     pub(crate) fn footprint(&self) -> usize {
+        if let Stored::Capped { key, owner, .. } = &self.stored {
+            return ENTRY_OVERHEAD + key.len() + owner.len();
+        }
         let Stored::Long {
             key,
             value,

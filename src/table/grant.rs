@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::effect::{Change, Grant};
 use super::lease::Leases;
-use super::{Claim, Class, Ending, Entry, Kind, SessionLease, Token, View};
+use super::{Claim, Class, Ending, Entry, Kind, MaxHold, SessionLease, Token, View};
 use crate::clock::Time;
 
 /// How long a repeat of LOCK.COMMIT gets the same answer.
@@ -21,6 +21,7 @@ pub(crate) struct Request {
     pub claim: Claim,
     pub ttl: u64,
     pub session: Option<SessionLease>,
+    pub max_hold: Option<MaxHold>,
 }
 
 /// The lease that a request is about. Without a token, it is whichever the owner has now.
@@ -76,6 +77,10 @@ pub(crate) enum LeaseError {
     NestedSession,
     #[error("SESSION needs version 2, and this group has a member of an older release")]
     SessionsTooNew,
+    #[error("this name may be held for at most {0} ms from its grant")]
+    MaxHold(MaxHold),
+    #[error("MAXHOLD cannot be used until every member of the group is upgraded")]
+    MaxHoldNeedsUpgrade,
 }
 
 /// The lease that an owner has on an entry, whichever way it was taken.
@@ -111,7 +116,7 @@ impl View<'_> {
             }
             if request.claim == Claim::EXCLUSIVE {
                 assert!(id.is_none(), "an exclusive lease needs a free name");
-                self.write_tied(name, None, Change::Put(&request.owner, grant), session);
+                id = self.write_tied(name, None, Change::Put(&request.owner, grant), session);
                 self.announce(name, Class::STRING, "set");
                 self.announce(name, Class::GENERIC, "expire");
             } else {
@@ -119,20 +124,46 @@ impl View<'_> {
                 let hold = Change::Hold(&request.owner, request.claim, grant);
                 self.write_tied(name, id, hold, session);
             }
+            self.write_cap(name, id, grant.token, request.max_hold);
         }
         grant.token
     }
 
     /// Renews the owner's lease on every name, or on none. Returns the first name's token.
-    pub(crate) fn renew(&mut self, names: &[&[u8]], holding: Holding, ttl: u64) -> Option<Token> {
+    pub(crate) fn renew(
+        &mut self,
+        names: &[&[u8]],
+        holding: Holding,
+        ttl: u64,
+    ) -> Result<Option<Token>, LeaseError> {
         let mut leases = SmallVec::<[_; 1]>::new();
         for name in names {
-            leases.push(lease_of(self.get(name)?, holding)?);
+            let Some(lease) = self.get(name).and_then(|entry| lease_of(entry, holding)) else {
+                return Ok(None);
+            };
+            leases.push(lease);
+        }
+        for (name, (_, grant)) in names.iter().zip(&leases) {
+            self.admit_renewal(name, *grant, ttl)?;
         }
         for (name, (claim, grant)) in names.iter().zip(&leases) {
-            self.extend(name, holding.owner, *claim, *grant, ttl);
+            self.extend(name, holding.owner, *claim, *grant, self.now.after(ttl));
         }
-        leases.first().map(|(_, grant)| grant.token)
+        Ok(leases.first().map(|(_, grant)| grant.token))
+    }
+
+    /// Answers a repeat of a request that the owner holds in full. Its client may never have had
+    /// the token, so a cap does not refuse it, and only limits how far it renews.
+    pub(super) fn renew_request(&mut self, request: &Request) -> Token {
+        let (holding, mut token) = (Holding::of(&request.owner), Token::default());
+        for name in &request.names {
+            let lease = self.get(name).and_then(|entry| lease_of(entry, holding));
+            let (claim, grant) = lease.expect("the owner holds every name");
+            let deadline = self.within_cap(name, grant, self.now.after(request.ttl));
+            self.extend(name, holding.owner, claim, grant, deadline);
+            token = grant.token;
+        }
+        token
     }
 
     /// Renews a counted lease and changes its units.
@@ -149,6 +180,7 @@ impl View<'_> {
         let Claim::Counted { units: held, limit } = claim else {
             return Err(LeaseError::NotCounted);
         };
+        self.admit_renewal(name, grant, ttl)?;
         if units > held {
             let awaited = self.table.queues.line(self.db, name).is_some();
             let leases = self
@@ -164,21 +196,23 @@ impl View<'_> {
             holding.owner,
             Claim::Counted { units, limit },
             grant,
-            ttl,
+            self.now.after(ttl),
         );
         Ok(Some(grant.token))
     }
 
     /// Never shortens.
-    fn extend(&mut self, name: &[u8], owner: &[u8], claim: Claim, grant: Grant, ttl: u64) {
+    fn extend(&mut self, name: &[u8], owner: &[u8], claim: Claim, grant: Grant, deadline: Time) {
         let grant = Grant {
             renewed: self.now.time(),
-            deadline: grant.deadline.max(self.now.after(ttl)),
+            deadline: grant.deadline.max(deadline),
             ..grant
         };
         let id = self.find(name);
         if claim == Claim::EXCLUSIVE {
+            let max_hold = id.and_then(|id| self.keyspace().get(id).max_hold(grant.token));
             self.write(name, id, Change::Put(owner, grant));
+            self.write_cap(name, id, grant.token, max_hold);
             self.announce(name, Class::GENERIC, "expire");
         } else {
             self.write(name, id, Change::Hold(owner, claim, grant));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::effect::Grant;
 use super::receipts::Receipts;
 use super::spans::Conflicts;
-use super::{OriginId, Token};
+use super::{MaxHold, OriginId, Token};
 use crate::clock::Time;
 use crate::limits;
 
@@ -82,6 +82,7 @@ pub(super) struct Holder {
     pub owner: Arc<[u8]>,
     pub claim: Claim,
     pub grant: Grant,
+    pub max_hold: Option<MaxHold>,
     pub origin: OriginId,
 }
 
@@ -175,6 +176,11 @@ impl Leases {
         self.member_bytes += HOLDER_BYTES + holder.owner.len();
         self.holders.insert(token, holder);
         earlier
+    }
+
+    pub(super) fn cap(&mut self, token: Token, max_hold: MaxHold) -> Option<()> {
+        self.holders.get_mut(&token)?.max_hold = Some(max_hold);
+        Some(())
     }
 
     pub(super) fn unhold(&mut self, token: Token) -> Option<Holder> {

@@ -23,6 +23,7 @@ mod history;
 mod holder_query;
 mod keyspace;
 mod lease;
+mod max_hold;
 mod members;
 mod origin;
 mod provenance;
@@ -62,6 +63,7 @@ pub(crate) use hash::{Hash, deadline_footprint};
 pub(crate) use history::{History, PastLease, PastList};
 pub(crate) use holder_query::HolderQuery;
 pub(crate) use lease::Claim;
+pub(crate) use max_hold::{Block, HoldRules, LAST_RUN_SUFFIX, MaxHold};
 pub(crate) use members::Members;
 pub(crate) use origin::{Origin, OriginId};
 pub(crate) use queue::WaiterId;
@@ -86,6 +88,7 @@ use deadlock::Searches;
 use effect::Effect;
 use event::Events;
 use keyspace::Keyspace;
+use max_hold::Probation;
 use origin::Origins;
 use queue::Queues;
 
@@ -128,6 +131,8 @@ pub(crate) struct Table {
     queues: Queues,
     polls: Polls,
     searches: Searches,
+    hold_rules: Arc<HoldRules>,
+    probation: Option<Probation>,
     origins: Origins,
     events: Events,
     activity: Activity,

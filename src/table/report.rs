@@ -1,7 +1,7 @@
 //! Descriptions of a name, for LOCK.INFO, LOCK.LIST and the status page. Times are in milliseconds.
 
 use super::effect::Grant;
-use super::{Blockage, Claim, Entry, Kind, Origin, OriginId, SessionLease, Token, View};
+use super::{Blockage, Claim, Entry, Kind, MaxHold, Origin, OriginId, SessionLease, Token, View};
 use crate::clock::Time;
 use crate::limits;
 
@@ -43,6 +43,8 @@ pub(crate) struct HolderReport {
     /// `None` with no TTL.
     pub left: Option<u64>,
     pub session: Option<SessionLease>,
+    /// Its own cap or that of `--max-hold`, whichever is shorter.
+    pub max_hold: Option<u64>,
     pub origin: Option<Origin>,
 }
 
@@ -175,6 +177,7 @@ impl View<'_> {
             since_renewal: self.now.time().since(grant.renewed),
             left: self.left(self.deadline_of(name, grant)),
             session: self.session_of(name, grant.token).cloned(),
+            max_hold: self.cap_of(name, grant.token).map(MaxHold::get),
             origin: self.table.origins.get(origin),
         }
     }

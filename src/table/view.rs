@@ -9,7 +9,7 @@ use super::history::HISTORY_LEASES;
 use super::keyspace::{Id, Keyspace};
 use super::lease::Holder;
 use super::{
-    Class, Db, Ending, Entry, Kind, OriginId, PastLease, SessionLease, Table, Token, Value,
+    Class, Db, Ending, Entry, Kind, MaxHold, OriginId, PastLease, SessionLease, Table, Token, Value,
 };
 use crate::clock::{Now, Time};
 
@@ -85,7 +85,9 @@ impl View<'_> {
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Time) {
         let id = self.find(key);
         let entry = id.map(|id| self.keyspace().get(id));
-        let grant = match entry.filter(|entry| entry.string() == Some(value)) {
+        let renewed = entry.filter(|entry| entry.string() == Some(value));
+        let max_hold = renewed.and_then(|entry| entry.max_hold(entry.token()));
+        let grant = match renewed {
             Some(entry) => Grant {
                 renewed: self.now.time(),
                 deadline,
@@ -93,7 +95,8 @@ impl View<'_> {
             },
             None => self.new_grant(deadline),
         };
-        self.write(key, id, Change::Put(value, grant));
+        let written = self.write(key, id, Change::Put(value, grant));
+        self.write_cap(key, written, grant.token, max_hold);
         if id.is_none() {
             self.count_new_key(key);
         }
@@ -245,6 +248,19 @@ impl View<'_> {
         let id = self.write_quietly(key, id, change, session);
         self.stir(key, id, change);
         id
+    }
+
+    /// It follows the change that made or renewed the lease, which has told whoever waits.
+    pub(super) fn write_cap(
+        &mut self,
+        key: &[u8],
+        id: Option<Id>,
+        token: Token,
+        cap: Option<MaxHold>,
+    ) {
+        if let Some(cap) = cap {
+            self.write_quietly(key, id, Change::MaxHold(token, cap), None);
+        }
     }
 
     fn write_quietly(

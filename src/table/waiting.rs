@@ -46,6 +46,7 @@ enum Verdict {
 fn is_retry(earlier: &Request, again: &Request) -> bool {
     earlier.claim.is_retried_by(again.claim)
         && earlier.session == again.session
+        && earlier.max_hold == again.max_hold
         && earlier.names.len() == again.names.len()
         && again.names.iter().all(|name| earlier.names.contains(name))
 }
@@ -62,6 +63,9 @@ impl View<'_> {
         let (db, now) = (self.db, self.now.time());
         if self.holds_all(&request)? {
             return Ok(Acquired::Granted(self.renew_request(&request)));
+        }
+        for name in &request.names {
+            self.admit_lease(name, request.max_hold, request.ttl)?;
         }
         self.dismiss_abandoned(&request);
         if let Some(id) = self.queued_as(&request)? {
@@ -201,10 +205,12 @@ impl View<'_> {
         self.check_session(request)?;
         let mut tokens = SmallVec::<[Option<Token>; 1]>::new();
         for name in &request.names {
-            let lease = self
-                .get(name)
-                .and_then(|entry| lease_of(entry, Holding::of(&request.owner)));
-            if lease.is_some_and(|(claim, _)| !claim.is_retried_by(request.claim)) {
+            let entry = self.get(name);
+            let lease = entry.and_then(|entry| lease_of(entry, Holding::of(&request.owner)));
+            if let Some((entry, (claim, grant))) = entry.zip(lease)
+                && (!claim.is_retried_by(request.claim)
+                    || entry.max_hold(grant.token) != request.max_hold)
+            {
                 return Err(LeaseError::DifferentLease);
             }
             let session = request.session.as_ref();
@@ -217,12 +223,6 @@ impl View<'_> {
             return Err(LeaseError::PartlyHeld);
         }
         Ok(tokens[0].is_some())
-    }
-
-    fn renew_request(&mut self, request: &Request) -> Token {
-        let names: SmallVec<[&[u8]; 1]> = request.names.iter().map(|name| &**name).collect();
-        let token = self.renew(&names, Holding::of(&request.owner), request.ttl);
-        token.expect("the owner holds every name")
     }
 
     /// Judges a request that stands at `place` in the queue.

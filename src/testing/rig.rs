@@ -32,6 +32,7 @@ pub(crate) fn settings() -> Settings {
         port: 0,
         watchlist: Default::default(),
         advertise: None,
+        hold_rules: Default::default(),
     }
 }
 

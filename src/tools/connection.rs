@@ -22,6 +22,20 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 #[error("no server is serving: {}", .0.join("; "))]
 pub(crate) struct Unavailable(Vec<String>);
 
+/// A server said no, and any other would too.
+#[derive(Debug, thiserror::Error)]
+#[error("{address}: {reason}")]
+struct Refused {
+    address: String,
+    reason: String,
+}
+
+/// Whether a call failed with an error reply that has this code.
+pub(crate) fn has_code(error: &anyhow::Error, code: &str) -> bool {
+    let refused = error.downcast_ref::<Refused>();
+    refused.is_some_and(|refused| refused.reason.split(' ').next() == Some(code))
+}
+
 /// Why one try at one server failed.
 enum Failure {
     /// Another server, or this one later, may do better.
@@ -150,7 +164,7 @@ impl Connection {
                     return redis::from_redis_value(reply)
                         .with_context(|| format!("{address} gave an unexpected reply"));
                 }
-                Err(Failure::Refused(reason)) => return Err(anyhow!("{address}: {reason}")),
+                Err(Failure::Refused(reason)) => return Err(Refused { address, reason }.into()),
                 Err(Failure::Passing(reason) | Failure::Closed(reason)) => {
                     reasons.push(format!("{address}: {reason}"))
                 }

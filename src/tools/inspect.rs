@@ -41,6 +41,7 @@ const HOLDERS: &[Column] = &[
     ("SINCE RENEWAL", "since_renewal_ms"),
     ("LEFT", "left_ms"),
     ("SESSION", "session"),
+    ("MAX HOLD", "max_hold_ms"),
     ("USER", "user"),
     ("ADDRESS", "address"),
     ("CLIENT", "client_name"),

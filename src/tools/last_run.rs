@@ -7,6 +7,7 @@ use redis::{Value, cmd};
 
 use super::connection::Connection;
 use super::record::{Column, Record};
+use crate::table::LAST_RUN_SUFFIX;
 
 pub(super) const NOT_STARTED: &str = "not started";
 
@@ -21,7 +22,7 @@ pub(super) const COLUMNS: &[Column] = &[
 
 /// It begins with the lock's name, so that a right to that prefix covers both.
 pub(super) fn key(name: &[u8]) -> Vec<u8> {
-    [name, b":once-per"].concat()
+    [name, LAST_RUN_SUFFIX].concat()
 }
 
 /// `None` if there is no record, or none that this client may read.

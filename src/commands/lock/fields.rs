@@ -18,6 +18,7 @@ pub(crate) enum Field {
     Range,
     Limit,
     Units,
+    MaxHold,
     Also,
     Token,
     Reason,
@@ -34,6 +35,7 @@ impl fmt::Display for Field {
             Self::Range => "RANGE",
             Self::Limit => "LIMIT",
             Self::Units => "UNITS",
+            Self::MaxHold => "MAXHOLD",
             Self::Also => "ALSO",
             Self::Token => "a token",
             Self::Reason => "a reason",
@@ -159,7 +161,7 @@ impl Ttl {
     }
 }
 
-/// Units, or a limit on them.
+/// Units, a limit on them, or a cap in milliseconds.
 #[derive(Clone, Copy)]
 pub(crate) struct Count(u64);
 

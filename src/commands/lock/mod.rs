@@ -27,7 +27,7 @@ pub(super) const COMMANDS: &[Command] = &[
         .names(list::Names::AndAlso { options: 3 })
         .help(
             "name owner ttl [WAIT milliseconds] [NODEADLOCK] [SHARED] [RANGE start end] \
-         [LIMIT limit] [UNITS units] [SESSION name token] [ALSO name]...",
+         [LIMIT limit] [UNITS units] [SESSION name token] [MAXHOLD milliseconds] [ALSO name]...",
             "Takes a lease, waiting its turn. Returns the fencing token, or null.",
         ),
     command("lock.renew", -4, WRITE, renew)
@@ -127,6 +127,9 @@ fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
             }
             b"session" if request.session.is_none() => {
                 request.session = Some((options.value()?, token(options.value()?)?))
+            }
+            b"maxhold" if request.max_hold.is_none() => {
+                request.max_hold = Some(count(&mut options, Field::MaxHold)?)
             }
             b"also" => request.names.also(options.value()?)?,
             _ => return Err(SYNTAX),

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use super::fields::{Count, Field, Invalid, Names, Owner, Problem, Ttl};
 use crate::clock::Time;
 use crate::commands::ClientId;
-use crate::table::{Acquired, Claim, LeaseError, Request, SessionLease, Token, View, WaiterId};
+use crate::table::{
+    Acquired, Claim, LeaseError, MaxHold, Request, SessionLease, Token, View, WaiterId,
+};
 
 /// Either way, nothing has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +31,7 @@ pub(crate) struct Acquire<'a> {
     pub units: Option<Count>,
     /// The name and the token of the lease to tie this one to.
     pub session: Option<(&'a [u8], Token)>,
+    pub max_hold: Option<Count>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,6 +55,7 @@ impl<'a> Acquire<'a> {
             limit: None,
             units: None,
             session: None,
+            max_hold: None,
         }
     }
 
@@ -75,6 +79,7 @@ impl<'a> Acquire<'a> {
             claim,
             ttl: self.ttl.millis(),
             session: self.session()?,
+            max_hold: self.max_hold.and_then(|cap| MaxHold::new(cap.get())),
         };
         Ok(
             match keys.acquire(request, client.filter(|_| wait > 0), has_room)? {
@@ -135,7 +140,7 @@ impl Renew<'_> {
     pub(crate) fn run(&self, keys: &mut View) -> Result<Option<Token>, LockError> {
         let (holding, ttl) = (self.owner.holding(self.token), self.ttl.millis());
         let Some(units) = self.units else {
-            return Ok(keys.renew(&self.names, holding, ttl));
+            return Ok(keys.renew(&self.names, holding, ttl)?);
         };
         Field::Units.refuse_if(self.names.len() > 1, Problem::WithAlso)?;
         Ok(keys.resize(self.names[0], holding, ttl, units.get())?)

@@ -175,6 +175,7 @@ impl History {
             claim,
             ttl: LONG,
             session: None,
+            max_hold: None,
         };
         (ask, line)
     }

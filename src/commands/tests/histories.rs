@@ -128,6 +128,8 @@ impl History {
             owner,
             claim,
             ttl,
+            // Now and then these owners leave it out, which makes a repeat differ.
+            max_hold: (owner >= "g" && ttl > TICK).then_some(8 * TICK),
         }
     }
 
@@ -139,6 +141,7 @@ impl History {
             claim,
             ttl,
             session,
+            max_hold,
         } = &ask;
         let mut line = format!(
             "LOCK.ACQUIRE {} {owner} {ttl} WAIT {wait}{}",
@@ -152,6 +155,7 @@ impl History {
                 .map(|(start, end)| format!(" RANGE {start} {end}")),
         );
         line.extend(claim.units().map(|units| format!(" UNITS {units}")));
+        line.extend(max_hold.map(|cap| format!(" MAXHOLD {cap}")));
         if let Claim::Counted {
             limit: Some(limit), ..
         } = claim

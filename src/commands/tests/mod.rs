@@ -11,6 +11,7 @@ mod large;
 mod leaderless;
 mod leases;
 mod limits;
+mod max_hold;
 mod model;
 mod model_commands;
 mod monitoring;

@@ -28,6 +28,7 @@ pub(super) struct Ask {
     pub claim: Claim,
     pub ttl: u64,
     pub session: Option<Session>,
+    pub max_hold: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +39,15 @@ pub(super) struct Lease {
     pub grant: usize,
     pub deadline: u64,
     pub session: Option<Session>,
+    pub granted: u64,
+    pub max_hold: Option<u64>,
+}
+
+impl Lease {
+    /// The latest deadline that it may have.
+    pub(super) fn cap(&self) -> u64 {
+        self.max_hold.map_or(u64::MAX, |cap| self.granted + cap)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +94,7 @@ impl Ask {
         (self.owner, &self.names) == (other.owner, &other.names)
             && alike(self.claim, other.claim)
             && self.session == other.session
+            && self.max_hold == other.max_hold
     }
 }
 
@@ -138,12 +149,19 @@ impl Model {
         let Some(held) = held else {
             return Answer::Null;
         };
+        if held.iter().any(|lease| self.now + ttl > lease.cap()) {
+            return Answer::Error;
+        }
+        self.extend(names, owner, ttl);
+        Answer::Grant(held[0].grant)
+    }
+
+    fn extend(&mut self, names: &[Word], owner: Word, ttl: u64) {
         for lease in &mut self.leases {
             if lease.owner == owner && names.contains(&lease.name) {
-                lease.deadline = lease.deadline.max(self.now + ttl);
+                lease.deadline = lease.deadline.max(self.now + ttl).min(lease.cap());
             }
         }
-        Answer::Grant(held[0].grant)
     }
 
     /// The answer to an owner that holds any of the names already, or names an unfit session.
@@ -155,11 +173,17 @@ impl Model {
         let held = Vec::from_iter(ask.names.iter().filter_map(|n| self.lease(n, ask.owner)));
         let grant = held.first()?.grant;
         let same = |lease: &Lease| {
-            lease.grant == grant && alike(lease.claim, ask.claim) && lease.session == ask.session
+            lease.grant == grant
+                && alike(lease.claim, ask.claim)
+                && lease.session == ask.session
+                && lease.max_hold == ask.max_hold
         };
         Some(
             match held.len() == ask.names.len() && held.iter().all(same) {
-                true => self.renew(&ask.names, ask.owner, ask.ttl),
+                true => {
+                    self.extend(&ask.names, ask.owner, ask.ttl);
+                    Answer::Grant(grant)
+                }
                 false => Answer::Error,
             },
         )
@@ -195,6 +219,8 @@ impl Model {
                 grant,
                 deadline,
                 session: ask.session,
+                granted: self.now,
+                max_hold: ask.max_hold,
             });
         }
         Some(Answer::Grant(grant))
@@ -204,6 +230,9 @@ impl Model {
     pub(super) fn acquire(&mut self, ask: Ask, client: ClientId, wait: u64) -> Option<Answer> {
         if let Some(answer) = self.retry(&ask) {
             return Some(answer);
+        }
+        if ask.max_hold.is_some_and(|cap| ask.ttl > cap) {
+            return Some(Answer::Error);
         }
         let (refusal, gives_up) = ((wait == 0).then_some(Answer::Null), self.now + wait);
         let mut own = self.queue.values_mut().filter(|w| w.ask.owner == ask.owner);

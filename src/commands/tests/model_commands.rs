@@ -15,6 +15,9 @@ impl Model {
             units: units.saturating_sub(held),
             limit,
         };
+        if self.now + ttl > lease.cap() {
+            return Answer::Error;
+        }
         if units > held && (self.waiting_on(name).next().is_some() || !self.fits(name, more)) {
             return Answer::Error;
         }
@@ -121,20 +124,21 @@ impl Model {
 
     fn put(&mut self, name: Word, owner: Word, deadline: u64) -> Result<Answer, Answer> {
         let same = self.string(name)?.filter(|old| old.owner == owner);
-        let session = same.as_ref().and_then(|old| old.session);
-        let (grant, claim) = (
-            same.map_or_else(|| self.next(), |old| old.grant),
-            Claim::EXCLUSIVE,
-        );
-        self.delete(name);
-        self.leases.push(Lease {
+        let lease = same.unwrap_or_else(|| Lease {
             name,
             owner,
-            claim,
-            grant,
+            claim: Claim::EXCLUSIVE,
+            grant: self.next(),
             deadline,
-            session,
+            session: None,
+            granted: self.now,
+            max_hold: None,
         });
+        if deadline > lease.cap() {
+            return Err(Answer::Error);
+        }
+        self.delete(name);
+        self.leases.push(Lease { deadline, ..lease });
         Ok(Answer::Ok)
     }
 
@@ -143,7 +147,14 @@ impl Model {
         self.string(to)?;
         self.delete(from);
         self.delete(to);
-        self.put(to, moved.owner, moved.deadline)
+        let (name, grant) = (to, self.next());
+        self.leases.push(Lease {
+            name,
+            grant,
+            session: None,
+            ..moved
+        });
+        Ok(Answer::Ok)
     }
 
     /// Runs the command that `choice` picks, and returns it with its answer.
@@ -170,8 +181,9 @@ impl Model {
             ),
             4 | 5 => (
                 format!("PEXPIRE {name} {ttl}"),
-                string.map(|old| {
-                    flag(old.is_some_and(|old| self.put(name, old.owner, deadline).is_ok()))
+                string.and_then(|old| match old {
+                    Some(old) => self.put(name, old.owner, deadline).map(|_| flag(true)),
+                    None => Ok(flag(false)),
                 }),
             ),
             6 | 7 => (

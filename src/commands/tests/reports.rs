@@ -17,7 +17,8 @@ fn info_describes_the_holders_and_the_waiters_in_order() {
          a: LOCK.INFO k -> {name=k type=lease token=#1 age_ms=15 holder_count=1 \
             waiter_count=2 stock=nil available=nil next_end_ms=95 \
             holders=[{owner=a token=#1 kind=shared units=nil range=[0 5] age_ms=15 \
-            since_renewal_ms=5 left_ms=95 address=client:1 client_name=worker user=default}] \
+            since_renewal_ms=5 left_ms=95 address=client:1 client_name=worker user=default \
+            max_hold_ms=nil}] \
             waiters=[{owner=b kind=limit units=2 range=nil ttl_ms=70 waited_ms=5 \
             address=client:2 client_name=nil user=default} {owner=c kind=exclusive ...}] \
             blocked_ms=nil since_try_ms=nil}",

@@ -234,7 +234,8 @@ fn reports_name_the_user_of_each_holder_waiter_and_breaker() {
         a: LOCK.ACQUIRE a:k one 100 -> #1
         writer: LOCK.ACQUIRE a:k two 100 WAIT 50
         a: AUTH b x -> OK
-        root: LOCK.INFO a:k -> [... holders [[owner one ... user a]] waiters [[... user writer]] ...]
+        root: LOCK.INFO a:k -> [... holders [[owner one ... user a max_hold_ms nil]] \
+            waiters [[... user writer]] ...]
         root: LOCK.BREAK a:k #1 -> 1
         writer -> #2
         root: LOCK.HISTORY -> [[... user a broken_by_user root]]

@@ -12,7 +12,8 @@ use crate::users::Categories;
 const USERS: &str = "user a on nopass ~a:* &a:* +@all\nuser root on nopass ~* &* +@all";
 
 /// A request for each command that works on team a's keys, with every option that takes a name.
-const SAMPLES: &str = "
+pub(super) const SAMPLES: &str = "
+    lock.acquire a:new o 100 maxhold 200 also a:new2,
     lock.acquire a:new o 100 also a:new2, lock.renew a:lease o 5 also a:new,
     lock.release a:lease o also a:new, lock.check a:lease o, lock.stock a:stock,
     lock.stock a:stock add 1, lock.commit a:stock o, lock.break a:lease 1 reason r,
@@ -83,7 +84,7 @@ const FAILING_SAMPLES: &str = "
 /// Their replies differ from one server to the next, whatever keys it has.
 const UNSTEADY: [&str; 2] = ["acl|genpass", "time"];
 
-const KINDS: [(&str, &str); 7] = [
+pub(super) const KINDS: [(&str, &str); 7] = [
     ("string", "set @ 1 px 60000"),
     ("hash", "hset @ f 1"),
     ("list", "rpush @ m"),
@@ -93,7 +94,7 @@ const KINDS: [(&str, &str); 7] = [
     ("stock", "lock.stock @ set 5"),
 ];
 
-fn samples(text: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
+pub(super) fn samples(text: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
     let lines = text.split(", ").flat_map(|part| part.split(",\n"));
     lines.map(|line| line.split_whitespace().collect())
 }

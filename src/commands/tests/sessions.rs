@@ -203,6 +203,7 @@ fn tie_many(story: &mut Story, count: usize, claim: Claim, name: impl Fn(usize) 
     let mut keys = table.view(0, Now::default(), OriginId::UNKNOWN);
     for number in 0..count {
         let request = Request {
+            max_hold: None,
             names: [name(number).as_bytes().into()].into(),
             owner: number.to_string().as_bytes().into(),
             claim,

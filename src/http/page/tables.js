@@ -144,6 +144,7 @@ const TABLES = {
     AGE,
     SINCE_RENEWAL,
     endsIn("left_ms"),
+    time("Max hold", "max_hold_ms"),
     ["To break", "", chooser],
   ],
   queue: [

@@ -30,7 +30,11 @@ pub(super) fn describe(
         None => write(Change::Create(entry.kind(), entry.grant())),
     }
     match entry.value() {
-        None | Some(Value::String(_)) => {}
+        None | Some(Value::String(_)) => {
+            if let Some(cap) = entry.max_hold(entry.token()) {
+                write(Change::MaxHold(entry.token(), cap));
+            }
+        }
         Some(Value::Hash(hash)) => {
             let fields = hash.fields().iter();
             (fields.flat_map(|(field, value)| describe_field(hash, field, value))).for_each(write);
@@ -67,6 +71,9 @@ pub(super) fn describe(
                 attribute_to(holder.origin, out);
                 let change = Change::Hold(&holder.owner, holder.claim, holder.grant);
                 key.write(change, out);
+                if let Some(cap) = holder.max_hold {
+                    key.write(Change::MaxHold(holder.grant.token, cap), out);
+                }
             }
         }
     }

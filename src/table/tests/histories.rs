@@ -8,8 +8,8 @@ use rand::prelude::*;
 use super::{SHARED, millis, range, request};
 use crate::clock::Time;
 use crate::table::{
-    Change, Claim, Db, End, Entry, Holding, Kind, Origin, OriginId, SessionLease, Table, Token,
-    Value, View, deadline_footprint, member_footprint,
+    Change, Claim, Db, End, Entry, Holding, Kind, MaxHold, Origin, OriginId, SessionLease, Table,
+    Token, Value, View, deadline_footprint, member_footprint,
 };
 use crate::version::Version;
 
@@ -47,7 +47,9 @@ fn plain(entry: &Entry) -> Plain {
         Some(Value::Set(members)) => members.iter().map(|(m, ())| pair(m, b"")).collect(),
         Some(Value::Sorted(set)) => set.iter_from(0).map(|(m, s)| pair(m, &[s as u8])).collect(),
         Some(Value::Leases(leases)) => {
-            let holders = leases.holders().map(|h| (&h.owner, h.claim, h.grant));
+            let holders = leases
+                .holders()
+                .map(|h| (&h.owner, h.claim, h.grant, h.max_hold));
             let (holders, receipts) = (
                 Vec::from_iter(holders),
                 Vec::from_iter(leases.receipts.iter()),
@@ -332,6 +334,8 @@ fn change_leases(keys: &mut View, random: &mut StdRng) {
         _ => {
             let mut request = request(name, &owner, claim, ttl);
             request.session = any_session(keys, random);
+            let has_cap = owner == b"a" && keys.table.version() > Version::FIRST;
+            request.max_hold = MaxHold::new(100).filter(|_| has_cap);
             drop(keys.acquire(request, None, true));
         }
     }

@@ -5,6 +5,7 @@ mod damage;
 mod deadlines;
 mod deadlocks;
 mod histories;
+mod max_hold;
 mod proportion;
 mod reach;
 mod receipts;
@@ -43,6 +44,7 @@ fn request(name: &[u8], owner: &[u8], claim: Claim, ttl: u64) -> Request {
         claim,
         ttl,
         session: None,
+        max_hold: None,
     }
 }
 

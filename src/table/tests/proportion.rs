@@ -92,6 +92,7 @@ fn a_record_has_the_last_value_and_not_each_one() {
         |keys, number| {
             keys.take(b"k", LONG, SHARED, 10);
             keys.renew(&[b"k"], Holding::of(LONG), number.into())
+                .unwrap()
                 .unwrap();
         },
     ];

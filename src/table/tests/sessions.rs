@@ -38,7 +38,9 @@ fn a_tied_lease_reaches_as_far_as_its_session() {
         let mut table = with_session(Version::LATEST);
         let mut keys = table.at(millis(0));
         keys.acquire(tied(b"k", b"a", claim), None, true).unwrap();
-        keys.renew(&[b"k"], Holding::of(b"a"), 99_000_000).unwrap();
+        keys.renew(&[b"k"], Holding::of(b"a"), 99_000_000)
+            .unwrap()
+            .unwrap();
         assert!(keys.release(b"k", Holding::of(b"a")));
         keys.acquire(tied(b"k", b"b", claim), None, true).unwrap();
         assert_eq!(table.batch().reach(), Time(50));

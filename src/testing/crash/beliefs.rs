@@ -11,7 +11,8 @@ pub(super) const STOCKED: &str = "seats";
 /// The limit of every semaphore.
 pub(super) const LIMIT: i64 = 3;
 /// The errors that random requests may earn. Any other means that they test less than they seem to.
-const REFUSALS: [&str; 5] = [
+const REFUSALS: [&str; 6] = [
+    "may be held for at most",
     "Leasehold serves in",
     "WRONGTYPE",
     "has no stock",
@@ -75,6 +76,8 @@ pub(super) struct Lease {
     session_until: Duration,
     /// It has asked to end the lease, and so no longer relies on it.
     pub given_up: bool,
+    /// Its MAXHOLD, and when it first asked, which is no later than its grant.
+    pub cap: Option<(Duration, Duration)>,
     pub first_commit: Option<Duration>,
     is_sold: bool,
 }
@@ -134,6 +137,7 @@ impl Beliefs {
             session: None,
             session_until: Duration::MAX,
             given_up: false,
+            cap: None,
             first_commit: None,
             is_sold: false,
         });
@@ -162,7 +166,9 @@ impl Beliefs {
             Meaning::Held { owner, ttl } if number.is_some() || *reply == Value::Okay => {
                 self.token_told(owner, number, now);
                 let lease = &mut self.leases[owner];
-                lease.until = lease.until.max(sent + ttl);
+                // A repeated ACQUIRE extends only to the cap.
+                let latest = lease.cap.map_or(Duration::MAX, |(cap, asked)| asked + cap);
+                lease.until = lease.until.max(latest.min(sent + ttl));
                 self.follow_sessions();
                 self.check_conflicts(owner, now);
             }

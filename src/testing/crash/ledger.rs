@@ -161,7 +161,7 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
                 Some(value) => note(
                     entry.key(),
                     view.ends_of(entry),
-                    digest((db, entry.token(), value)),
+                    digest((db, entry.token(), value, entry.max_hold(entry.token()))),
                 ),
                 None => native.push(entry),
             }
@@ -175,7 +175,8 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
             for held in report.holders {
                 let claim = (held.claim.name(), held.claim.range(), held.claim.units());
                 let until = held.left.map_or(Time::NEVER, Time);
-                note(name, until, digest((db, held.owner, held.token, claim)));
+                let lease = (held.owner, held.token, claim, held.max_hold);
+                note(name, until, digest((db, lease)));
             }
         }
     }

@@ -94,7 +94,7 @@ impl Workload {
         self.ttls.choose(&mut self.random).unwrap() + self.random.random_range(0..3)
     }
 
-    fn acquire(&mut self, beliefs: &mut Beliefs, _: Duration) -> Option<Request> {
+    fn acquire(&mut self, beliefs: &mut Beliefs, now: Duration) -> Option<Request> {
         let (shared, start) = (self.random.random(), self.random.random_range(0..4));
         let end = start + 2;
         let (names, claim) = match self.random.random_range(0..5) {
@@ -106,6 +106,8 @@ impl Workload {
         let names = NAMES.sample(&mut self.random, names).copied().collect();
         let owner = beliefs.new_owner(names, claim);
         self.maybe_tie(beliefs, owner);
+        let cap = Duration::from_millis(self.ttls[0] + 100);
+        beliefs.leases[owner].cap = owner.is_multiple_of(4).then_some((cap, now));
         Some(self.ask_for(beliefs, owner))
     }
 
@@ -132,6 +134,11 @@ impl Workload {
         if let Some((session, token)) = lease.session {
             options += &format!(" SESSION {} {token}", beliefs.leases[session].names[0]);
         }
+        options.extend(
+            lease
+                .cap
+                .map(|(cap, _)| format!(" MAXHOLD {}", cap.as_millis())),
+        );
         let (name, also, wait) = (
             lease.names[0],
             also(&lease.names),

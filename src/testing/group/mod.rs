@@ -51,6 +51,7 @@ fn answer(verb: Verb, reply: Value) -> Answer {
     };
     match (verb, reply) {
         (_, Value::Nil) | (Verb::Release, Value::Int(0)) => Answer::No,
+        (_, Value::ServerError(error)) if error.code() == "MAXHOLD" => Answer::Capped,
         (Verb::Release, Value::Int(1)) => yes(None, None),
         (Verb::Acquire { .. } | Verb::Renew { .. }, Value::Int(token)) => yes(Some(token), None),
         (_, reply) => {
@@ -79,9 +80,11 @@ async fn use_locks(world: Rc<World>, client: usize, history: Rc<RefCell<Vec<Call
             sleep(millis(world.pick(1..80))).await;
             let line = match verb {
                 Verb::Acquire { ttl } => {
+                    let cap = model::max_hold(owner).map(|cap| format!(" MAXHOLD {cap}"));
                     format!(
-                        "LOCK.ACQUIRE {lock} {owner} {ttl} WAIT {}",
-                        world.pick(0..2) * 200
+                        "LOCK.ACQUIRE {lock} {owner} {ttl} WAIT {}{}",
+                        world.pick(0..2) * 200,
+                        cap.unwrap_or_default()
                     )
                 }
                 Verb::Renew { ttl } => format!("LOCK.RENEW {lock} {owner} {ttl}"),
@@ -112,6 +115,8 @@ async fn use_locks(world: Rc<World>, client: usize, history: Rc<RefCell<Vec<Call
                 (Some((_, Answer::No)), _) | (_, 0) => break,
                 _ if verb == Verb::Release => break,
                 (_, 1..4) => Verb::Check,
+                // No leader may grant this one, whichever made the lease.
+                (_, 4) if model::max_hold(owner).is_some() => Verb::Renew { ttl: 2000 },
                 (_, 4..6) => Verb::Renew { ttl },
                 _ => Verb::Release,
             };

@@ -3,6 +3,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+/// The MAXHOLD that an owner asks for.
+pub(super) fn max_hold(owner: u64) -> Option<u64> {
+    (owner % 5 == 4).then_some(1550)
+}
+
 /// Times are the simulation's true milliseconds.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Call {
@@ -27,6 +32,8 @@ pub(super) enum Verb {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Answer {
     No,
+    /// `-MAXHOLD`
+    Capped,
     Yes {
         token: Option<u64>,
         left: Option<u64>,
@@ -66,6 +73,13 @@ impl Lock {
         self.now = self.now.max(call.sent);
         let ends = |millis: u64| self.now + (millis as f64 / fastest_clock) as u64;
         let held = self.lease.filter(|lease| lease.owner == call.owner);
+        if let (Verb::Renew { ttl }, Some(cap), Some(_)) = (call.verb, max_hold(call.owner), held) {
+            match call.reply {
+                Some((_, Answer::Capped)) => return Some(self),
+                _ if ttl > cap => return None,
+                _ => {}
+            }
+        }
         let lease = match call.verb {
             Verb::Acquire { ttl } => self.lease.is_none().then(|| Lease {
                 owner: call.owner,

@@ -204,3 +204,32 @@ fn directories_stay_small_while_a_member_is_away_and_it_catches_up() {
         assert_eq!(world.leader(), Some(away));
     });
 }
+
+#[test]
+fn a_cap_outlasts_the_leader_that_granted_it() {
+    tell(async |world, [leader, follower, _]| {
+        let requests = [
+            "one a 20000 MAXHOLD 30000",
+            "many a 20000 SHARED MAXHOLD 30000",
+        ];
+        let mut tokens = Vec::new();
+        for request in requests {
+            tokens.push(number(world, follower, &format!("LOCK.ACQUIRE {request}")).await);
+        }
+        sleep(millis(2000)).await;
+        world.crash(leader, None);
+        for (request, token) in requests.into_iter().zip(tokens) {
+            let repeat = format!("LOCK.ACQUIRE {request}");
+            assert_eq!(number(world, follower, &repeat).await, token);
+        }
+        for name in ["one", "many"] {
+            let reply = world
+                .insist(follower, &format!("LOCK.RENEW {name} a 29000"))
+                .await;
+            assert!(
+                matches!(&reply, Value::ServerError(it) if it.code() == "MAXHOLD"),
+                "{reply:?}"
+            );
+        }
+    });
+}

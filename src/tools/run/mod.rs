@@ -84,6 +84,10 @@ pub(crate) struct Run {
     #[arg(value_parser = duration::tool_flag)]
     hold_at_least: Option<Duration>,
 
+    /// Stop the command before it has had the lock for this long. The server enforces it
+    #[arg(long, env = "LEASEHOLD_RUN_MAX_HOLD", value_name = "TIME", value_parser = parse_ttl)]
+    max_hold: Option<Duration>,
+
     /// Share the lock with other --shared holders
     #[arg(long, conflicts_with = "limit")]
     shared: bool,
@@ -101,7 +105,12 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(super) async fn execute(self) -> Result<ExitCode> {
+    pub(super) async fn execute(mut self) -> Result<ExitCode> {
+        if let Some(cap) = self.max_hold {
+            let fits = self.hold_at_least.is_none_or(|hold| hold < cap);
+            ensure!(fits, "--hold-at-least must be shorter than --max-hold");
+            self.ttl = self.ttl.min(cap);
+        }
         // First, so that a signal can still end the reading of a password from a pipe.
         let reloader = Reloader::default();
         let connection = self.target.lasting_connection(&reloader)?;
@@ -112,6 +121,11 @@ impl Run {
         let outcome = self.hold_and_run(lease, signals, &warnings).await;
         warnings.flush();
         outcome
+    }
+
+    /// The words that every LOCK.ACQUIRE of this run must have.
+    fn cap_option(&self) -> Option<(&'static str, u128)> {
+        self.max_hold.map(|cap| ("MAXHOLD", lease::millis(cap)))
     }
 
     /// Waits for standard error only once the command is gone and the lease is dealt with.
@@ -182,6 +196,7 @@ impl Run {
             let Interruption::Lost(loss) = interruption else {
                 bail!("the command was killed, because its lease-guard process died");
             };
+            let loss = lease.explain(loss);
             warn(format_args!("lost the lease on {name}: {loss}"));
         } else if ending.by_keyboard {
             warnings.flush();

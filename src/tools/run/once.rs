@@ -36,7 +36,7 @@ if last[1] == run then
 elseif is_used and not (retries and may_have_failed and last_due < to) then
   return last_due > now + to - from and 'early' or 'used'
 end
-if not redis.call('LOCK.ACQUIRE', KEYS[1], owner, ttl) then
+if not redis.call('LOCK.ACQUIRE', KEYS[1], owner, ttl, unpack(ARGV, 10)) then
   return (is_used and not status and last[1] ~= run) and 'running' or 'busy'
 end
 redis.call('HSET', KEYS[2], 'run', run, 'owner', owner, 'due_ms', due, 'started_ms', now)
@@ -80,7 +80,7 @@ impl<'a> Period<'a> {
         claim.arg((CLAIM, 2, name, self.key()));
         claim.arg((&self.run, owner, ttl_millis, self.flags.retry_failed));
         claim.arg((self.due, self.start, self.start + self.length, tolerance));
-        claim.arg(NOT_STARTED);
+        claim.arg(NOT_STARTED).arg(self.flags.cap_option());
         claim
     }
 

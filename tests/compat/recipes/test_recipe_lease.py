@@ -78,3 +78,13 @@ def test_a_broken_lease_is_reported_once(lease, call, noticed_by):
     assert holder.read() == "lost"
     assert holder.finish() == 0
     assert "lost" not in list(iter(holder.read, None))
+
+
+def test_a_capped_lease_is_held_until_its_last_deadline(lease, server):
+    holder = lease(4, 0, 4)
+    holder.read_token("granted")
+    watcher = server.connect(3)
+    wait_until(lambda: watcher("PTTL", "job") < 2900, "a refused renewal")
+    assert holder.ask() == "held"
+    assert holder.read() == "lost"
+    assert "errorstat_MAXHOLD" in str(watcher("INFO", "errorstats"))

@@ -2,17 +2,18 @@
 
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use redis::cmd;
 use tokio::time::sleep;
 
-use super::{Grant, Lease, PATIENCE, millis, new_owner};
+use super::{Grant, Lease, PATIENCE, Renewal, millis, new_owner};
 use crate::duration::FOREVER;
 use crate::escape::escape;
 use crate::tools::connection::{RETRY_PAUSE, Unavailable};
 use crate::tools::record::Record;
-use crate::tools::run::schedule::Moment;
+use crate::tools::run::schedule::{Moment, Schedule};
 
 /// Of an owner in a message, in characters. Any string may stand under the lock's name.
 const LONGEST_OWNER: usize = 200;
@@ -108,6 +109,7 @@ impl Lease<'_> {
         acquire.arg(millis(self.flags.ttl));
         acquire.arg(self.flags.shared.then_some("SHARED"));
         acquire.arg(self.flags.limit.map(|limit| ("LIMIT", limit)));
+        acquire.arg(self.flags.cap_option());
         let request = || {
             let (mut acquire, wait) = (acquire.clone(), give_up.left());
             acquire.arg(("WAIT", millis(wait)));
@@ -126,7 +128,7 @@ impl Lease<'_> {
         // and puts the hold on the server, where it outlasts this process.
         let hold = self.flags.hold_at_least.unwrap_or_default();
         let hold_until = Moment::now() + hold;
-        while let Some(schedule) = self.renew(token, self.flags.ttl.max(hold)).await? {
+        while let Some(schedule) = self.first_schedule(token, hold).await? {
             // Only a pause of this process makes a reply so old.
             if !schedule.terminate.has_passed() {
                 return Ok(Ok(Grant {
@@ -140,6 +142,25 @@ impl Lease<'_> {
         self.give_back().await;
         self.owner = new_owner()?;
         Ok(Err(Refusal::Busy))
+    }
+
+    /// `None` if the lease has ended already.
+    async fn first_schedule(&mut self, token: u64, hold: Duration) -> Result<Option<Schedule>> {
+        let ttl = self.flags.ttl;
+        match self.renew(token, ttl.max(hold)).await? {
+            Renewal::Granted(schedule) => return Ok(Some(schedule)),
+            Renewal::Gone => return Ok(None),
+            Renewal::Capped => ensure!(
+                hold <= ttl,
+                "--hold-at-least would pass the lock's cap on hold time"
+            ),
+        }
+        // Its first deadline is its last, and only the server knows when that is.
+        let (check, sent) = (self.command("LOCK.CHECK"), Moment::now());
+        let held: Option<(u64, u64)> = self.connection.call(&check).await?;
+        let held = held.filter(|(held, _)| *held == token);
+        self.is_capped = held.is_some();
+        Ok(held.map(|(_, left)| Schedule::new(sent, ttl.min(Duration::from_millis(left)))))
     }
 
     /// Asks for this period of `--once-per`, if there is one.

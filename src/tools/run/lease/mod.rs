@@ -15,7 +15,7 @@ use super::Run;
 use super::once::Period;
 use super::schedule::{Moment, Schedule};
 use super::warnings::Warnings;
-use crate::tools::connection::{Connection, RETRY_PAUSE};
+use crate::tools::connection::{Connection, RETRY_PAUSE, has_code};
 
 /// How long to keep trying when there is no other reason to wait. It covers an election.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -38,12 +38,22 @@ pub(super) enum Loss {
     Gone,
     #[error("it was not renewed in time")]
     Overdue,
+    #[error("it reached its cap on hold time")]
+    Capped,
+}
+
+enum Renewal {
+    Granted(Schedule),
+    /// The lease is still held, until its last deadline.
+    Capped,
+    Gone,
 }
 
 pub(super) struct Lease<'a> {
     flags: &'a Run,
     owner: String,
     period: Option<Period<'a>>,
+    is_capped: bool,
     connection: Connection,
     warnings: Warnings,
 }
@@ -61,6 +71,7 @@ impl<'a> Lease<'a> {
             flags,
             period: flags.once_per.map(period).transpose()?,
             owner,
+            is_capped: false,
             connection,
             warnings,
         })
@@ -72,7 +83,17 @@ impl<'a> Lease<'a> {
         let mut has_failed = false;
         while !schedule.terminate.has_passed() {
             match self.renew(token, self.flags.ttl).await {
-                Ok(renewed) => return renewed.ok_or(Loss::Gone),
+                Ok(Renewal::Granted(schedule)) => {
+                    self.is_capped = false;
+                    return Ok(schedule);
+                }
+                Ok(Renewal::Gone) => return Err(Loss::Gone),
+                Ok(Renewal::Capped) => {
+                    self.is_capped = true;
+                    // Asking on shows if the lease is broken meanwhile.
+                    let renew = Moment::now() + self.flags.ttl / 5;
+                    return Ok(Schedule { renew, ..schedule });
+                }
                 Err(error) if !has_failed => self
                     .warnings
                     .give(format_args!("cannot renew yet: {error:#}")),
@@ -83,11 +104,26 @@ impl<'a> Lease<'a> {
         Err(Loss::Overdue)
     }
 
-    async fn renew(&mut self, token: u64, ttl: Duration) -> Result<Option<Schedule>> {
+    async fn renew(&mut self, token: u64, ttl: Duration) -> Result<Renewal> {
         let mut renew = self.command("LOCK.RENEW");
         let sent = Moment::now();
-        let held: Option<u64> = self.connection.call(renew.arg(millis(ttl))).await?;
-        Ok((held == Some(token)).then(|| Schedule::new(sent, self.flags.ttl)))
+        let held: Result<Option<u64>> = self.connection.call(renew.arg(millis(ttl))).await;
+        match held {
+            Ok(held) if held == Some(token) => {
+                Ok(Renewal::Granted(Schedule::new(sent, self.flags.ttl)))
+            }
+            Ok(_) => Ok(Renewal::Gone),
+            Err(error) if has_code(&error, "MAXHOLD") => Ok(Renewal::Capped),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A lease that its cap kept from being renewed was overdue for that reason.
+    pub(super) fn explain(&self, loss: Loss) -> Loss {
+        match loss {
+            Loss::Overdue if self.is_capped => Loss::Capped,
+            other => other,
+        }
     }
 
     /// Whether a lease that seemed to outlast its command did.
@@ -171,6 +207,6 @@ fn new_owner() -> Result<String> {
 }
 
 /// Rounds up, so that the server never counts less than we do.
-fn millis(time: Duration) -> u128 {
+pub(super) fn millis(time: Duration) -> u128 {
     time.as_nanos().div_ceil(1_000_000)
 }

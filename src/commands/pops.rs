@@ -210,8 +210,10 @@ impl Pop {
 }
 
 fn deadline(ctx: &Context, timeout: &[u8]) -> CommandResult<Time> {
-    let seconds =
-        parse_double(timeout).ok_or(fixed("ERR timeout is not a float or out of range"))?;
+    // Redis reads a wider float, so to it a number such as 1e999 is only too long a time.
+    let huge = || str::from_utf8(timeout).ok()?.parse::<f64>().ok();
+    let seconds = parse_double(timeout).or_else(|| huge().filter(|it| it.is_infinite()));
+    let seconds = seconds.ok_or(fixed("ERR timeout is not a float or out of range"))?;
     let (millis, now) = ((seconds * 1000.0).ceil(), ctx.keys.now);
     if millis < 0.0 {
         return Err(err("timeout is negative"));

@@ -8,6 +8,7 @@ use super::broadcast::Frames;
 use super::link::{Link, LinkState, Mailbox};
 use super::output::Output;
 use super::relay::Relayed;
+use super::run_queue::Pace;
 use crate::budget::{Account, Charge};
 use crate::commands::{Session, Sighting};
 use crate::limits;
@@ -52,8 +53,7 @@ pub(super) struct Client {
     pub touched: bool,
     /// It has more to read than the limit allows, or the budget has closed it.
     pub overflowed: bool,
-    /// Its last run took a whole turn.
-    pub was_slow: bool,
+    pub pace: Pace,
     /// What its latest wait takes.
     pub wait_bytes: usize,
     pub account: Arc<Account>,
@@ -72,7 +72,7 @@ impl Client {
             hung_up: false,
             touched: false,
             overflowed: false,
-            was_slow: false,
+            pace: Pace::default(),
             wait_bytes: 0,
             charge: account.charge(),
             account,

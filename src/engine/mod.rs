@@ -359,7 +359,8 @@ impl Engine {
             }
         }
         client.requests = Some(requests);
-        client.was_slow = now.lease_micros - started.lease_micros >= TURN_MICROS;
+        let micros = now.lease_micros - started.lease_micros;
+        client.pace.note_run(micros >= TURN_MICROS);
         if has_more {
             self.runnable.push(&client);
         }

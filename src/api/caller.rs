@@ -50,27 +50,18 @@ impl<'a> Caller<'a> {
         command: Command,
         wait_ms: u64,
     ) -> Result<T, Problem> {
-        let [reply] = self.pipeline([command], wait_ms).await?;
+        let reply = self.pipeline(vec![command], wait_ms).await?.remove(0);
         typed(reply.map_err(|error| Problem::from_reply(&error))?)
     }
 
-    pub(super) async fn pipeline<const N: usize>(
-        self,
-        commands: [Command; N],
-        wait_ms: u64,
-    ) -> Result<[Reply; N], Problem> {
-        let replies = self.exchange(&commands, wait_ms).await?;
-        Ok(replies.try_into().expect("each command has one reply"))
-    }
-
-    /// As [`Self::pipeline`], for any number of commands.
-    pub(super) async fn exchange(
+    /// Each command gets one reply.
+    pub(super) async fn pipeline(
         mut self,
-        commands: &[Command],
+        commands: Vec<Command>,
         wait_ms: u64,
     ) -> Result<Vec<Reply>, Problem> {
         let (mut pipe, greeting) = self.prepare().await?;
-        let all = Vec::from_iter(greeting.iter().chain(commands));
+        let all = Vec::from_iter(greeting.iter().chain(&commands));
         let patience = PATIENCE + Duration::from_millis(wait_ms);
         let Ok(Some(mut replies)) = timeout(patience, pipe.exchange(&all, self.account)).await
         else {

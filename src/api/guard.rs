@@ -6,7 +6,7 @@ use hyper::{HeaderMap, StatusCode};
 
 use super::Api;
 use super::problem::Problem;
-use crate::http::names_a_foreign_host;
+use crate::http::{credentials, names_a_foreign_host};
 
 pub(super) fn refuse_web_pages(api: &Api, headers: &HeaderMap) -> Result<(), Problem> {
     let refusal = |detail: &str| Err(Problem::new(StatusCode::FORBIDDEN, "ORIGIN", detail));
@@ -17,11 +17,14 @@ pub(super) fn refuse_web_pages(api: &Api, headers: &HeaderMap) -> Result<(), Pro
     }
     // A page that points its own DNS name here can read with neither header. TLS stops it, and so
     // does a password. Otherwise only that name gives it away.
-    let clients = &api.clients;
-    let is_open = clients.tls.is_none() && clients.users.current().on_arrival(None).is_some();
+    let users = api.clients.users.current();
+    let named = credentials(headers).and_then(|(name, _)| users.get(&name));
+    let needs_no_password =
+        users.on_arrival(None).is_some() || named.is_some_and(|user| user.needs_no_password);
+    let is_open = api.clients.tls.is_none() && needs_no_password;
     if is_open && names_a_foreign_host(headers, &api.hosts) {
         return refusal(
-            "a server with no password answers only to localhost, an IP address or a name in \
+            "a request that needs no password must go to localhost, an IP address or a name in \
              --api-host",
         );
     }

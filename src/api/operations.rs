@@ -1,9 +1,6 @@
 //! The requests that take, keep and end leases. Each only turns fields into a command's words, and
 //! its reply into an answer. The command judges the values.
 
-use std::collections::BTreeSet;
-use std::iter::once;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +10,8 @@ use super::problem::Problem;
 use super::reports::StockLevel;
 use super::routes::Operation;
 use crate::limits;
+
+const NO_TTL: i64 = -1;
 
 /// Takes a lease, waiting its turn. 409 if it is not granted.
 #[derive(Deserialize, JsonSchema)]
@@ -97,14 +96,10 @@ impl Operation for Acquire {
         if let Some(Session { name, token }) = self.session {
             command = command.word("SESSION").word(name).number(token);
         }
-        // A repeat extends each name only to its own cap, so one check cannot speak for all.
-        let others = BTreeSet::from_iter(also.iter().flatten().map(String::as_bytes));
-        let names = once(name).chain(others.into_iter().take(limits::LOCK_NAMES));
-        let checks = names.map(|name| on_lease("LOCK.CHECK", name, &owner));
-        let commands = Vec::from_iter(once(command).chain(checks));
+        let commands = with_checks(command, name, also, &owner)?;
         let wait = wait.unwrap_or(0).max(0).unsigned_abs();
-        let replies = caller.exchange(&commands, wait).await?;
-        match shortest_lease(&replies, also.map(|_| self.ttl_ms))? {
+        let replies = caller.pipeline(commands, wait).await?;
+        match lease(replies)? {
             Some(lease) => Ok(Granted { owner, lease }),
             None if is_crowded => Err(crowded()),
             None => Err(Problem::conflict(
@@ -142,9 +137,9 @@ impl Operation for Renew {
             .option("TOKEN", self.token)
             .option("UNITS", self.units)
             .option("ALSO", self.also.iter().flatten());
-        let commands = [command, on_lease("LOCK.CHECK", name, &self.owner)];
+        let commands = with_checks(command, name, self.also, &self.owner)?;
         let replies = caller.pipeline(commands, 0).await?;
-        lease(replies, self.also.map(|_| self.ttl_ms))?.ok_or_else(not_held)
+        lease(replies)?.ok_or_else(not_held)
     }
 }
 
@@ -280,35 +275,51 @@ fn on_lease(command: &str, name: &[u8], owner: &str) -> Command {
     Command::new(command).word(name).word(owner)
 }
 
-/// From the replies to a grant or a renewal, and to the `LOCK.CHECK` behind it. That sees only the
-/// first name, so with others the time is cut to `most`, which they all have.
-fn lease([grant, check]: [Reply; 2], most: Option<i64>) -> Result<Option<Lease>, Problem> {
+/// A grant or a renewal, and behind it a `LOCK.CHECK` of each name, since any may end first.
+fn with_checks(
+    command: Command,
+    name: &[u8],
+    also: Option<Vec<String>>,
+    owner: &str,
+) -> Result<Vec<Command>, Problem> {
+    let also = also.unwrap_or_default();
+    // The command's error would not say which name it means.
+    if also.iter().any(|it| it.len() > limits::LOCK_TEXT_BYTES) {
+        let detail = format!("a name may have at most {} bytes", limits::LOCK_TEXT_BYTES);
+        return Err(Problem::invalid(Some("also"), detail));
+    }
+    // With more, the command is refused.
+    let others = also.iter().take(limits::LOCK_NAMES);
+    let names = [name].into_iter().chain(others.map(String::as_bytes));
+    let checks = names.map(|name| on_lease("LOCK.CHECK", name, owner));
+    Ok([command].into_iter().chain(checks).collect())
+}
+
+/// From the replies to [`with_checks`].
+fn lease(mut replies: Vec<Reply>) -> Result<Option<Lease>, Problem> {
+    let grant = replies.remove(0);
     let grant = grant.map_err(|error| Problem::from_reply(&error))?;
     let Some(token) = typed::<Option<i64>>(grant)? else {
         return Ok(None);
     };
-    let left_ms = match check {
-        Ok(held) => Some(match (typed::<Option<(i64, i64)>>(held)?, most) {
-            (Some((same, left)), None) if same == token => left,
-            (Some((same, -1)), Some(most)) if same == token => most,
-            (Some((same, left)), Some(most)) if same == token => left.min(most),
-            _ => 0,
-        }),
-        Err(error) if error.starts_with("NOPERM") => None,
-        // Its own status would say that nothing has happened.
-        Err(_) => return Err(Problem::unknown_outcome()),
-    };
+    let mut times = Vec::new();
+    for check in replies {
+        let held: Option<(i64, i64)> = match check {
+            Ok(held) => typed(held)?,
+            Err(error) if error.starts_with("NOPERM") => {
+                let left_ms = None;
+                return Ok(Some(Lease { token, left_ms }));
+            }
+            // Its own status would say that nothing has happened.
+            Err(_) => return Err(Problem::unknown_outcome()),
+        };
+        // The token is the first name's. Those that are renewed with it may have others.
+        let held = held.filter(|(same, _)| *same == token || !times.is_empty());
+        times.push(held.map_or(0, |(_, left)| left));
+    }
+    let least = times.into_iter().filter(|left| *left != NO_TTL).min();
+    let left_ms = Some(least.unwrap_or(NO_TTL));
     Ok(Some(Lease { token, left_ms }))
-}
-
-/// As [`lease`], with a check of each name.
-fn shortest_lease(replies: &[Reply], most: Option<i64>) -> Result<Option<Lease>, Problem> {
-    let (grant, checks) = replies.split_first().expect("the grant has a reply");
-    let leases = checks
-        .iter()
-        .map(|check| lease([grant.clone(), check.clone()], most));
-    let leases: Option<Vec<Lease>> = leases.collect::<Result<_, _>>()?;
-    Ok(leases.and_then(|leases| leases.into_iter().min_by_key(|lease| lease.left_ms)))
 }
 
 fn not_held() -> Problem {

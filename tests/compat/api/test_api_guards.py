@@ -101,6 +101,14 @@ def test_what_a_web_page_can_send_is_refused(servers):
         api.send("GET", "k", None, headers).answer().ok()
 
 
+def test_a_web_page_cannot_read_as_a_user_with_no_password(servers, tmp_path):
+    (tmp_path / "users").write_text("user viewer on nopass ~* +@all\n")
+    server = servers.leasehold("--api-port=0", f"--users-file={tmp_path / 'users'}")
+    api = Api(server, basic("viewer:x"))
+    assert api.send("GET", "k", None, {"Host": "page.test"}).answer().problem() == (403, "ORIGIN")
+    api.get("k").ok()
+
+
 def test_requests_that_are_too_large_or_too_slow(servers):
     server = servers.leasehold("--api-port=0", "--handshake-timeout=1s")
     slow = Api(server).send("POST", "k/acquire", "{", {"Content-Length": "20"})

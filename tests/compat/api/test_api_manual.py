@@ -35,6 +35,12 @@ def test_deploys_take_turns_with_rising_tokens(deploy, tmp_path):
     assert Api(server, basic(":sesame")).get("deploy%2Fproduction").ok()["type"] == "none"
 
 
+def test_nothing_that_a_deploy_started_outlives_its_lock(deploy):
+    shell, _ = deploy
+    # The pipe closes only when the straggler has ended.
+    assert shell("./deploy sh -c '(sleep 20; echo straggler) & echo done' | cat") == "done\n"
+
+
 def test_nothing_is_deployed_without_the_lock(deploy):
     shell, _ = deploy
     assert shell("rm .netrc; ./deploy echo deployed || echo refused") == "refused\n"

@@ -5,6 +5,16 @@ from .client import Api
 HOUR = 3_600_000
 
 
+def test_the_time_left_is_that_of_the_name_that_ends_first(api):
+    session = {"name": "web", "token": api.post("web/acquire", ttl_ms=HOUR).ok()["token"]}
+    api.post("tied/acquire", ttl_ms=9 * HOUR, owner="me", session=session).ok()
+    api.post("job/acquire", ttl_ms=9 * HOUR, owner="me").ok()
+    renewed = api.post("job/renew", ttl_ms=9 * HOUR, owner="me", also=["tied"]).ok()
+    assert HOUR / 2 < renewed["left_ms"] <= HOUR + 1
+    long = api.post("job/renew", ttl_ms=HOUR, owner="me", also=["x" * 5000])
+    assert long.problem() == (400, "INVALID", "also")
+
+
 def test_a_lease_ends_with_its_session(api):
     token = api.post("web/acquire", ttl_ms=HOUR, owner="me").ok()["token"]
     tied = {"ttl_ms": 9 * HOUR, "owner": "me", "session": {"name": "web", "token": token}}

@@ -24,7 +24,7 @@ enum Task {
 }
 
 pub(super) struct Gathering {
-    last_arrival: u64,
+    pub last_arrival: u64,
     last_token: Token,
     tasks: Vec<Task>,
     /// Queues may be long, and most cycles need none, so they come last.

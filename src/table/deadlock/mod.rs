@@ -66,6 +66,8 @@ enum Stage {
 
 struct Search {
     stage: Stage,
+    /// It leaves out waiters that came later.
+    last_arrival: u64,
     graph: Graph,
     gathering: Gathering,
     unwinding: Unwinding,
@@ -76,6 +78,7 @@ impl Search {
     fn new(graph: Graph, gathering: Gathering, walk: Walk) -> Self {
         Self {
             stage: Stage::Gather,
+            last_arrival: gathering.last_arrival,
             graph,
             gathering,
             unwinding: Unwinding::default(),
@@ -181,6 +184,14 @@ impl Table {
 
     /// Does one turn's share of searching. It may end the wait of a request with NODEADLOCK.
     pub(crate) fn seek_deadlocks(&mut self, now: Now) -> Option<Answer> {
+        // One search of everything can clear a crowd of doubts, where each would walk the crowd.
+        if self.queues.owners.doubts.len() > 1 {
+            let has_rested = now.time().since(self.searches.latest.ended) >= REST_MILLIS;
+            let latest = &self.searches.latest;
+            if latest.order == self.searches.orders && (latest.count == 0 || has_rested) {
+                self.order_deadlock_search();
+            }
+        }
         self.advance_survey(now.time());
         let id = self.advance_inquiry(now.time())?;
         self.note_timeout(id, now.time());
@@ -199,7 +210,13 @@ impl Table {
         let Some(mut search) = running.or_else(begin) else {
             return;
         };
-        match search.advance(self, now, self.searches.slice) {
+        let last_arrival = search.last_arrival;
+        let findings = search.advance(self, now, self.searches.slice);
+        if findings.as_ref().is_some_and(|it| it.count == 0) {
+            let (doubts, waiters) = (&mut self.queues.owners.doubts, &self.queues.waiters);
+            doubts.retain(|id| waiters[id].arrival > last_arrival);
+        }
+        match findings {
             None => self.searches.survey = Some(search),
             Some(findings) if findings.order > self.searches.latest.order => {
                 self.searches.latest = Rc::new(findings);

@@ -92,6 +92,18 @@ fn a_crowd_on_one_name_costs_a_step_each_until_it_is_in_a_cycle() {
 }
 
 #[test]
+fn one_search_clears_a_crowd_of_requests_that_were_in_doubt() {
+    let mut scene = Scene::new();
+    scene.0.limit_deadlock_steps(16);
+    scene.hold(0, 0, Claim::EXCLUSIVE);
+    (2..2000).for_each(|owner| scene.hold(1, owner, SHARED));
+    scene.queue(1, 1, Claim::EXCLUSIVE);
+    (2..2000).for_each(|owner| assert!(!scene.try_to_queue(0, owner, Claim::EXCLUSIVE).0));
+    assert!(scene.0.is_seeking_deadlocks());
+    assert_eq!(scene.seek(3), 0);
+}
+
+#[test]
 fn a_ring_of_every_waiter_is_refused_and_reported_a_slice_at_a_time() {
     let mut scene = Scene::new();
     (0..CROWD).for_each(|it| scene.hold(it, it, Claim::EXCLUSIVE));

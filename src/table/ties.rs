@@ -4,6 +4,7 @@
 //! stored: it follows the key that carries the session's token. So a tie may be read from a snapshot
 //! before its session, or after the session has gone.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -51,6 +52,8 @@ pub(super) struct Ties {
     by_end: BTreeSet<(Time, Slot)>,
     /// The same, of those with an awaited key.
     alarms: BTreeSet<(Time, Slot)>,
+    /// An instant, and keys whose ties have been gone through at it and had no orphan.
+    cleared: RefCell<(Time, BTreeSet<Id>)>,
     pub bytes: usize,
 }
 
@@ -98,6 +101,7 @@ impl Ties {
         let slot = slot.unwrap_or_else(|| self.add_anchor(session, ends.unwrap_or(GONE)));
         self.anchors[slot].leases.insert((id, lease));
         self.by_lease.insert((id, lease), slot);
+        self.cleared.get_mut().1.remove(&id);
     }
 
     fn add_anchor(&mut self, session: SessionLease, ends: Time) -> Slot {
@@ -169,6 +173,9 @@ impl Ties {
             return;
         };
         let earlier = std::mem::replace(&mut self.anchors[slot].ends, ends);
+        if ends <= self.cleared.get_mut().0 {
+            self.cleared.take();
+        }
         for index in [&mut self.by_end, &mut self.alarms] {
             if index.remove(&(earlier, slot)) {
                 index.insert((ends, slot));
@@ -225,8 +232,20 @@ impl Ties {
             });
             return orphans.take(most).collect();
         }
+        let mut cleared = self.cleared.borrow_mut();
+        if cleared.0 != now {
+            *cleared = (now, BTreeSet::new());
+        }
+        if cleared.1.contains(&id) {
+            return SmallVec::new();
+        }
         let orphans = self.on(id).filter(|(_, anchor)| anchor.ends <= now);
-        let orphans = orphans.map(|(lease, anchor)| (lease, anchor.was_released));
+        let mut orphans = orphans
+            .map(|(lease, anchor)| (lease, anchor.was_released))
+            .peekable();
+        if orphans.peek().is_none() {
+            cleared.1.insert(id);
+        }
         orphans.take(most).collect()
     }
 

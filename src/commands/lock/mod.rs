@@ -135,6 +135,10 @@ fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
             _ => return Err(SYNTAX),
         }
     }
+    if request.session.is_some() || request.wait.is_some() {
+        let ties = request.names.iter().map(|name| ctx.keys.most_ties_on(name));
+        ctx.admit_items(ties.sum())?;
+    }
     let session_bytes = request.session.map_or(0, |(name, _)| name.len());
     let on_name = |name: &&[u8]| NAME_BYTES + name.len() + args[1].len() + session_bytes;
     let has_room = ctx.has_room(request.names.iter().map(on_name).sum());

@@ -2,7 +2,7 @@
 
 use super::{SHARED, millis, request};
 use crate::clock::Time;
-use crate::table::{Claim, Holding, LeaseError, Request, SessionLease, Table, Token};
+use crate::table::{Claim, Holding, LeaseError, Request, SessionLease, Table, Token, search_steps};
 use crate::version::Version;
 
 fn tied(name: &[u8], owner: &[u8], claim: Claim) -> Request {
@@ -69,4 +69,26 @@ fn a_capture_keeps_the_tie_of_a_large_lease_that_is_deleted_meanwhile() {
     copy.replay(&effects).unwrap();
     assert_eq!(copy.at(millis(49)).deadline(&name), Some(Time(50)));
     assert_eq!(copy.at(millis(50)).deadline(&name), None);
+}
+
+#[test]
+fn a_keys_ties_are_gone_through_once_however_often_it_is_looked_up() {
+    let mut table = with_session(Version::LATEST);
+    let mut keys = table.at(millis(0));
+    for owner in 0..100u8 {
+        (keys.acquire(tied(b"hot", &[owner], SHARED), None, true)).unwrap();
+    }
+    for dead in 0..20u8 {
+        let token = keys.take(&[dead], b"p", Claim::EXCLUSIVE, 50);
+        let mut request = tied(&[dead, 0], b"a", SHARED);
+        let name = [dead][..].into();
+        request.session = Some(SessionLease { name, token });
+        keys.acquire(request, None, true).unwrap();
+        keys.delete(&[dead]);
+    }
+    let before = search_steps();
+    assert!((0..100).all(|_| keys.get(b"hot").is_some()));
+    assert!(search_steps() - before <= 100);
+    keys.delete(b"s");
+    assert!(keys.get(b"hot").is_none());
 }

@@ -19,7 +19,7 @@ const SHOWN: usize = 1000;
 pub(super) const COMMANDS: &[Command] = &[
     command("lock.info", 2, READ, info).help("name", "Describes a name's holders and waiters."),
     command("lock.list", -2, READ, list).no_keys().help(
-        "cursor [MATCH pattern] [COUNT count] [OWNER owner] [ADDRESS address]",
+        "cursor [MATCH pattern] [COUNT count] [TYPE type] [OWNER owner] [ADDRESS address]",
         "As SCAN, with a summary of each name.",
     ),
     command("lock.history", -1, NONE, history).help(

@@ -202,7 +202,8 @@ pub(crate) async fn serve(
     }
     started(address, acceptor.engine.clone());
 
-    let mut engine = Engine::new(settings, table, clock, commit);
+    // In a box, because tokio copies room for a task's output at every poll.
+    let mut engine = Box::new(Engine::new(settings, table, clock, commit));
     // A task of its own queues behind the connections, which is what makes batches large.
     let (engine, outcome) = spawn_local(async move {
         let outcome = engine::drive(&mut engine, inbox, stop).await;

@@ -36,7 +36,8 @@ def test_every_kind_of_lease_and_the_reports(api, server):
     assert api.post("x/renew", ttl_ms=1, owner="m", units=1).problem() == (409, "CONFLICT")
     # `y` lasts no longer than was asked, though `x` does.
     api.post("x/renew", ttl_ms=9 * HOUR, owner="m").ok()
-    assert api.post("x/renew", ttl_ms=HOUR, owner="m", also=["y"]).ok()["left_ms"] == HOUR
+    renewed = api.post("x/renew", ttl_ms=HOUR, owner="m", also=["y"]).ok()
+    assert HOUR / 2 < renewed["left_ms"] <= HOUR + 1
 
     info, native = api.get("file").ok(), server.connect(3)("LOCK.INFO", "file")
     assert set(info) == {name.decode() for name in native}

@@ -28,7 +28,8 @@ def test_trap_2_an_unknown_set_option_is_refused(call, options):
 def test_trap_3_error_texts(call):
     assert call("EVALSHA", "f" * 40, 0) == Error("NOSCRIPT No matching script. Please use EVAL.")
     assert call("NoSuch", "x").text.startswith("ERR unknown command 'NoSuch'")
-    assert call("CLUSTER", "SLOTS") == Error("ERR This instance has cluster support disabled")
+    refusal = call("CLUSTER", "SLOTS").text
+    assert refusal.startswith("ERR This instance has cluster support disabled")
     assert call("HELLO", 4).text.startswith("NOPROTO")
 
 

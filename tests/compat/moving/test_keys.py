@@ -188,7 +188,7 @@ def test_a_check_changes_nothing_and_reports_what_is_there(old, migrate):
     call = old.connect()
     call("SET", "job", "ann", "PX", HOUR)
     call("INCR", "fence")
-    call("INCRBYFLOAT", "fence", 1)
+    call("SETRANGE", "fence", 0, 2)
     call("OBJECT", "ENCODING", "job")
     call("SELECT", 3)
     call("HSET", "reentrant", "thread", 1)
@@ -204,7 +204,7 @@ def test_a_check_changes_nothing_and_reports_what_is_there(old, migrate):
         report = migrate(old.url, "--check").report
         assert "database 0: 2 string\n" in report and "database 3: 1 hash\n" in report
         assert "carried as counters:\n  fence (database 0, string)\n" in report
-        assert "with their calls:\n  INCRBYFLOAT 1\n  OBJECT ENCODING 1\n\n" in report
+        assert "with their calls:\n  OBJECT ENCODING 1\n  SETRANGE 1\n\n" in report
     assert "--match matches no key" in migrate(old.url, "--check", "--match", "Job").errors
     assert state() == before and not migrate.dir.exists()
 

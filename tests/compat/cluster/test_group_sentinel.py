@@ -217,7 +217,12 @@ def test_it_answers_as_a_real_sentinel(servers, group, tmp_path):
     conclude(findings)
 
     theirs, ours = both(3)
-    wait_until(lambda: theirs("SENTINEL", "SENTINELS", "leasehold"), f"it to find {second.port}")
+
+    def has_reached_the_other():
+        found = theirs("SENTINEL", "SENTINELS", "leasehold")
+        return [it[b"flags"] for it in found] == [b"sentinel"]
+
+    wait_until(has_reached_the_other, f"it to reach {second.port}")
     for line in [
         "HELLO",
         "CLIENT ID",

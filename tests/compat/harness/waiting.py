@@ -5,10 +5,10 @@ import time
 PATIENCE = 30  # seconds
 
 
-def wait_until(condition, what, timeout=PATIENCE):
+def wait_until(condition, what, timeout=PATIENCE, interval=0.01):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout}s for {what}"
-        time.sleep(0.01)
+        time.sleep(interval)
     return value

@@ -1,0 +1,61 @@
+"""The server or the group that a client is tested on, as the test itself sees it."""
+
+from cluster.group import Group, start_members
+from harness import Connection, Error, wait_until
+
+RIVAL = "rival"
+
+
+class Deployment:
+    def __init__(self, servers, home, kind):
+        if kind == "group":
+            self.group = Group(servers, home, start_members(servers, home))
+            self.members = self.group.members
+        else:
+            self.members = [servers.leasehold()]
+
+    def connect(self, member=None):
+        return Inspector((member or self.members[-1]).port, protocol=3)
+
+
+class Inspector(Connection):
+    """A connection past the proxy, to look at the server and to play a rival."""
+
+    def info(self, name):
+        info = self("LOCK.INFO", name)
+        assert not isinstance(info, Error), info
+        return info
+
+    def holders(self, name):
+        return [holder[b"owner"].decode() for holder in self.info(name)[b"holders"]]
+
+    def waiters(self, name):
+        return [waiter[b"owner"].decode() for waiter in self.info(name)[b"waiters"]]
+
+    def await_waiters(self, name, count=1):
+        def queue():
+            return len(owners := self.waiters(name)) == count and owners
+
+        return wait_until(queue, f"{count} waiting for {name}")
+
+    def await_age(self, name, ms):
+        """Waits until the present lease is that old."""
+
+        def is_old():
+            age = self.info(name)[b"age_ms"]
+            assert age is not None, f"the lease on {name} has ended"
+            return age > ms
+
+        wait_until(is_old, f"a lease of {ms} ms", interval=0.1)
+
+    def occupy(self, name):
+        token = self("LOCK.ACQUIRE", name, RIVAL, 600_000)
+        assert isinstance(token, int), token
+        return token
+
+    def vacate(self, name):
+        assert self("LOCK.RELEASE", name, RIVAL) == 1
+
+    def queue_for(self, name, owner=RIVAL):
+        """`read` gives the token."""
+        self.send("LOCK.ACQUIRE", name, owner, 600_000, "WAIT", 120_000)

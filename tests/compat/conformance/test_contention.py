@@ -1,0 +1,39 @@
+"""All the clients compete for one name, while their connections are cut."""
+
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+from .driver import LANGUAGES, Driver
+
+ROUNDS = 12
+
+
+@pytest.mark.parametrize("kind", ["server", "group"])
+def test_three_languages_never_overlap(servers, own_proxy, name):
+    drivers = [servers.enter_context(Driver(each, own_proxy.urls())) for each in LANGUAGES]
+    for driver in drivers:
+        driver.ask("info", name=name)
+    inside, holdings = threading.Lock(), []
+
+    def compete(driver):
+        for _ in range(ROUNDS):
+            lease = driver.lock(name, ttl=30_000, wait=600_000)
+            assert inside.acquire(blocking=False), "two holders"
+            holdings.append(lease)
+            time.sleep(0.01)
+            inside.release()
+            lease.release()
+
+    with ThreadPoolExecutor(2 * len(drivers)) as pool:
+        workers = [pool.submit(compete, driver) for driver in drivers * 2]
+        while wait(workers, timeout=0.7).not_done:
+            own_proxy.cut()
+    for worker in workers:
+        worker.result()
+    assert len({lease.owner for lease in holdings}) == len(workers) * ROUNDS
+    assert all(earlier.token < later.token for earlier, later in itertools.pairwise(holdings))
+    assert not any(lease.losses() for lease in holdings)

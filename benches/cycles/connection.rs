@@ -1,6 +1,6 @@
 //! A RESP2 connection that reads replies in place.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,7 +22,11 @@ pub(crate) struct Connection {
 }
 
 pub(crate) async fn dial(port: u16) -> Result<TcpStream> {
-    let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    dial_at((Ipv4Addr::LOCALHOST, port).into()).await
+}
+
+async fn dial_at(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     // Rounds of 10,000 connections would otherwise leave every local port in TIME_WAIT.
     SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
@@ -31,8 +35,12 @@ pub(crate) async fn dial(port: u16) -> Result<TcpStream> {
 
 impl Connection {
     pub(crate) async fn open(port: u16) -> Result<Self> {
+        Self::open_at((Ipv4Addr::LOCALHOST, port).into()).await
+    }
+
+    pub(crate) async fn open_at(address: SocketAddr) -> Result<Self> {
         Ok(Self {
-            stream: dial(port).await?,
+            stream: dial_at(address).await?,
             input: Vec::new(),
             consumed: 0,
         })

@@ -127,6 +127,16 @@ pub(crate) async fn compare(
         server.expect_keys(keys).await?;
         Ok(round)
     };
+    warm_rounds(subjects, rounds, options, round).await
+}
+
+/// One short round on each subject, which is thrown away, and then the rounds that count.
+pub(crate) async fn warm_rounds<S>(
+    subjects: &[S],
+    rounds: usize,
+    options: &Options,
+    round: impl AsyncFn(&S, Duration) -> Result<Round>,
+) -> Result<Vec<Vec<Round>>> {
     interleave(subjects, 1, async |subject| {
         round(subject, options.warm_up()).await
     })

@@ -4,6 +4,7 @@
 
 mod chart;
 mod connection;
+mod delay;
 mod etcd;
 mod json;
 mod load;

@@ -24,7 +24,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::RatioAtLeast(ratio) => write!(f, "at least {ratio:?}x"),
-            Self::RatioAtMost(ratio) => write!(f, "at most {ratio:.1}x"),
+            Self::RatioAtMost(ratio) => write!(f, "at most {ratio:?}x"),
             Self::Under(bound) => write!(f, "under {}", figure(*bound)),
         }
     }

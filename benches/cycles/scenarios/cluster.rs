@@ -51,7 +51,7 @@ pub(super) async fn measure(options: &Options) -> Result<Section> {
         Results::new(names(), failovers),
     );
 
-    let faster = options.speed_target(Some(5.0)).map(Target::RatioAtLeast);
+    let faster = options.speed_target(Some(13.0)).map(Target::RatioAtLeast);
     let a_second = Target::Under(1.0);
     Ok(Section {
         title: format!("{MEMBERS} replicating members"),
@@ -85,12 +85,16 @@ async fn run_group(system: &System<'_>, options: &Options) -> Result<(Round, Dur
         System::Leasehold(contender) => Group::leasehold(contender).await?,
         System::Etcd(program) => Group::etcd(program).await?,
     };
-    // A new leader may need a moment before it serves.
-    first_grant(&group, &[group.leader().await?]).await?;
-    let leader = group.leader().await?;
+    let leader = serving_leader(&group).await?;
     group.round(leader, CLIENTS, options.warm_up()).await?;
     let round = group.round(leader, CLIENTS, options.round).await?;
     Ok((round, fail_over(&mut group).await.context("failover")?))
+}
+
+/// A new leader may need a moment before it serves.
+pub(super) async fn serving_leader(group: &Group) -> Result<usize> {
+    first_grant(group, &[group.leader().await?]).await?;
+    group.leader().await
 }
 
 async fn fail_over(group: &mut Group) -> Result<Duration> {

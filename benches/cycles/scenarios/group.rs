@@ -1,5 +1,6 @@
 //! Three replicating members of Leasehold or of etcd, behind one interface.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use anyhow::{Result, bail};
 use tempfile::TempDir;
 
 use crate::connection::Connection;
+use crate::delay::Delay;
 use crate::etcd::Etcd;
 use crate::load::{Shape, connect, drive};
 use crate::process::{self, Process, free_ports, patiently, scratch_dir, wait_until};
@@ -16,6 +18,9 @@ use crate::workload::{Cycle, NAME};
 
 pub(super) const NODES: [&str; 3] = ["a", "b", "c"];
 pub(super) const MEMBERS: usize = NODES.len();
+
+/// Distant members listen on 127.0.0.1, and are dialled on the same port of this.
+pub(super) const FAR_HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {
@@ -33,6 +38,7 @@ pub(super) struct Group {
     members: Members,
     /// Holds Leasehold's secret or etcd's data, and outlives the members.
     _dir: TempDir,
+    _delays: Vec<Delay>,
 }
 
 enum Members {
@@ -51,23 +57,37 @@ fn member_ports() -> Result<(Vec<u16>, Vec<u16>)> {
     Ok((ports[..MEMBERS].to_vec(), ports[MEMBERS..].to_vec()))
 }
 
-fn peer_list(scheme: &str, ports: &[u16]) -> String {
+fn peer_list(host: &str, ports: &[u16]) -> String {
     let peers = NODES.iter().zip(ports);
     let peers: Vec<_> = peers
-        .map(|(node, port)| format!("{node}={scheme}127.0.0.1:{port}"))
+        .map(|(node, port)| format!("{node}={host}:{port}"))
         .collect();
     peers.join(",")
 }
 
 impl Group {
     pub(super) async fn leasehold(contender: &Contender) -> Result<Self> {
+        Self::distant_leasehold(contender, Duration::ZERO).await
+    }
+
+    pub(super) async fn distant_leasehold(
+        contender: &Contender,
+        round_trip: Duration,
+    ) -> Result<Self> {
         let dir = scratch_dir()?;
         let (ports, peer_ports) = member_ports()?;
+        let (mut host, mut delays) = (Ipv4Addr::LOCALHOST, Vec::new());
+        if !round_trip.is_zero() {
+            host = FAR_HOST;
+            for &port in &peer_ports {
+                delays.push(Delay::start(host, port, round_trip)?);
+            }
+        }
         let secret = dir.path().join("secret");
         std::fs::write(&secret, hex::encode(rand::random::<[u8; 32]>()))?;
         let member = contender.clone().with(&[
             "--cluster",
-            &peer_list("", &peer_ports),
+            &peer_list(&host.to_string(), &peer_ports),
             "--cluster-secret-file",
             &secret.to_string_lossy(),
         ]);
@@ -81,6 +101,7 @@ impl Group {
         Ok(Self {
             members: Members::Leasehold(servers),
             _dir: dir,
+            _delays: delays,
         })
     }
 
@@ -98,7 +119,10 @@ impl Group {
                 .args(["--advertise-client-urls", &url])
                 .args(["--listen-peer-urls", &peer_url])
                 .args(["--initial-advertise-peer-urls", &peer_url])
-                .args(["--initial-cluster", &peer_list("http://", &peer_ports)])
+                .args([
+                    "--initial-cluster",
+                    &peer_list("http://127.0.0.1", &peer_ports),
+                ])
                 .arg("--data-dir")
                 .arg(dir.path().join(node));
             processes.push(Process::spawn(&mut command)?);
@@ -118,6 +142,7 @@ impl Group {
                 lease,
             },
             _dir: dir,
+            _delays: Vec::new(),
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use super::cluster::{CLIENTS, first_grant};
+use super::cluster::{CLIENTS, serving_leader};
 use super::group::{Group, MEMBERS};
 use crate::json::Json;
 use crate::load::drive;
@@ -46,8 +46,7 @@ async fn run_group(etcd: Option<&Path>, options: &Options) -> Result<Round> {
         Some(program) => Group::etcd(program).await?,
         None => Group::leasehold(&Contender::leasehold(options).with(&["--api-port=0"])).await?,
     };
-    first_grant(&group, &[group.leader().await?]).await?;
-    let leader = group.leader().await?;
+    let leader = serving_leader(&group).await?;
     let port = match etcd {
         Some(_) => group.ports()[leader],
         None => group.servers()[leader].process.api_port()?,

@@ -8,6 +8,7 @@ mod http;
 mod leader_change;
 pub(crate) mod limits;
 pub(crate) mod rates;
+mod replication;
 mod storage;
 mod tail;
 
@@ -30,12 +31,15 @@ pub(crate) enum Scenario {
     Restart,
     Migrate,
     Cluster,
+    Follower,
+    Refusal,
+    Distance,
     LeaderChange,
     Http,
 }
 
 impl Scenario {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Memory,
         Self::Tail,
         Self::Contention,
@@ -45,6 +49,9 @@ impl Scenario {
         Self::Restart,
         Self::Migrate,
         Self::Cluster,
+        Self::Follower,
+        Self::Refusal,
+        Self::Distance,
         Self::LeaderChange,
         Self::Http,
     ];
@@ -60,6 +67,9 @@ impl Scenario {
             Self::Restart => "restart",
             Self::Migrate => "migrate",
             Self::Cluster => "cluster",
+            Self::Follower => "follower",
+            Self::Refusal => "refusal",
+            Self::Distance => "distance",
             Self::LeaderChange => "leader-change",
             Self::Http => "http",
         }
@@ -76,6 +86,9 @@ impl Scenario {
             Self::Restart => storage::restart(options).await,
             Self::Migrate => storage::migrate(options).await,
             Self::Cluster => cluster::measure(options).await,
+            Self::Follower => replication::follower(options).await,
+            Self::Refusal => replication::refusal(options).await,
+            Self::Distance => replication::distance(options).await,
             Self::LeaderChange => leader_change::measure(options).await,
             Self::Http => http::measure(options).await,
         }

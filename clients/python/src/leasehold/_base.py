@@ -1,0 +1,248 @@
+"""The parts of the public classes that never wait, and so are the same with and without asyncio."""
+
+import secrets
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from . import _arguments, _servers
+from ._arguments import Duration
+from ._holding import Entry
+from ._host import Host
+from ._request import Request
+
+HostT = TypeVar("HostT", bound=Host)
+LeaseT = TypeVar("LeaseT", bound="BaseLease[Any]")
+ClientT = TypeVar("ClientT", bound="BaseClient[Any, Any, Any, Any]")
+LockT = TypeVar("LockT")
+SessionLockT = TypeVar("SessionLockT")
+ReservationLockT = TypeVar("ReservationLockT")
+
+TIMEOUT = 5.0
+TTL = 30.0
+TIED_TTL = 86400.0
+MOST_NAMES = 64
+VALUE_BYTES = 3072  # The rest of an owner's 4 KiB names the host and the process.
+
+
+class BaseLease(Generic[HostT]):
+    def __init__(self, host: HostT, entry: Entry) -> None:
+        self._host, self._entry, self._holding = host, entry, entry.holding
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._holding.request} token={self.token}>"
+
+    @property
+    def name(self) -> str:
+        """The first name, if it has several."""
+        return self.names[0]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._holding.request.names
+
+    @property
+    def token(self) -> int:
+        """The fencing token. It is above that of every earlier grant."""
+        return self._holding.token
+
+    @property
+    def owner(self) -> str:
+        return self._holding.owner
+
+    @property
+    def held(self) -> bool:
+        """Whether it is still good by the local clock. This asks nobody."""
+        return self._holding.held and not self._entry.outcome.done()
+
+    def on_lost(self, callback: Callable[[], object]) -> None:
+        """Calls back once if the lease is lost, or has been. A release is no loss."""
+
+        def on_outcome(outcome: Future[str | None]) -> None:
+            if outcome.result():
+                self._host.call_back(callback)
+
+        if self._holding.is_inherited:
+            self._host.call_back(callback)
+        else:
+            self._entry.outcome.add_done_callback(on_outcome)
+
+    def on_wanted(self, callback: Callable[[], object]) -> None:
+        """Calls back when the lease is in another's way. It is a hint, which may not come."""
+        self._entry.on_wanted.append(lambda: self._host.call_back(callback))
+
+    def _raise_if_lost(self) -> None:
+        outcome = self._entry.outcome
+        if not self._holding.is_inherited and outcome.done() and (reason := outcome.result()):
+            raise self._holding.lost(reason)
+
+    def _require_own(self) -> None:
+        if self._holding.is_inherited:
+            raise self._holding.lost("it belongs to the parent process")
+
+
+class BaseSession(BaseLease[HostT]):
+    """What `session=` takes."""
+
+
+class BaseLock(Generic[HostT, LeaseT]):
+    def __init__(self, host: HostT, request: Request, lease_class: type[LeaseT]) -> None:
+        self._host, self._request, self._lease_class = host, request, lease_class
+        self._blocks: list[tuple[Hashable, LeaseT]] = []
+
+    def __repr__(self) -> str:
+        return f"<Lock {self._request}>"
+
+    def _end_block(self, holder: Hashable) -> LeaseT:
+        """Many threads or tasks may be in `with` blocks of one Lock."""
+        blocks = self._blocks.copy()
+        own = [block for block in blocks if block[0] is holder]
+        # Some frameworks leave a block in another thread or task than the one that entered it.
+        if not own and len(blocks) != 1:
+            raise RuntimeError("leave a shared Lock in the thread or task that entered it")
+        block = (own or blocks)[-1]
+        self._blocks.remove(block)
+        return block[1]
+
+
+class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
+    def __init__(self, host: HostT) -> None:
+        self._host = host
+        weakref.finalize(self, host.orphan).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<Client {', '.join(map(str, self._host.servers))}>"
+
+    @classmethod
+    def from_url(
+        cls: type[ClientT], url: str | Sequence[str], *, timeout: Duration = TIMEOUT, **options: Any
+    ) -> ClientT:
+        """A client of one server, or of one group's members: a list, or URLs joined by commas.
+
+        `options` are redis-py's `username`, `password`, `credential_provider`, `client_name` and
+        `ssl_*`. A call raises Unavailable after `timeout` with no answer.
+        """
+        new: Callable[..., ClientT] = cls
+        return new(_servers.from_urls(url, options), timeout=timeout)
+
+    def lock(
+        self,
+        name: str | Iterable[str],
+        ttl: Duration | None = None,
+        wait: Duration = 0,
+        *,
+        shared: bool = False,
+        range: tuple[int, int] | None = None,
+        max_hold: Duration | None = None,
+        session: BaseSession[HostT] | None = None,
+        no_deadlock: bool = False,
+        reentrant: bool = False,
+    ) -> LockT:
+        """A lock on one name, or on several that are granted together.
+
+        It renews itself, and lapses `ttl` (30 s) after its holder dies. `range` includes its start
+        and excludes its end. With `session` it has no `ttl` of its own.
+        """
+        request = self._request(name, ttl, wait, max_hold, session)
+        claim: tuple[str | int, ...] = ("SHARED",) if shared else ()
+        if range is not None:
+            start, end = (_arguments.integer("an end of a range", it) for it in range)
+            if start >= end or len(request.names) > 1:
+                raise ValueError("a range needs one name, and a start below its end")
+            claim += ("RANGE", start, end)
+        return self._lock(
+            replace(request, claim=claim, no_deadlock=no_deadlock, reentrant=reentrant)
+        )
+
+    def semaphore(
+        self,
+        name: str,
+        limit: int,
+        units: int = 1,
+        ttl: Duration | None = None,
+        wait: Duration = 0,
+        *,
+        max_hold: Duration | None = None,
+        session: BaseSession[HostT] | None = None,
+        no_deadlock: bool = False,
+        reentrant: bool = False,
+    ) -> LockT:
+        """A lock on `units` of the `limit` that all holders of the name share."""
+        limit, units = _arguments.integer("limit", limit, 1), _arguments.integer("units", units, 1)
+        if units > limit:
+            raise ValueError("units must not be above the limit")
+        request = self._request([name], ttl, wait, max_hold, session)
+        claim = ("LIMIT", limit, "UNITS", units)
+        return self._lock(
+            replace(request, claim=claim, no_deadlock=no_deadlock, reentrant=reentrant)
+        )
+
+    def campaign(
+        self,
+        name: str,
+        ttl: Duration | None = None,
+        wait: Duration = 0,
+        *,
+        value: str = "",
+        session: BaseSession[HostT] | None = None,
+    ) -> LockT:
+        """A lock whose holder is the leader. Observers see its `value`, such as an address."""
+        request = self._request([name], ttl, wait, None, session)
+        return self._lock(replace(request, value=_arguments.text("value", value, VALUE_BYTES)))
+
+    def session(self, ttl: Duration = TTL, *, name: str | None = None) -> SessionLockT:
+        """A lease that others can be tied to. One renewal keeps them all, and they end with it."""
+        name = f"session:{secrets.token_hex(16)}" if name is None else name
+        return self._session(self._request([name], ttl, 0, None, None))
+
+    def reserve(
+        self, name: str, units: int = 1, ttl: Duration = TTL, wait: Duration = 0
+    ) -> ReservationLockT:
+        """Units of a stock, for `ttl`. A reservation does not renew itself."""
+        claim = ("UNITS", _arguments.integer("units", units, 1))
+        request = self._request([name], ttl, wait, None, None)
+        return self._reservation(replace(request, claim=claim, renews=False))
+
+    def _turn(self, name: str, limit: int, per: Duration, wait: Duration) -> Request:
+        """A rate limit's turn is a counted lease that is left to expire."""
+        request = self._request([name], _arguments.period("per", per), wait, None, None)
+        return replace(request, claim=("LIMIT", _arguments.integer("limit", limit, 1)))
+
+    def _request(
+        self,
+        name: str | Iterable[str],
+        ttl: Duration | None,
+        wait: Duration,
+        max_hold: Duration | None,
+        session: BaseSession[HostT] | None,
+    ) -> Request:
+        listed = (
+            name if isinstance(name, Iterable) and not isinstance(name, str | bytes) else [name]
+        )
+        names = tuple(dict.fromkeys(map(_arguments.name, listed)))
+        if not 1 <= len(names) <= MOST_NAMES:
+            raise ValueError(f"give from 1 to {MOST_NAMES} names")
+        cap = None if max_hold is None else _arguments.period("max_hold", max_hold)
+        if session is not None:
+            if not isinstance(session, BaseSession) or session._host is not self._host:
+                raise TypeError("session must be a Session that this client has acquired")
+            if ttl is not None:
+                raise ValueError("a lease in a session has no ttl of its own")
+            ttl = cap or TIED_TTL
+        ttl = min(TTL, cap or TTL) if ttl is None else _arguments.period("ttl", ttl)
+        if cap and cap < ttl:
+            raise ValueError("max_hold must not be shorter than the ttl")
+        tie = session._holding if session else None
+        return Request(names, ttl, _arguments.wait(wait), max_hold=cap, session=tie)
+
+    @abstractmethod
+    def _lock(self, request: Request) -> LockT: ...
+
+    @abstractmethod
+    def _session(self, request: Request) -> SessionLockT: ...
+
+    @abstractmethod
+    def _reservation(self, request: Request) -> ReservationLockT: ...

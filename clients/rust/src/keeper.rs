@@ -1,0 +1,112 @@
+//! The task that renews one lease, and finds out when it is lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::acquiring::Grant;
+use crate::alarm::Alarm;
+use crate::notices::Hints;
+use crate::raw::{Connection, Holding, Moment, RETRY_PAUSE, Renewal};
+use crate::status::{Deadline, End, Status};
+use crate::{Loss, Result};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+struct Keeper {
+    grant: Arc<Grant>,
+    status: Arc<Status>,
+    alarm: Arc<Alarm>,
+    hints: Hints,
+}
+
+/// The task ends when the lease does.
+pub(crate) fn start(grant: Arc<Grant>, status: Arc<Status>, must_renew: bool) {
+    let client = &grant.client.0;
+    let keeper = Keeper {
+        alarm: Alarm::shared(&client.alarm),
+        hints: client.notices.subscribe(&grant.holding, grant.token),
+        grant,
+        status,
+    };
+    tokio::spawn(async move {
+        // Side by side, so that a request which hangs holds up neither the deadline nor the other.
+        tokio::select! {
+            biased;
+            _ = keeper.status.ended() => return,
+            () = keeper.watch_deadline() => return,
+            () = keeper.renew_until_gone(), if must_renew => {}
+            () = keeper.check_until_gone() => {}
+        }
+        keeper.status.finish(End::Lost(Loss::Gone));
+    });
+}
+
+/// Renews once. `None` if the lease has ended.
+pub(crate) async fn renew(
+    connection: &mut Connection,
+    holding: &Holding,
+    ttl: Duration,
+) -> Result<Option<Deadline>> {
+    let (remaining, is_capped) = match holding.renew(connection, ttl, None).await? {
+        Renewal::Granted(remaining) => (Some(remaining), false),
+        // After a wait, only the server knows the last deadline.
+        Renewal::Capped => (holding.check(connection, Duration::ZERO).await?, true),
+        Renewal::Gone => (None, false),
+    };
+    Ok(remaining.map(|remaining| Deadline {
+        is_capped,
+        ..Deadline::new(remaining.sent, remaining.left, ttl)
+    }))
+}
+
+impl Keeper {
+    async fn watch_deadline(&self) {
+        while self.status.end().is_none() {
+            self.alarm.sleep_until(self.status.deadline()).await;
+        }
+    }
+
+    async fn renew_until_gone(&self) {
+        let (grant, ttl) = (&self.grant, self.grant.ttl);
+        // When a fifth of the TTL has passed, seven tenths are left until the deadline.
+        let mut due = Moment(grant.deadline.at.0.saturating_sub(ttl * 7 / 10));
+        loop {
+            self.alarm.sleep_until(due).await;
+            due = Moment::now() + ttl / 5;
+            match renew(&mut grant.client.connection_for(ttl), &grant.holding, ttl).await {
+                Ok(Some(deadline)) => self.status.extend(deadline),
+                Ok(None) => return,
+                // Whatever it is may pass. The deadline decides when to give up.
+                Err(_) => due = Moment::now() + (ttl / 20).min(LONGEST_PAUSE),
+            }
+        }
+    }
+
+    async fn check_until_gone(&self) {
+        let grant = &self.grant;
+        loop {
+            self.hints.next().await;
+            let mut pause = RETRY_PAUSE;
+            loop {
+                let mut connection = grant.client.connection_for(grant.ttl);
+                match grant.holding.check(&mut connection, Duration::ZERO).await {
+                    Ok(Some(_)) => break,
+                    Ok(None) => return,
+                    Err(error) if error.is_unavailable() => sleep(pause).await,
+                    // A user that may not read finds out at the next renewal.
+                    Err(_) => break,
+                }
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        }
+    }
+}
+
+impl Drop for Keeper {
+    /// If the runtime has ended, nothing will renew the lease or watch its deadline.
+    fn drop(&mut self) {
+        self.status.finish(End::Lost(Loss::Overdue));
+    }
+}

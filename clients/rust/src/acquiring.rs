@@ -49,6 +49,7 @@ struct Attempt<'a> {
     holding: Holding,
     connection: Connection,
     runtime: Handle,
+    has_waited: bool,
     is_claimed: bool,
 }
 
@@ -115,6 +116,7 @@ impl Claim {
             },
             connection: self.client.connection().in_slices_of(SLICE),
             runtime: Handle::current(),
+            has_waited: false,
             is_claimed: false,
         }
     }
@@ -168,6 +170,7 @@ impl Attempt<'_> {
                     return Err(Error::new(ErrorKind::NotAcquired, message));
                 }
                 Ok(None) => {
+                    self.has_waited = true;
                     permit = claim.client.0.waits.try_acquire().ok();
                     if permit.is_none() {
                         sleep(POLL_INTERVAL.min(give_up.left())).await;
@@ -188,8 +191,8 @@ impl Attempt<'_> {
     /// `None` if the lease has ended already.
     async fn find_deadline(&self, began: Moment) -> Result<Option<Deadline>> {
         let (client, ttl) = (&self.claim.client, self.claim.ttl);
-        // The grant came no earlier than the first request, which is close enough if that is recent.
-        if !(began + (ttl / 10).min(Duration::from_millis(100))).has_passed() {
+        // The grant came no earlier than the first request. A renewal gives a later start.
+        if !self.has_waited && !(began + ttl / 2).has_passed() {
             return Ok(Some(Deadline::new(began, ttl, ttl)));
         }
         let out_of_patience = Moment::now() + PATIENCE;

@@ -51,10 +51,14 @@ impl Client {
 
     async fn change_stock(&self, name: &str, change: &str, units: i128) -> Result<Stock> {
         let (mut connection, mut command) = (self.connection(), cmd("LOCK.STOCK"));
-        // A read is safe to repeat, and finds a server that answers.
-        let read = connection.call_for::<()>(PATIENCE, command.arg(name)).await;
-        read.map_err(Error::explained)?;
-        let level: (u64, u64) = connection.call_once(command.arg((change, units))).await?;
+        // This is safe to repeat, and finds a server that answers, if only with a refusal.
+        if let Err(error) = connection.call_for::<()>(PATIENCE, &cmd("PING")).await
+            && error.is_unavailable()
+        {
+            return Err(error);
+        }
+        let level = connection.call_once(command.arg((name, change, units)));
+        let level: (u64, u64) = level.await.map_err(Error::explained)?;
         Ok(level.into())
     }
 

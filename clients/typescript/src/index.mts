@@ -1,0 +1,2 @@
+// Both module systems load the one CommonJS build, so `instanceof` works across them.
+export * from "./index.js";

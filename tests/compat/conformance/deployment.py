@@ -3,6 +3,8 @@
 from cluster.group import Group, start_members
 from harness import Connection, Error, wait_until
 
+from .driver import LONG
+
 RIVAL = "rival"
 
 
@@ -49,7 +51,7 @@ class Inspector(Connection):
         wait_until(is_old, f"a lease of {ms} ms", interval=0.1)
 
     def occupy(self, name):
-        token = self("LOCK.ACQUIRE", name, RIVAL, 600_000)
+        token = self("LOCK.ACQUIRE", name, RIVAL, LONG)
         assert isinstance(token, int), token
         return token
 
@@ -58,4 +60,4 @@ class Inspector(Connection):
 
     def queue_for(self, name, owner=RIVAL):
         """`read` gives the token."""
-        self.send("LOCK.ACQUIRE", name, owner, 600_000, "WAIT", 120_000)
+        self.send("LOCK.ACQUIRE", name, owner, LONG, "WAIT", LONG)

@@ -15,6 +15,7 @@ from pathlib import Path
 from harness import PATIENCE, REPOSITORY, command_for, wait_until
 
 LANGUAGES = ["python_sync", "python_asyncio", "typescript", "rust"]
+LONG = 600_000  # ms. No such lease is renewed, and no such wait ends, within a test.
 DRIVERS = Path(__file__).parent / "drivers"
 
 
@@ -134,8 +135,7 @@ class Driver:
     def ask(self, op, **fields):
         return self.send(op, **fields).ok()
 
-    def request(self, *names, ttl=600_000, **options):
-        """Asks for a lock. By default its first renewal is later than the end of any test."""
+    def request(self, *names, ttl=LONG, **options):
         return self.send("lock", names=names, ttl=ttl, **options)
 
     def lock(self, *names, **options):

@@ -8,10 +8,10 @@ import pytest
 from harness import wait_until
 from operations.manual import block
 
+from .driver import LONG
 from .proxy import Proxy
 
 pytestmark = pytest.mark.only_on("server")
-LONG = 600_000
 USERS = """
 user billing on >p@ss/word ~billing:* &billing:* +@all -@dangerous
 user minimal on >p@ss/word ~* +@lock
@@ -82,7 +82,10 @@ def test_tls_needs_a_known_authority(start_client, servers, shell, tmp_path, nam
 
 def test_a_thousand_leases_share_threads_and_connections(start_client, own_proxy, direct, name):
     client = start_client(own_proxy.urls())
-    leases = [client.lock(f"{name}:{number}", ttl=15_000) for number in range(1000)]
+    leases = []
+    for batch in range(20):
+        requests = [client.request(f"{name}:{batch}:{each}", ttl=20_000) for each in range(50)]
+        leases += [request.lease() for request in requests]
 
     def renewed():
         return {each.owner for each in own_proxy.requests if each.words[0] == "LOCK.RENEW"}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from .driver import LANGUAGES, Driver
+from .driver import LANGUAGES, LONG, Driver
 
 ROUNDS = 12
 
@@ -21,7 +21,7 @@ def test_three_languages_never_overlap(servers, own_proxy, name):
 
     def compete(driver):
         for _ in range(ROUNDS):
-            lease = driver.lock(name, ttl=30_000, wait=600_000)
+            lease = driver.lock(name, ttl=30_000, wait=LONG)
             assert inside.acquire(blocking=False), "two holders"
             holdings.append(lease)
             time.sleep(0.01)

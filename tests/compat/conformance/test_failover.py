@@ -4,8 +4,9 @@ import pytest
 
 from cluster.group import cluster_tool
 
+from .driver import LONG
+
 TTL = 7000
-LONG = 600_000
 
 
 def make_leader(group, member):

@@ -3,15 +3,15 @@
 import os
 import re
 import socket
+import threading
 import time
 
 import pytest
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 from .deployment import RIVAL
-
-LONG = 600_000
+from .driver import LONG
 
 
 def test_a_mutex_is_granted_checked_and_released(client, direct, name):
@@ -230,6 +230,16 @@ def test_a_deadlock_is_reported(client, connect, direct, name):
     assert [sorted(cycle) for cycle in cycles] == [[ann, bob]]
 
 
-def test_no_deadlock_reaches_the_server(client, proxy, name):
-    client.lock(name, wait=LONG, no_deadlock=True)
-    assert any("NODEADLOCK" in each.words for each in proxy.sent("LOCK.ACQUIRE", name))
+def test_a_wait_that_would_close_a_cycle_is_refused(client, proxy, connect, direct, name):
+    """The request is held back until its owner has a name that the rival waits for."""
+    cycle_is_ready, other = threading.Event(), name + ":other"
+    direct.occupy(name)
+    trap = proxy.trap(
+        "LOCK.ACQUIRE", name, lambda _: cycle_is_ready.wait(PATIENCE), every_time=True
+    )
+    request = client.request(name, wait=LONG, no_deadlock=True)
+    direct("LOCK.ACQUIRE", other, trap.await_catch().owner, LONG)
+    connect().queue_for(other)
+    direct.await_waiters(other)
+    cycle_is_ready.set()
+    assert request.error() == "deadlock"

@@ -7,6 +7,7 @@ import pytest
 
 from harness import wait_until
 
+from .deployment import RIVAL
 from .proxy import delay_reply, drop_request
 
 TTL = 5000
@@ -38,7 +39,7 @@ def test_a_holder_that_is_cut_off_is_told_before_the_next_grant(client, proxy, d
     proxy.thaw()
     for each in (lease, tied, session):
         expect_told_once(each)
-    assert direct.holders(name) == ["rival"]
+    assert direct.holders(name) == [RIVAL]
 
 
 @pytest.mark.only_on("server")
@@ -81,7 +82,7 @@ def test_a_paused_holder_knows_as_soon_as_it_wakes(client, proxy, direct, name):
     lease.await_loss()
     proxy.thaw()
     expect_told_once(lease)
-    assert direct.holders(name) == ["rival"]
+    assert direct.holders(name) == [RIVAL]
 
 
 @pytest.mark.parametrize("ending", ["break", "delete"])

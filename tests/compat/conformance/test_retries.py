@@ -4,9 +4,9 @@ import pytest
 
 from harness import wait_until
 
+from .driver import LONG
 from .proxy import drop_reply, drop_request, swallow_reply
 
-LONG = 600_000
 each_loss = pytest.mark.parametrize("fault", [drop_request, drop_reply, swallow_reply])
 
 

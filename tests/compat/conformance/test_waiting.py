@@ -1,15 +1,15 @@
 """Waits: their length, their place in the queue, and giving them up."""
 
 import time
+from functools import partial
 
 import pytest
 
 from harness import wait_until
 
 from .deployment import RIVAL
+from .driver import LONG
 from .proxy import delay_hang_up, swallow_reply
-
-LONG = 600_000
 
 
 def test_a_wait_runs_out(client, direct, name):
@@ -48,15 +48,16 @@ def test_a_wait_outlasts_an_idle_timeout_and_keeps_its_place(client, proxy, conn
 
 
 @pytest.mark.only_on("server")
-def test_a_long_wait_is_sent_in_slices_that_keep_its_place(client, proxy, connect, direct, name):
+def test_a_long_wait_is_sent_again_and_keeps_its_place(client, proxy, connect, direct, name):
+    """Some proxies forget an idle connection and tell neither end."""
     direct.occupy(name)
     waiting = client.request(name, wait=LONG)
     [owner] = direct.await_waiters(name)
     connect().queue_for(name, "later")
-    first = proxy.sent("LOCK.ACQUIRE", name)[-1]
-    slice_seconds = int(first.option("WAIT")) / 1000
-    assert slice_seconds <= 30, "a proxy's idle timeout is often a minute"
-    time.sleep(first.at + slice_seconds + 0.5 - time.monotonic())
+    direct.await_waiters(name, 2)
+    sent = len(proxy.sent("LOCK.ACQUIRE", name))
+    wait_until(lambda: len(proxy.sent("LOCK.ACQUIRE", name)) > sent, "a repeat", interval=0.1)
+    time.sleep(1.5)  # The first request has ended by now.
     assert direct.await_waiters(name, 2) == [owner, "later"]
     direct.vacate(name)
     assert waiting.lease().owner == owner
@@ -110,18 +111,18 @@ def test_a_grant_made_before_the_server_hears_of_a_cancel_is_released(client, pr
 
 
 def test_a_cancel_that_races_the_grant_leaves_nothing(client, direct, name):
-    for head_start in range(12):
-        contested = f"{name}:{head_start}"
+    for head_start_ms in [-4, -2, -1, 0, 1, 2, 4]:
+        contested = f"{name}:{head_start_ms}"
         direct.occupy(contested)
         waiting = client.request(contested, wait=LONG)
         direct.await_waiters(contested)
         steps = [
-            lambda: direct.send("LOCK.RELEASE", contested, RIVAL),  # noqa: B023
-            lambda: client.send("cancel", request=waiting.id),  # noqa: B023
+            partial(client.send, "cancel", request=waiting.id),
+            partial(direct.send, "LOCK.RELEASE", contested, RIVAL),
         ]
-        for step in steps if head_start % 2 else reversed(steps):
+        for step in steps if head_start_ms > 0 else reversed(steps):
             step()
-            time.sleep(head_start / 4000)
+            time.sleep(abs(head_start_ms) / 1000)
         assert direct.read() == 1
         expect_nothing_held(waiting, direct, contested)
 

@@ -54,7 +54,7 @@ export class Acquisition {
         // We were paused or cut off, and heard of the grant too late to use it.
         await this.#transport.call(this.#claim.release(token), this.#retry());
         if (now() >= this.#giveUpAt) {
-          throw new NotAcquiredError(`${this.#claim} was granted, but ended before it could be used`);
+          throw new NotAcquiredError(`${this.#claim} was granted, but too late to be used`);
         }
       }
     });

@@ -21,7 +21,6 @@ const BARE_SOCKET = {
   enableOfflineQueue: false,
   enableAutoPipelining: false,
   enableReadyCheck: false,
-  connectTimeout: 0,
   disconnectTimeout: 0,
   commandTimeout: undefined,
   socketTimeout: undefined,

@@ -16,14 +16,15 @@ export interface Endpoint {
   create(overrides: RedisOptions): Redis;
 }
 
+export const DEFAULT_TIMEOUT = 2000;
 const URL_FORMS = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH";
 
 export function endpointsOf(target: Target, options: ClientOptions): [Endpoint, ...Endpoint[]] {
-  if (typeof target === "object" && target && "duplicate" in target) {
-    return [fromClient(target, options)];
-  }
-  const urls = typeof target === "string" ? target.split(",") : Array.from(target ?? []);
-  const [first, ...others] = urls.map((url) => fromUrl(url, options));
+  const given = typeof target === "string" ? target.split(",") : Object(target ?? []);
+  const [first, ...others] =
+    "duplicate" in given
+      ? fromClient(given, options)
+      : Array.from(given, (url: string) => fromUrl(url, options));
   if (!first) throw new TypeError("a client needs a URL, several URLs or an ioredis client");
   if (others.some(({ db }) => db !== first.db)) {
     throw new TypeError("all URLs must name the same database");
@@ -31,7 +32,7 @@ export function endpointsOf(target: Target, options: ClientOptions): [Endpoint, 
   return [first, ...others];
 }
 
-function fromClient(redis: Redis, options: ClientOptions): Endpoint {
+function fromClient(redis: Redis, options: ClientOptions): Endpoint[] {
   if (redis.isCluster) {
     throw new TypeError("an ioredis Cluster cannot be used: give the URLs of the members");
   }
@@ -39,14 +40,18 @@ function fromClient(redis: Redis, options: ClientOptions): Endpoint {
     throw new TypeError("an ioredis client brings its own username, password and tls");
   }
   const { host, port, path, sentinels, name, username, password } = redis.options;
-  return {
+  const endpoint = (more: RedisOptions): Endpoint => ({
     address: sentinels ? `the master ${name}` : (path ?? `${host}:${port}`),
     db: Number(redis.condition?.select ?? redis.options.db ?? 0),
     login: login(username, password),
     clientName: redis.options.connectionName,
     keyPrefix: redis.options.keyPrefix ?? "",
-    create: (overrides) => redis.duplicate(overrides),
-  };
+    create: (overrides) => redis.duplicate({ ...overrides, ...more }),
+  });
+  // ioredis always begins with the first sentinel, which may have frozen along with its member.
+  const sentinelCommandTimeout = options.timeout ?? DEFAULT_TIMEOUT;
+  const each = sentinels?.map((it) => endpoint({ sentinels: [it], sentinelCommandTimeout }));
+  return each ?? [endpoint({})];
 }
 
 function fromUrl(text: string, options: ClientOptions): Endpoint {

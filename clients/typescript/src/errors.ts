@@ -20,7 +20,7 @@ export class UnavailableError extends LeaseholdError {
   }
 }
 
-/** The server refused the login, or the TLS handshake failed. */
+/** The server refused the login, or one side refused the other's certificate. */
 export class AuthenticationError extends LeaseholdError {}
 
 /** The user may not run that command or touch that name. */
@@ -61,13 +61,14 @@ const BY_CODE: Record<string, typeof LeaseholdError> = {
   WRONGPASS: AuthenticationError,
 };
 const TRY_AGAIN = /^(CLUSTERDOWN|LOADING|TRYAGAIN|BUSY|MASTERDOWN|ERR max number of clients)\b/;
-const TLS_REFUSAL = /CERT|^ERR_TLS_|^ERR_SSL_|^UNABLE_TO_VERIFY/;
+/** In TLS 1.3 a server's refusal of our certificate arrives after we have sent a request. */
+const BAD_CERTIFICATE = /CERT|UNKNOWN_CA|^UNABLE_TO_VERIFY/;
 
 /** Keeps only the text of an ioredis error, whose other fields can hold a password. */
 export function translate(cause: Error, address: string, wasSent: boolean): LeaseholdError {
   const { message, code = "" } = cause as NodeJS.ErrnoException;
   if (cause.name !== "ReplyError") {
-    return !wasSent && TLS_REFUSAL.test(code)
+    return BAD_CERTIFICATE.test(code)
       ? new AuthenticationError(`TLS with ${address} failed: ${message}`)
       : new UnavailableError(`${address} is unavailable: ${message || code}`, wasSent);
   }

@@ -2,7 +2,7 @@
 
 import { now, sleep } from "./clock.js";
 import { type Command, Connection, type Reply } from "./connection.js";
-import { type Endpoint, endpointsOf, type Target } from "./endpoints.js";
+import { DEFAULT_TIMEOUT, type Endpoint, endpointsOf, type Target } from "./endpoints.js";
 import { ClientClosedError, UnavailableError } from "./errors.js";
 import type { ClientOptions } from "./options.js";
 import * as validate from "./validate.js";
@@ -41,7 +41,7 @@ export class Transport {
     this.#endpoints = endpoints;
     this.db = endpoints[0].db;
     this.keyPrefix = endpoints[0].keyPrefix;
-    this.timeout = validate.duration("timeout", options.timeout ?? 2000);
+    this.timeout = validate.duration("timeout", options.timeout ?? DEFAULT_TIMEOUT);
     this.retryFor = validate.patience("retryFor", options.retryFor ?? 5000);
     this.#freeWaits = validate.integer("maxWaits", options.maxWaits ?? 256, 0);
   }

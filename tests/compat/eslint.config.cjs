@@ -4,7 +4,7 @@ const globals = require("globals");
 const typescript = require("typescript-eslint");
 
 module.exports = defineConfig(
-  globalIgnores(["target/"]),
+  globalIgnores(["target/", "clients/typescript/dist/"]),
   js.configs.recommended,
   { files: ["**/*.ts"], extends: [typescript.configs.recommended] },
   { files: ["src/http/**"], languageOptions: { globals: globals.browser } },

@@ -55,7 +55,7 @@ test("its timeouts do not cut a wait, and its resending does not repeat an addit
   assert.deepEqual(await client.stock("seats"), { stock: 6, available: 6 });
 });
 
-test("an application's client may find its server through Sentinel, past a frozen one", async (t) => {
+test("an application's client may go through Sentinel, past a frozen one", async (t) => {
   const server = await setUp(t);
   const sentinel = await rig.standIn(t, ([, question]) => {
     const port = String(server.port);

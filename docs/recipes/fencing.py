@@ -7,7 +7,7 @@ import sqlite3
 import sys
 from contextlib import closing
 
-from lease import Lease, connect
+import leasehold
 
 TTL = 2
 
@@ -33,7 +33,7 @@ def deposit(path: str, token: int, amount: int) -> None:
 
 
 def main(url: str, path: str, amount: str) -> None:
-    with Lease(connect(url), "account:1", TTL, wait=60) as lease:
+    with leasehold.Client.from_url(url).lock("account:1", TTL, wait=60) as lease:
         deposit(path, lease.token, int(amount))
 
 

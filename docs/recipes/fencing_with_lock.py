@@ -7,19 +7,20 @@ import sys
 import uuid
 from contextlib import suppress
 
+import redis
 from redis.exceptions import LockNotOwnedError
 
 from fencing import TTL, deposit
-from lease import call, connect
 
 
 def main(url: str, path: str, amount: str) -> None:
-    client = connect(url)
+    client = redis.Redis.from_url(url)
     lock = client.lock("account:1", timeout=TTL)
     owner = uuid.uuid4().hex
     lock.acquire(token=owner)  # What redis-py calls a token is the owner.
     try:
-        if (held := call(client, "LOCK.CHECK", "account:1", owner)) is None:
+        held = client.execute_command("LOCK.CHECK", "account:1", owner)  # type: ignore[no-untyped-call]
+        if held is None:
             sys.exit("the lock has lapsed already")
         token, _ms_left = held
         deposit(path, token, int(amount))

@@ -1,28 +1,25 @@
 """One of several candidates, of which one leads at a time.
 
-python leader.py URL TTL
+python leader.py URL TTL ADDRESS
 """
 
+import math
 import sys
-import threading
-import time
 
-from lease import Lease, NotAcquired, connect
+import leasehold
 
 
-def campaign(url: str, ttl: float) -> None:
-    client = connect(url)
+def stand(url: str, ttl: float, address: str) -> None:
+    client = leasehold.Client.from_url(url)
     while True:
-        deposed = threading.Event()
         try:
-            with Lease(client, "leader", ttl, wait=3600, on_lost=deposed.set) as lease:
-                print("leading", lease.token)  # The token serves as the term's number.
-                while lease.held:
-                    deposed.wait(1)  # One short step of the leader's work goes here.
-                print("stepped down")
-        except NotAcquired:
-            time.sleep(0.2)
+            with client.campaign("leader", ttl, wait=math.inf, value=address) as term:
+                print("leading", term.token)
+                while term.held:
+                    term.wait_lost(timeout=1)  # One short step of the leader's work goes here.
+        except leasehold.LeaseLost:
+            print("stepped down")
 
 
 if __name__ == "__main__":
-    campaign(sys.argv[1], float(sys.argv[2]))
+    stand(sys.argv[1], float(sys.argv[2]), sys.argv[3])

@@ -4,25 +4,15 @@ python rate_limit.py URL LIMIT SECONDS CALLS
 """
 
 import sys
-import uuid
 
-import redis
-
-from lease import call_waiting, connect
-
-
-def take_turn(client: redis.Redis, name: str, limit: int, seconds: float) -> int:
-    """Each call has a fresh owner and is never released, so its place frees up by expiry."""
-    command = ("LOCK.ACQUIRE", name, uuid.uuid4().hex, round(seconds * 1000), "LIMIT", limit)
-    if (token := call_waiting(client, *command, wait=600)) is None:
-        raise TimeoutError(f"no turn at {name} in ten minutes")
-    return int(token)
+import leasehold
 
 
 def main(url: str, limit: str, seconds: str, calls: str) -> None:
-    client = connect(url)
-    for _ in range(int(calls)):
-        print("call", take_turn(client, "rate:partner-api", int(limit), float(seconds)))
+    client = leasehold.Client.from_url(url)
+    for number in range(int(calls)):
+        client.rate_limit("rate:partner-api", int(limit), per=float(seconds), wait=600)
+        print("call", number)
 
 
 if __name__ == "__main__":

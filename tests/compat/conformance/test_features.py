@@ -232,14 +232,14 @@ def test_a_deadlock_is_reported(client, connect, direct, name):
 
 def test_a_wait_that_would_close_a_cycle_is_refused(client, proxy, connect, direct, name):
     """The request is held back until its owner has a name that the rival waits for."""
-    cycle_is_ready, other = threading.Event(), name + ":other"
+    staged, other = threading.Event(), name + ":other"
     direct.occupy(name)
     trap = proxy.trap(
-        "LOCK.ACQUIRE", name, lambda _: cycle_is_ready.wait(PATIENCE), every_time=True
+        "LOCK.ACQUIRE", name, lambda _: staged.wait(PATIENCE), every_time=True
     )
     request = client.request(name, wait=LONG, no_deadlock=True)
     direct("LOCK.ACQUIRE", other, trap.await_catch().owner, LONG)
     connect().queue_for(other)
     direct.await_waiters(other)
-    cycle_is_ready.set()
+    staged.set()
     assert request.error() == "deadlock"

@@ -9,6 +9,12 @@ import pytest
 
 from harness import PATIENCE, REPOSITORY, command_for
 
+# How the programs find the checkout's packages. The tsconfig maps the name to its source.
+PACKAGES = {
+    "PYTHONPATH": str(REPOSITORY / "clients/python/src"),
+    "TSX_TSCONFIG_PATH": str(REPOSITORY / "tests/compat/tsconfig.json"),
+}
+
 
 class Program:
     def __init__(self, command):
@@ -18,7 +24,7 @@ class Program:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"} | PACKAGES,
             process_group=0,
         )
         self.lines = queue.Queue()
@@ -57,7 +63,7 @@ class Program:
 
 @pytest.fixture
 def recipe(server):
-    """Starts a recipe against `server`: `recipe("leader.py", 2)`."""
+    """Starts a recipe, or the program at a full path, on `server`: `recipe("batch.py", 2, 60)`."""
     started = []
 
     def start(file, *args):
@@ -69,8 +75,3 @@ def recipe(server):
         if program.process.poll() is None:
             program.signal(9)
         program.finish()
-
-
-@pytest.fixture
-def lock_info(server):
-    return lambda name: server.connect(3)("LOCK.INFO", name)

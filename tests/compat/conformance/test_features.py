@@ -234,9 +234,7 @@ def test_a_wait_that_would_close_a_cycle_is_refused(client, proxy, connect, dire
     """The request is held back until its owner has a name that the rival waits for."""
     staged, other = threading.Event(), name + ":other"
     direct.occupy(name)
-    trap = proxy.trap(
-        "LOCK.ACQUIRE", name, lambda _: staged.wait(PATIENCE), every_time=True
-    )
+    trap = proxy.trap("LOCK.ACQUIRE", name, lambda _: staged.wait(PATIENCE), every_time=True)
     request = client.request(name, wait=LONG, no_deadlock=True)
     direct("LOCK.ACQUIRE", other, trap.await_catch().owner, LONG)
     connect().queue_for(other)

@@ -1,6 +1,7 @@
 """The parts of the public classes that never wait, and so are the same with and without asyncio."""
 
 import secrets
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -72,7 +73,19 @@ class BaseLease(Generic[HostT]):
 
     def on_wanted(self, callback: Callable[[], object]) -> None:
         """Calls back when the lease is in another's way. It is a hint, which may not come."""
-        self._entry.on_wanted.append(lambda: self._host.call_back(callback))
+        running = threading.Lock()  # A crowd of contenders must not start a thread each.
+
+        def call() -> object:
+            try:
+                return callback()
+            finally:
+                running.release()
+
+        def on_notice() -> None:
+            if running.acquire(blocking=False):
+                self._host.call_back(call)
+
+        self._entry.on_wanted.append(on_notice)
 
     def _raise_if_lost(self) -> None:
         outcome = self._entry.outcome

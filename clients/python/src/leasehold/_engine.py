@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 TICK = 0.1  # How soon a suspend is noticed.
 RECEIPT = 50.0  # The server remembers a sale for 60 s.
-LONGEST_RELEASE = 60.0
 # The pauses between the releases that follow an abandoned request. They outlast its last slice.
 SWEEPS = (0.25, 0.75, 1.0, SLICE + OVERLAP - 1)
 
@@ -41,6 +40,7 @@ class Engine:
         self._reentrant: dict[Hashable, Holding] = {}
         self._jobs: set[asyncio.Task[Any]] = set()  # Somebody waits for each of these.
         self._chores: set[asyncio.Task[Any]] = set()  # These end with the engine.
+        self._releases: set[asyncio.Task[None]] = set()  # The chores that it waits for first.
         self._ticker: asyncio.TimerHandle | None = None
         self._clock_offset = _clock.now() - loop.time()
 
@@ -72,7 +72,7 @@ class Engine:
         holding = await self._or_abandon(acquisition, acquisition.take())
         if request.reentrant:
             self._reentrant[key] = holding
-            holding.on_last_exit = lambda: self._reentrant.pop(key)
+            holding.on_last_exit = lambda: self._reentrant.pop(key, None)
         entry = Entry(holding)
         self._keep(holding)
         return entry
@@ -134,6 +134,8 @@ class Engine:
         for holding in holdings:
             holding.end("its client was closed")
         await asyncio.gather(*(self._give_back(it) for it in holdings if it.request.renews))
+        if self._releases:
+            await asyncio.wait(self._releases, timeout=HURRY)
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, *keeping, return_exceptions=True)
@@ -174,7 +176,7 @@ class Engine:
         except (Exception, asyncio.CancelledError):
             if acquisition.may_hold:
                 command = acquisition.request.release(acquisition.owner, None)
-                release = self._chore(self._send_release(command, acquisition.request.ttl))
+                release = self._start_release(acquisition.request, command)
                 self._chore(self._sweep(release, command))
                 await asyncio.wait([release], timeout=2 * HURRY)
             raise
@@ -189,19 +191,27 @@ class Engine:
 
     async def _give_back(self, holding: Holding) -> None:
         command = holding.request.release(holding.owner, holding.token)
-        release = self._chore(self._send_release(command, holding.request.ttl))
+        release = self._start_release(holding.request, command)
         left = holding.deadline - _clock.now()
         await asyncio.wait([release], timeout=min(self.transport.timeout, max(HURRY, left)))
 
-    async def _send_release(self, command: Command, ttl: float) -> None:
-        give_up = _clock.now() + min(ttl, LONGEST_RELEASE)
+    def _start_release(self, request: Request, command: Command) -> asyncio.Task[None]:
+        release = self._chore(self._send_release(request, command))
+        self._releases.add(release)
+        release.add_done_callback(self._releases.discard)
+        return release
+
+    async def _send_release(self, request: Request, command: Command) -> None:
+        """Goes on, after its caller has stopped waiting, for as long as the lease could last."""
+        give_up, session = _clock.now() + request.ttl, request.session
         while True:
             try:
                 await self.transport.call(command, HURRY / 2)
                 return
             except LeaseholdError as error:
-                if not isinstance(error, Unavailable) or _clock.now() >= give_up:
-                    return log.warning("cannot release %r, so it will lapse: %s", command[1], error)
+                is_over = _clock.now() >= give_up or (session and not session.held)
+                if is_over or not isinstance(error, Unavailable):
+                    return log.warning("cannot release %s, so it will lapse: %s", request, error)
 
     def _chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         chore = self.loop.create_task(work)

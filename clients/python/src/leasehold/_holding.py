@@ -1,5 +1,6 @@
 """One grant: until when it can be trusted, and who must hear of its end."""
 
+import asyncio
 import math
 import os
 from collections.abc import Callable
@@ -68,12 +69,16 @@ class Holding:
 
     async def time_left(self, transport: Transport) -> float | None:
         """By the server, on the name that ends first. None if any of them is not held."""
+        checks = [("LOCK.CHECK", it, self.owner, "TOKEN", self.token) for it in self.request.names]
+        calls = [transport.call(check, self.hurry) for check in checks]
         left = math.inf
-        for name in self.request.names:
-            command = ("LOCK.CHECK", name, self.owner, "TOKEN", self.token)
-            if (held := (await transport.call(command, self.hurry)).value) is None:
+        for reply in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(reply, BaseException):
+                raise reply
+            if reply.value is None:
                 return None
-            left = min(left, held[1] / 1000 if held[1] >= 0 else self.request.ttl)
+            _token, millis = reply.value
+            left = min(left, millis / 1000 if millis >= 0 else self.request.ttl)
         return left
 
     async def check(self, transport: Transport) -> bool:

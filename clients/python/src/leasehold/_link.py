@@ -1,6 +1,7 @@
 """One connection, on which any number of requests are pipelined."""
 
 import asyncio
+import inspect
 import os
 import socket
 from collections import deque
@@ -66,6 +67,7 @@ class Link:
         self._has_unwritten = asyncio.Event()
         self._awaited = 0
         self.retired = False
+        self._stream: asyncio.WriteTransport | None = None
         self._socket: socket.socket | None = None
         self.task = asyncio.create_task(self._run(delay))
 
@@ -114,9 +116,8 @@ class Link:
         try:
             await asyncio.sleep(delay)
             connection = await self.server.new_connection()
+            self._note_stream_of(connection)
             await connection.connect()  # type: ignore[no-untyped-call]
-            # redis-py has no public way to the socket.
-            self._socket = connection._writer.get_extra_info("socket")  # type: ignore[union-attr]
             writing = asyncio.create_task(self._write(connection))
             await self._read(connection)
         except Exception as error:
@@ -125,11 +126,22 @@ class Link:
             self._fail(ConnectionError("the connection was closed"))
             if writing:
                 writing.cancel()
+            if self._stream:
+                self._stream.abort()  # An orderly close would wait for a peer that may be frozen.
             if connection:
-                if connection._writer:
-                    # An orderly close would wait for a peer that may be frozen.
-                    connection._writer.transport.abort()
                 await connection.disconnect(nowait=True)
+
+    def _note_stream_of(self, connection: AbstractConnection) -> None:
+        """Before the login, since redis-py forgets the stream if that fails."""
+        log_in: Any = connection.redis_connect_func or type(connection).on_connect
+
+        async def on_connect(connection: Any) -> None:
+            self._stream = connection._writer.transport  # It has no public name.
+            self._socket = connection._writer.get_extra_info("socket")
+            if inspect.isawaitable(logging_in := log_in(connection)):
+                await logging_in
+
+        connection.redis_connect_func = on_connect
 
     async def _write(self, connection: AbstractConnection) -> None:
         # A failed write closes the connection, which the reader reports.

@@ -1,15 +1,18 @@
 """One subscription to the notices of all held leases. A notice is only a hint."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Any
 
 from . import _clock
 from ._link import Link
 from ._transport import Transport
+from .errors import ServerError, Unavailable
 
 RECONNECT_PAUSE = 0.5
-SUBSCRIBED = "subscribed"  # Our own event. A notice may have been missed before it.
+PING_EVERY = 5.0  # Nothing else would show that the server has frozen.
+MAY_HAVE_MISSED = "unknown"  # Our own event, for a time with no subscription.
 
 
 class Notices:
@@ -17,12 +20,13 @@ class Notices:
         self._transport = transport
         self._listeners: dict[str, Callable[[str], None]] = {}
         self._link: Link | None = None
-        self._connected_at = 0.0
+        self._probed_at = -math.inf
 
     def listen(self, name: str, token: int, listener: Callable[[str], None]) -> None:
         channel = self._channel(name, token)
         self._listeners[channel] = listener
-        self._subscribe(channel)
+        if self._link and not self._link.closed:
+            self._subscribe(self._link, channel)
 
     def forget(self, name: str, token: int) -> None:
         channel = self._channel(name, token)
@@ -35,22 +39,31 @@ class Notices:
         link, transport = self._link, self._transport
         if link and (link.server is not transport.server or link.overdue > transport.timeout):
             link.close()
-        if (not link or link.closed) and _clock.now() > self._connected_at + RECONNECT_PAUSE:
-            self._link, self._connected_at = transport.connect(self._hear), _clock.now()
+        since = _clock.now() - self._probed_at
+        if link and not link.closed:
+            if since > PING_EVERY:
+                self._probed_at = _clock.now()
+                link.send(["PING"])
+        elif since > RECONNECT_PAUSE:
+            if link:
+                # If the server has failed, the check that follows turns to the next.
+                self._hear(next(iter(self._listeners)), MAY_HAVE_MISSED)
+            self._link, self._probed_at = transport.connect(self._hear), _clock.now()
             for channel in self._listeners:
-                self._subscribe(channel)
+                self._subscribe(self._link, channel)
 
     def _channel(self, name: str, token: int) -> str:
         return f"__holder@{self._transport.server.db}__:{name}:{token}"
 
-    def _subscribe(self, channel: str) -> None:
+    def _subscribe(self, link: Link, channel: str) -> None:
         def on_reply(reply: asyncio.Future[Any]) -> None:
+            if isinstance(reply.result(), Unavailable):
+                link.close()
             # A user who may not subscribe learns of a loss from the next renewal.
-            if not isinstance(reply.result(), Exception):
-                self._hear(channel, SUBSCRIBED)
+            elif not isinstance(reply.result(), ServerError):
+                self._hear(channel, MAY_HAVE_MISSED)
 
-        if self._link and not self._link.closed:
-            self._link.send(["SUBSCRIBE", channel]).add_done_callback(on_reply)
+        link.send(["SUBSCRIBE", channel]).add_done_callback(on_reply)
 
     def _hear(self, channel: str, message: str) -> None:
         if listener := self._listeners.get(channel):

@@ -83,28 +83,42 @@ def from_urls(urls: str | Sequence[str], options: dict[str, Any]) -> Urls:
     return Urls(servers)
 
 
-def of_asyncio_client(client: redis.asyncio.Redis | Urls) -> Sequence[Server]:
+def of_asyncio_client(
+    client: redis.asyncio.Redis | redis.asyncio.RedisCluster | Urls,
+) -> Sequence[Server]:
     if isinstance(client, Urls):
         return client.servers
-    if not isinstance(client, redis.asyncio.Redis):
-        raise TypeError("expected a redis.asyncio.Redis; for URLs, use Client.from_url")
-    pool = client.connection_pool
-    return [Server(pool.connection_class, _relevant(pool.connection_kwargs))]
+    if isinstance(client, redis.asyncio.RedisCluster):
+        nodes = client.get_nodes() or client.nodes_manager.startup_nodes.values()
+        return [Server(node.connection_class, _relevant(node.connection_kwargs)) for node in nodes]
+    if isinstance(client, redis.asyncio.Redis):
+        pool = client.connection_pool
+        return [Server(pool.connection_class, _relevant(pool.connection_kwargs))]
+    raise TypeError("expected a client of redis.asyncio; for URLs, use Client.from_url")
 
 
-def of_sync_client(client: redis.Redis | Urls) -> Sequence[Server]:
+def of_sync_client(client: redis.Redis | redis.RedisCluster | Urls) -> Sequence[Server]:
     if isinstance(client, Urls):
         return client.servers
-    if not isinstance(client, redis.Redis):
-        raise TypeError("expected a redis.Redis; for URLs, use Client.from_url")
-    pool = client.connection_pool
+    if isinstance(client, redis.RedisCluster):
+        members = map(client.get_redis_connection, client.get_nodes())  # type: ignore[no-untyped-call]
+        return [_of_sync_pool(it.connection_pool, client.user_on_connect_func) for it in members]
+    if isinstance(client, redis.Redis):
+        pool = client.connection_pool
+        return [_of_sync_pool(pool, pool.connection_kwargs.get("redis_connect_func"))]
+    raise TypeError("expected a sync client of redis-py; for URLs, use Client.from_url")
+
+
+def _of_sync_pool(pool: redis.ConnectionPool, connect_hook: object) -> Server:
+    """The engine runs on asyncio, so it makes asyncio's kind of the same connections."""
     options = _relevant(pool.connection_kwargs)
     twin = _ASYNCIO_TWINS.get(pool.connection_class)
-    if not twin or any("ocsp" in key or key == "redis_connect_func" for key in options):
+    if not twin or connect_hook or any("ocsp" in key for key in options):
         raise TypeError("a custom connection class, redis_connect_func and OCSP are not supported")
     options.pop("connection_pool", None)
+    options.pop("redis_connect_func", None)
     ask_sentinel = pool.get_master_address if isinstance(pool, SentinelConnectionPool) else None
-    return [Server(twin, options, ask_sentinel)]
+    return Server(twin, options, ask_sentinel)
 
 
 def _from_url(url: str, options: dict[str, Any]) -> Server:
@@ -118,7 +132,8 @@ def _from_url(url: str, options: dict[str, Any]) -> Server:
         )
     connection_class = parsed.get("connection_class", redis.asyncio.Connection)
     merged = _relevant(options | parsed)
-    if not url.lstrip().startswith("rediss:") and any(key.startswith("ssl_") for key in merged):
+    has_tls_options = any(key.startswith("ssl_") for key in merged)
+    if has_tls_options and connection_class is not redis.asyncio.SSLConnection:
         raise ValueError("TLS options need a rediss:// URL")
     return Server(connection_class, merged)
 
@@ -129,7 +144,7 @@ def _parse(url: str) -> dict[str, Any] | None:
     except ValueError:
         return None
     if parts.scheme == "unix":
-        return parsed if parts.path else None
+        return parsed if parts.path and not parts.netloc.rpartition("@")[2] else None
     # redis-py would take a missing host for localhost, and a bad database for 0.
     is_whole = parts.hostname and re.fullmatch(r"/?|/[0-9]+/?", parts.path)
     return parsed if is_whole and not parts.fragment and "@" not in parts.query else None
@@ -140,6 +155,5 @@ def _relevant(options: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in options.items()
-        if (key in _ADDRESS | _LOGIN or key.startswith("ssl_"))
-        and (value or not ("ocsp" in key or key == "redis_connect_func"))
+        if (key in _ADDRESS | _LOGIN or key.startswith("ssl_")) and (value or "ocsp" not in key)
     }

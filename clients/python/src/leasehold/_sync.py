@@ -134,7 +134,9 @@ class Lock(BaseLock[ThreadHost, LeaseT]):
 class Client(BaseClient[ThreadHost, Lock[Lease], Lock[Session], Lock[Reservation]]):
     """Safe to share among threads, and to use after a fork. It connects on first use."""
 
-    def __init__(self, client: redis.Redis, *, timeout: Duration = TIMEOUT) -> None:
+    def __init__(
+        self, client: redis.Redis | redis.RedisCluster, *, timeout: Duration = TIMEOUT
+    ) -> None:
         """Connects where `client` does and with its login, but leaves its connections alone."""
         servers = _servers.of_sync_client(client)
         super().__init__(ThreadHost(servers, _arguments.period("timeout", timeout)))

@@ -43,6 +43,7 @@ class Lease(BaseLease[LoopHost]):
     """A grant. If it is lost, its `async with` cancels the body and raises LeaseLost."""
 
     _body: Body | None = None
+    _outcome: asyncio.Future[str | None] | None = None
 
     async def check(self) -> bool:
         """As `held`, after asking the server."""
@@ -52,7 +53,8 @@ class Lease(BaseLease[LoopHost]):
         """Waits until the lease ends. Returns whether it was lost, and not released."""
         if self._holding.is_inherited:
             return True
-        return await asyncio.wrap_future(self._entry.outcome) is not None
+        self._outcome = self._outcome or asyncio.wrap_future(self._entry.outcome)
+        return await asyncio.shield(self._outcome) is not None
 
     async def release(self) -> None:
         """Safe to repeat. If no server answers, the lease lapses."""
@@ -145,7 +147,12 @@ class Lock(BaseLock[LoopHost, LeaseT]):
 class Client(BaseClient[LoopHost, Lock[Lease], Lock[Session], Lock[Reservation]]):
     """For one event loop at a time. It connects on first use."""
 
-    def __init__(self, client: redis.asyncio.Redis, *, timeout: Duration = TIMEOUT) -> None:
+    def __init__(
+        self,
+        client: redis.asyncio.Redis | redis.asyncio.RedisCluster,
+        *,
+        timeout: Duration = TIMEOUT,
+    ) -> None:
         """Connects where `client` does and with its login, but leaves its connections alone."""
         servers = _servers.of_asyncio_client(client)
         super().__init__(LoopHost(servers, _arguments.period("timeout", timeout)))

@@ -46,11 +46,14 @@ async def expect_cancelled(coroutine):
     assert task.cancelled(), task.exception()
 
 
-@pytest.mark.parametrize(
+each_way_to_await = pytest.mark.parametrize(
     "wrap",
     [lambda it: it, asyncio.create_task, asyncio.gather, lambda it: asyncio.wait_for(it, 100)],
     ids=["directly", "in a task", "in gather", "in wait_for"],
 )
+
+
+@each_way_to_await
 @on_asyncio
 async def test_a_loss_cancels_the_body_and_is_raised(client, name, wrap):
     with pytest.raises(LeaseLost, match=name):
@@ -101,7 +104,7 @@ async def test_an_outside_cancellation_passes_and_releases(client, name):
 
 @pytest.mark.parametrize("first", ["loss", "outsider"])
 @on_asyncio
-async def test_an_outside_cancellation_at_the_same_instant_wins(client, name, first):
+async def test_an_outside_cancellation_at_the_same_instant_wins(client, server, name, first):
     async def hold():
         task, lease = asyncio.current_task(), await client.lock(name).acquire()
         # Callbacks run in order, and the block adds its own.
@@ -110,46 +113,51 @@ async def test_an_outside_cancellation_at_the_same_instant_wins(client, name, fi
         async with lease:
             if first == "loss":
                 lease.on_lost(task.cancel)
-            await break_and_work(client, lease)
+            server.connect()("LOCK.BREAK", name, lease.token)
+            await work()
+
+    await expect_cancelled(hold())
+
+
+@each_way_to_await
+@on_asyncio
+async def test_an_outside_cancellation_during_the_clean_up_wins(client, name, wrap):
+    async def hold():
+        cancel = asyncio.current_task().cancel
+        async with client.lock(name) as lease:
+            try:
+                await wrap(break_and_work(client, lease))
+            finally:
+                asyncio.get_running_loop().call_later(0.01, cancel)
+                await wrap(work())
 
     await expect_cancelled(hold())
 
 
 @on_asyncio
-async def test_an_outside_cancellation_during_the_clean_up_wins(client, name):
+async def test_a_loss_during_the_clean_up_does_not_hide_a_cancellation(client, server, name):
     async def hold():
         async with client.lock(name) as lease:
             try:
-                await break_and_work(client, lease)
-            finally:
                 asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+                await work()
+            finally:
+                server.connect()("LOCK.BREAK", name, lease.token)
                 await work()
 
     await expect_cancelled(hold())
 
 
+@each_way_to_await
 @on_asyncio
-async def test_a_loss_during_the_clean_up_does_not_hide_a_cancellation(client, name):
-    async def hold():
-        async with client.lock(name) as lease:
-            try:
-                asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
-                await work()
-            finally:
-                await break_and_work(client, lease)
-
-    await expect_cancelled(hold())
-
-
-@on_asyncio
-async def test_a_lock_taken_while_handling_a_cancellation_raises_its_own_loss(client, name):
+async def test_a_lock_taken_while_handling_a_cancellation_raises_its_own_loss(client, name, wrap):
     async def hold():
         try:
             asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
             await work()
         except asyncio.CancelledError:
             async with client.lock(name) as lease:
-                await break_and_work(client, lease)
+                await wrap(break_and_work(client, lease))
 
     with pytest.raises(LeaseLost):
         await asyncio.create_task(hold())

@@ -9,6 +9,7 @@ import redis
 import redis.asyncio
 
 import leasehold
+from cluster.group import Group, member_flags
 from conformance.proxy import Proxy
 from harness import PATIENCE, Servers, run, wait_until
 from operations.manual import block
@@ -98,18 +99,21 @@ def test_own_sentinel_clients_work(servers, tmp_path, name):
         sentinel = redis.asyncio.Sentinel(addresses)
         async with sentinel.master_for("leasehold") as own, leasehold.asyncio.Client(own) as client:
             assert (await asyncio_holder_of(client, name)).kind == "exclusive"
-        await sentinel.sentinels[0].aclose()
+        for connection in sentinel.sentinels:
+            await connection.aclose()
 
-    addresses = [("127.0.0.1", servers.free_port())]
-    (tmp_path / "secret").write_text("a secret of the group")
-    group = [f"--cluster=a=127.0.0.1:{servers.free_port()}", "--node=a"]
-    secret = f"--cluster-secret-file={tmp_path / 'secret'}"
-    member = servers.leasehold(*group, secret, f"--sentinel-port={addresses[0][1]}")
-    run(member.program, "cluster", "init", "--url", member.url, "--timeout=30s")
+    addresses = [("127.0.0.1", servers.free_port()) for _ in range(3)]
+    peers = [f"127.0.0.1:{servers.free_port()}" for _ in addresses]
+    members = [
+        servers.leasehold(*flags, f"--sentinel-port={port}")
+        for flags, (_, port) in zip(member_flags(tmp_path, peers), addresses, strict=True)
+    ]
+    Group(servers, tmp_path, members)
     sentinel = redis.Sentinel(addresses)
     with sentinel.master_for("leasehold") as own, leasehold.Client(own) as client:
         assert holder_of(client, name).kind == "exclusive"
-    sentinel.sentinels[0].close()
+    for connection in sentinel.sentinels:
+        connection.close()
     asyncio.run(main())
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import sys
+import traceback
+import weakref
 from typing import Any
 
 MESSAGE = "a lease was lost"
@@ -17,7 +19,7 @@ class Body:
     def __init__(self) -> None:
         self._task = current_task()
         self._earlier_requests = _cancelling(self._task)
-        self._ambient = sys.exc_info()[1]
+        self._handled_on_entry = sys.exc_info()[1]
         self._is_running = True
         self._was_cancelled = False
 
@@ -30,17 +32,15 @@ class Body:
     def leave(self, error: BaseException | None) -> bool:
         """Returns whether `error` is our cancellation, and nobody else's too."""
         self._is_running = False
-        if not self._was_cancelled:
-            return False
-        is_only_request = _uncancel(self._task) <= self._earlier_requests
-        is_cancellation = isinstance(error, asyncio.CancelledError)
-        return is_only_request and is_cancellation and _began_here(error, self._ambient)
+        return (
+            self._was_cancelled
+            and _uncancel(self._task) <= self._earlier_requests
+            and isinstance(error, asyncio.CancelledError)
+            and not _has_uncounted_request(self._task, error, self._handled_on_entry)
+        )
 
 
 if sys.version_info >= (3, 11):
-
-    def _cancel(task: asyncio.Task[Any]) -> None:
-        task.cancel(MESSAGE)
 
     def _cancelling(task: asyncio.Task[Any]) -> int:
         return task.cancelling()
@@ -48,37 +48,48 @@ if sys.version_info >= (3, 11):
     def _uncancel(task: asyncio.Task[Any]) -> int:
         return task.uncancel()
 
-    def _began_here(error: BaseException | None, ambient: BaseException | None) -> bool:
-        return True  # The task's count covers earlier requests too.
-
-else:
-    # A task does not count the requests to cancel it. So we count those from ours onwards, and
-    # know an earlier one by its error. Counting all along would take in every handled timeout.
-
-    class _CountingCancel:
-        def __init__(self, task: asyncio.Task[Any]) -> None:
-            self.requests, self._cancel = 0, task.cancel
-
-        def __call__(self, msg: object = None) -> bool:
-            self.requests += 1
-            return self._cancel(msg)
-
     def _cancel(task: asyncio.Task[Any]) -> None:
-        vars(task).setdefault("cancel", _CountingCancel(task))
         task.cancel(MESSAGE)
 
+    def _has_uncounted_request(task: Any, error: Any, handled_on_entry: object) -> bool:
+        return False
+
+else:
+    # Here a task does not count the requests to cancel it. We count our own, and find others by
+    # the traces that they leave. Those are private, but 3.10 will not change any more.
+    _requests: weakref.WeakKeyDictionary[asyncio.Task[Any], int] = weakref.WeakKeyDictionary()
+
     def _cancelling(task: asyncio.Task[Any]) -> int:
-        return getattr(task.cancel, "requests", 0)
+        return _requests.get(task, 0)
 
     def _uncancel(task: asyncio.Task[Any]) -> int:
-        counter: _CountingCancel = vars(task)["cancel"]
-        counter.requests -= 1
-        if not counter.requests:
-            del task.cancel
-        return counter.requests
+        _requests[task] -= 1
+        return _requests[task]
 
-    def _began_here(error: BaseException | None, ambient: BaseException | None) -> bool:
-        first = error
-        while isinstance(error, asyncio.CancelledError) and error is not ambient:
-            first, error = error, error.__context__
-        return first is not None and first.args == (MESSAGE,)
+    def _cancel(task: Any) -> None:
+        if not _is_about_to_be_cancelled(task):
+            task.cancel(MESSAGE)
+            task._cancel_message = MESSAGE  # A request that merges with ours overwrites it.
+        elif not _cancelling(task):
+            task._cancel_message = None
+        _requests[task] = _cancelling(task) + 1
+
+    def _is_about_to_be_cancelled(future: Any) -> bool:
+        while isinstance(future, asyncio.Task) and not future.done():
+            if future._must_cancel:  # type: ignore[attr-defined]
+                return True
+            future = future._fut_waiter  # type: ignore[attr-defined]
+        return bool(future and future.cancelled())
+
+    def _has_uncounted_request(task: Any, error: Any, handled_on_entry: object) -> bool:
+        while isinstance(earlier := error.__context__, asyncio.CancelledError):
+            if earlier is handled_on_entry:
+                break
+            # It came while a frame was handling the earlier one, and not merely from an inner task.
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            is_second = earlier.__traceback__ and earlier.__traceback__.tb_frame in frames
+            if is_second and not error.args == earlier.args == (MESSAGE,):
+                return True
+            error = earlier
+        began_elsewhere = earlier is None and error.args != (MESSAGE,)
+        return bool(began_elsewhere or task._cancel_message != MESSAGE)

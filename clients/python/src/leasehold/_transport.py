@@ -193,7 +193,7 @@ async def _first(
     replies: Iterable[asyncio.Future[Any]], timeout: float
 ) -> set[asyncio.Future[Any]]:
     done, _ = await asyncio.wait(replies, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-    return done
+    return set(done)
 
 
 def _wait_option(left: float) -> Command:

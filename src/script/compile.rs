@@ -65,6 +65,11 @@ impl Script {
         &self.0.bytecode
     }
 
+    /// What keeping it costs.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytecode().len() + self.native().map_or(0, |native| native.bytes)
+    }
+
     pub(super) fn native(&self) -> Option<&Native> {
         self.0.native.as_ref()
     }

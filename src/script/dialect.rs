@@ -49,7 +49,7 @@ pub(super) fn to_luau(mut source: &[u8]) -> Result<Vec<u8>, StrayZero> {
 }
 
 #[derive(PartialEq)]
-enum Token<'a> {
+pub(super) enum Token<'a> {
     /// A space or a comment.
     Blank(&'a [u8]),
     Quoted(&'a [u8]),
@@ -59,7 +59,7 @@ enum Token<'a> {
 }
 
 /// What is unfinished runs to the end, for the compiler to refuse.
-fn next_token<'a>(source: &mut &'a [u8]) -> Option<Token<'a>> {
+pub(super) fn next_token<'a>(source: &mut &'a [u8]) -> Option<Token<'a>> {
     let rest = *source;
     let until = |ends: fn(&u8) -> bool| rest.iter().position(ends).unwrap_or(rest.len());
     let is_name = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';

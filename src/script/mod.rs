@@ -29,6 +29,7 @@ use cache::Cache;
 pub(crate) use compile::{Script, Shebang};
 pub(crate) use meter::Budget;
 use meter::Meter;
+use native::Replies;
 pub(crate) use sha::Sha;
 use vm::Vm;
 
@@ -57,7 +58,7 @@ impl Scripts {
     /// Takes the script from the cache, or compiles and caches it.
     pub(crate) fn compile(&self, body: &[u8]) -> Result<Script, Reply> {
         compile::check_size(body)?;
-        let sha = Sha::of(body);
+        let sha = self.cache.borrow_mut().sha_of(body);
         if let Some(script) = self.cached(sha) {
             return Ok(script);
         }
@@ -103,27 +104,22 @@ impl Scripts {
         if let Err(refusal) = self.meter.admit(budget) {
             return refusal;
         }
-        script
-            .native()
-            .and_then(|native| native.run(script.sha(), keys, args, call))
-            .unwrap_or_else(|| self.interpret(script, keys, args, budget, call))
+        self.meter.start(budget);
+        let replies = Replies::default();
+        let native = script.native();
+        let reply = native.and_then(|native| native.run([keys, args], &replies, &self.meter, call));
+        let reply =
+            reply.unwrap_or_else(|| self.interpret(script, keys, args, &mut replies.then(call)));
+        self.meter.finish(budget);
+        reply
     }
 
-    fn interpret(
-        &self,
-        script: &Script,
-        keys: &[&[u8]],
-        args: &[&[u8]],
-        budget: &mut Budget,
-        call: &mut Call,
-    ) -> Reply {
-        self.meter.start(budget);
+    fn interpret(&self, script: &Script, keys: &[&[u8]], args: &[&[u8]], call: &mut Call) -> Reply {
         let mut vm = self.vm.take().unwrap_or_else(|| Vm::new(&self.meter));
         let reply = vm.run(script, keys, args, call);
         if vm.is_reusable() {
             self.vm.replace(Some(vm));
         }
-        self.meter.finish(budget);
         reply
     }
 }

@@ -15,6 +15,16 @@ fn a_sha_reads_in_any_case_and_prints_in_lower() {
 }
 
 #[test]
+fn a_text_keeps_its_name_when_it_comes_again() {
+    let scripts = scripts();
+    for number in (0..100).chain((0..100).rev()) {
+        let body = format!("return {number}");
+        let script = scripts.compile(body.as_bytes()).unwrap();
+        assert_eq!(script.sha(), Sha::of(body.as_bytes()));
+    }
+}
+
+#[test]
 fn a_script_outlives_a_flush() {
     let scripts = scripts();
     let script = scripts.compile(b"return 7").unwrap();

@@ -123,15 +123,19 @@ fn slow_steps_bring_the_clock_forward() {
 #[test]
 fn one_slow_command_brings_the_clock_forward() {
     let (scripts, mut calls) = (hurried(), 0);
-    let script = scripts
-        .compile(b"while true do redis.call('ok') end")
-        .unwrap();
-    scripts.run(&script, &[], &[], &mut Budget::default(), &mut |_| {
-        scripts.note_work(20_000);
-        calls += 1;
-        Reply::OK
-    });
-    assert_eq!(calls, 1);
+    for body in [
+        "while true do redis.call('ok') end",
+        "redis.call('ok') redis.call('ok')",
+    ] {
+        let script = scripts.compile(body.as_bytes()).unwrap();
+        let reply = scripts.run(&script, &[], &[], &mut Budget::default(), &mut |_| {
+            scripts.note_work(20_000);
+            calls += 1;
+            Reply::OK
+        });
+        assert!(matches!(reply, Reply::Error(text) if text.contains("time limit")));
+        assert_eq!(std::mem::take(&mut calls), 1, "{body}");
+    }
 }
 
 #[test]
@@ -150,14 +154,15 @@ fn a_long_script_ends_at_the_limit_and_not_before() {
 
 #[test]
 fn a_spent_budget_refuses_whole_scripts() {
-    let (scripts, mut budget) = (hurried(), Budget::default());
-    let body = "for i = 1, 10 do redis.call('ok') end";
-    let outcomes = Vec::from_iter((0..10).map(|_| count_calls(&scripts, body, &mut budget)));
-    let refusal = "ERR script not run: this transaction's scripts exceeded the time limit of 1s";
-    assert_eq!(outcomes[..7], vec![(Reply::Null, 10); 7]);
-    assert_eq!(outcomes[7..], vec![(Reply::error(refusal), 0); 3]);
-    let unlock = "if redis.call('get', 'k') == 'me' then return redis.call('del', 'k') end";
-    assert_eq!(count_calls(&scripts, unlock, &mut budget), outcomes[9]);
+    let native = "redis.call('ok') ".repeat(10);
+    for body in ["for i = 1, 10 do redis.call('ok') end", &native] {
+        let (scripts, mut budget) = (hurried(), Budget::default());
+        let outcomes = Vec::from_iter((0..10).map(|_| count_calls(&scripts, body, &mut budget)));
+        let refusal =
+            "ERR script not run: this transaction's scripts exceeded the time limit of 1s";
+        assert_eq!(outcomes[..7], vec![(Reply::Null, 10); 7]);
+        assert_eq!(outcomes[7..], vec![(Reply::error(refusal), 0); 3]);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ mod sandbox;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Budget, Scripts, Sha};
+use super::{Budget, Call, Replies, Script, Scripts, Sha};
 use crate::clock::ManualClock;
 use crate::resp::{Protocol, Reply, encode};
 
@@ -38,12 +38,30 @@ fn fake_call(command: &[&[u8]]) -> Reply {
     }
 }
 
+/// Runs a script in the VM, even if it could do without.
+fn interpret(
+    scripts: &Scripts,
+    script: &Script,
+    [keys, args]: [&[&[u8]]; 2],
+    call: &mut Call,
+) -> Reply {
+    scripts.meter.start(&mut Budget::default());
+    scripts.interpret(script, keys, args, call)
+}
+
+/// The interpreter's reply. The native path must give it too.
 fn eval(scripts: &Scripts, body: &str) -> Reply {
     let (keys, args): (&[&[u8]], &[&[u8]]) = (&[b"key"], &[b"one", b"\xff\0"]);
-    match scripts.compile(body.as_bytes()) {
-        Ok(script) => scripts.run(&script, keys, args, &mut Budget::default(), &mut fake_call),
-        Err(reply) => reply,
+    let script = match scripts.compile(body.as_bytes()) {
+        Ok(script) => script,
+        Err(reply) => return reply,
+    };
+    let reply = interpret(scripts, &script, [keys, args], &mut fake_call);
+    if script.native().is_some() {
+        let native = scripts.run(&script, keys, args, &mut Budget::default(), &mut fake_call);
+        assert_eq!(native, reply, "{body}");
     }
+    reply
 }
 
 /// The reply on RESP2, with a space for each line end and `SHA` for the script's name.

@@ -15,6 +15,8 @@ const ROW_HEIGHT: f64 = 28.0;
 pub(crate) fn draw(comparisons: &[Comparison]) -> Result<String> {
     let bars: Vec<_> = comparisons
         .iter()
+        // A latency is no rate.
+        .filter(|line| !matches!(line.target, Some(Target::RatioAtMost(_))))
         .filter_map(|line| Some((line, line.ratio()?)))
         .collect();
     ensure!(!bars.is_empty(), "the chart needs a cycle row and a peer");

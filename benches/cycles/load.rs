@@ -168,7 +168,11 @@ pub(crate) async fn hold(
 
 /// Gives an empty server `count` leases, and lets any snapshot that they caused finish.
 pub(crate) async fn fill(server: &Server, count: usize, ttl: &str) -> Result<u64> {
-    let first = hold(server, set_nx(NAME, "PX", ttl), count, 1000).await?;
+    fill_with(server, set_nx(NAME, "PX", ttl), count).await
+}
+
+pub(crate) async fn fill_with(server: &Server, lock: Request, count: usize) -> Result<u64> {
+    let first = hold(server, lock, count, 1000).await?;
     server.wait_for_snapshot_end().await?;
     server.expect_keys(count).await?;
     Ok(first)

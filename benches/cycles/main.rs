@@ -16,6 +16,7 @@ mod scenarios;
 mod server;
 mod stats;
 mod workload;
+mod zookeeper;
 
 use std::process::ExitCode;
 

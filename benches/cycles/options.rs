@@ -25,13 +25,30 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     pub(crate) etcd: Option<PathBuf>,
 
+    /// Debian's zookeeper.jar, for `zookeeper`. It needs `java`.
+    #[arg(long, value_name = "PATH")]
+    pub(crate) zookeeper: Option<PathBuf>,
+
+    /// Where tests/compat/install has put the lock libraries (target/compat), for `libraries`
+    #[arg(long, value_name = "DIR")]
+    pub(crate) compat_tools: Option<PathBuf>,
+
+    /// Run only these rows of `libraries`
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        value_delimiter = ',',
+        requires = "compat_tools"
+    )]
+    pub(crate) libraries: Vec<String>,
+
     /// A Leasehold binary other than the one just built
     #[arg(long, value_name = "PATH", hide_default_value = true)]
     #[arg(default_value = env!("CARGO_BIN_EXE_leasehold"))]
     pub(crate) leasehold: PathBuf,
 
     /// A second Leasehold binary, such as the last release, to be the only peer
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["redis", "valkey", "etcd"])]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["redis", "valkey", "etcd", "zookeeper"])]
     pub(crate) baseline: Option<PathBuf>,
 
     /// Run only these rows, groups of rows (`table`, `durability`) or scenarios
@@ -67,7 +84,7 @@ pub(crate) struct Options {
     #[arg(long = "seconds", value_name = "S", default_value = "1", value_parser = round_length)]
     pub(crate) round: Duration,
 
-    /// Use this share of the leases, idle connections and crowds, for a quick check
+    /// Use this share of the leases, idle connections, crowds and ZooKeeper's warm-up, for a quick check
     #[arg(long, value_name = "SHARE", default_value = "1", value_parser = share)]
     pub(crate) scale: f64,
 

@@ -9,6 +9,7 @@ use crate::options::Options;
 use crate::process::{self, SCRATCH, proc_bytes, proc_field};
 use crate::server::Contender;
 use crate::stats::{Round, median};
+use crate::zookeeper;
 
 const NOTHING: &str = "-";
 
@@ -244,7 +245,11 @@ pub(crate) fn print_setup(options: &Options) -> Result<()> {
     let versions = programs
         .chain(&options.etcd)
         .map(|program| version(program));
-    let versions = versions.collect::<Result<Vec<_>>>()?;
+    let mut versions = versions.collect::<Result<Vec<_>>>()?;
+    if let Some(jar) = &options.zookeeper {
+        let printed = process::output(&mut zookeeper::java(jar, "version.VersionInfoMain"))?;
+        versions.push(printed.trim().to_owned());
+    }
     // ARM kernels name no model.
     let model = proc_field("/proc/cpuinfo", "model name");
     let mut df = process::command(Path::new("df"));

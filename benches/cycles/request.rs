@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use memchr::memmem;
 
 use crate::connection::Connection;
@@ -40,6 +40,8 @@ pub(crate) fn encode(arguments: &[&str]) -> Vec<u8> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Expect {
     Line(&'static str),
+    /// A bulk string of one line, which may hold [`NUMBER`].
+    Bulk(&'static str),
     /// A fencing token above the last one seen.
     Token,
 }
@@ -49,6 +51,9 @@ impl Expect {
         match self {
             Self::Line(line) if reply == line.as_bytes() => {}
             Self::Line(line) => bail!("expected {line}, got {}", reply.escape_ascii()),
+            // This is only its first line. `Request::exchange` reads and checks the text.
+            Self::Bulk(_) if reply.starts_with(b"$") && reply != b"$-1" => {}
+            Self::Bulk(text) => bail!("expected {text:?}, got {}", reply.escape_ascii()),
             Self::Token => match parse_token(reply) {
                 Some(token) if token > *last_token => *last_token = token,
                 _ => bail!(
@@ -121,9 +126,17 @@ impl Request {
         count: usize,
     ) -> Result<()> {
         connection.send(self.batch(first, count)).await?;
-        for _ in 0..count {
+        for number in (first..).take(count) {
             let reply = connection.line().await?;
             self.expect.check(reply, &mut self.last_token)?;
+            if let Expect::Bulk(text) = self.expect {
+                let (text, reply) = (numbered(text, number), connection.line().await?);
+                ensure!(
+                    reply == text.as_bytes(),
+                    "expected {text:?}, got {}",
+                    reply.escape_ascii()
+                );
+            }
         }
         Ok(())
     }

@@ -9,6 +9,11 @@ pub(crate) const NAME: &str = "lock:cycles:{--number--}";
 pub(crate) const OWNER: &str = "5f3a9c1e7b2d48e6a0c7{--number--}";
 const _: () = assert!(NAME.len() == 24 && OWNER.len() == 32);
 
+/// A name with a few prefixes, and an owner as long as a UUID.
+pub(crate) const LONG_NAME: &str = "lock:billing:production:invoice:run:{--number--}";
+pub(crate) const LONG_OWNER: &str = "5f3a9c1e-7b2d-48e6-a0c7-{--number--}";
+const _: () = assert!(LONG_NAME.len() == 48 && LONG_OWNER.len() == 36);
+
 /// The one name that clients compete for.
 pub(crate) const HOT_NAME: &str = "lock:everybody-wants-it";
 
@@ -26,10 +31,10 @@ else
     return 0
 end";
 
-/// The same work as `UNLOCK`, but it answers 2, so no server can run it as compare-and-delete.
+/// The same work as `UNLOCK`, but it multiplies, which Leasehold's fast path does not.
 const UNUSUAL_UNLOCK: &str = "
 if redis.call('GET', KEYS[1]) == ARGV[1] then
-    return redis.call('DEL', KEYS[1]) + 1
+    return redis.call('DEL', KEYS[1]) * 2
 else
     return 0
 end";

@@ -6,11 +6,13 @@ mod group;
 mod growth;
 mod http;
 mod leader_change;
+mod libraries;
 pub(crate) mod limits;
 pub(crate) mod rates;
 mod replication;
 mod storage;
 mod tail;
+mod zookeeper;
 
 use anyhow::Result;
 
@@ -22,7 +24,9 @@ const MILLION: usize = 1_000_000;
 /// A measurement with a section of its own. The cycle rows are in [`rates::ROWS`].
 #[derive(Clone, Copy)]
 pub(crate) enum Scenario {
+    Libraries,
     Memory,
+    MemoryLongNames,
     Tail,
     Contention,
     GrowthLeases,
@@ -31,6 +35,7 @@ pub(crate) enum Scenario {
     Restart,
     Migrate,
     Cluster,
+    ZooKeeper,
     Follower,
     Refusal,
     Distance,
@@ -39,8 +44,10 @@ pub(crate) enum Scenario {
 }
 
 impl Scenario {
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 17] = [
+        Self::Libraries,
         Self::Memory,
+        Self::MemoryLongNames,
         Self::Tail,
         Self::Contention,
         Self::GrowthLeases,
@@ -49,6 +56,7 @@ impl Scenario {
         Self::Restart,
         Self::Migrate,
         Self::Cluster,
+        Self::ZooKeeper,
         Self::Follower,
         Self::Refusal,
         Self::Distance,
@@ -58,7 +66,9 @@ impl Scenario {
 
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::Libraries => "libraries",
             Self::Memory => "memory",
+            Self::MemoryLongNames => "memory-long-names",
             Self::Tail => "tail",
             Self::Contention => "contention",
             Self::GrowthLeases => "growth-leases",
@@ -67,6 +77,7 @@ impl Scenario {
             Self::Restart => "restart",
             Self::Migrate => "migrate",
             Self::Cluster => "cluster",
+            Self::ZooKeeper => "zookeeper",
             Self::Follower => "follower",
             Self::Refusal => "refusal",
             Self::Distance => "distance",
@@ -77,7 +88,9 @@ impl Scenario {
 
     pub(crate) async fn measure(self, options: &Options) -> Result<Section> {
         match self {
+            Self::Libraries => libraries::measure(options).await,
             Self::Memory => storage::memory(options).await,
+            Self::MemoryLongNames => storage::memory_with_long_names(options).await,
             Self::Tail => tail::measure(options).await,
             Self::Contention => contention::measure(options).await,
             Self::GrowthLeases => growth::leases(options).await,
@@ -86,6 +99,7 @@ impl Scenario {
             Self::Restart => storage::restart(options).await,
             Self::Migrate => storage::migrate(options).await,
             Self::Cluster => cluster::measure(options).await,
+            Self::ZooKeeper => zookeeper::measure(options).await,
             Self::Follower => replication::follower(options).await,
             Self::Refusal => replication::refusal(options).await,
             Self::Distance => replication::distance(options).await,

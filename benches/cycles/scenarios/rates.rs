@@ -9,6 +9,7 @@ use crate::options::Options;
 use crate::process::scratch_dir;
 use crate::report::{Against, Comparison, Results, Section, Target, details};
 use crate::server::{Contender, Product};
+use crate::stats::Round;
 use crate::workload::Workload;
 
 pub(crate) const TABLE: &str = "table";
@@ -24,6 +25,8 @@ pub(crate) struct Row {
     leasehold_flags: &'static [&'static str],
     peers: Peers,
     target: Option<f64>,
+    /// The most that its p99 may be, as a multiple of the peer's.
+    p99_target: Option<f64>,
 }
 
 enum Peers {
@@ -43,7 +46,8 @@ const PIPELINED: Row = Row {
     shape: Shape::PIPELINED,
     leasehold_flags: &[],
     peers: Peers::WithoutPersistence,
-    target: Some(2.0),
+    target: Some(2.6),
+    p99_target: None,
 };
 
 const LUA: Row = Row {
@@ -51,7 +55,7 @@ const LUA: Row = Row {
     label: "50 x 1, Lua unlock",
     workload: Workload::LuaUnlock,
     shape: Shape::UNPIPELINED,
-    target: Some(1.1),
+    target: Some(1.5),
     ..PIPELINED
 };
 
@@ -64,6 +68,7 @@ pub(crate) const ROWS: &[Row] = &[
         name: "pipelined-lua",
         label: "50 x 16, Lua unlock",
         workload: Workload::LuaUnlock,
+        target: Some(3.0),
         ..PIPELINED
     },
     Row {
@@ -94,13 +99,14 @@ pub(crate) const ROWS: &[Row] = &[
         leasehold_flags: SYNC,
         peers: Peers::RedisSyncingEveryWrite,
         target: Some(1.2),
+        p99_target: Some(1.2),
         ..LUA
     },
     Row {
         name: "single",
         label: "1 x 1, Lua unlock",
         shape: Shape::new(1, 1),
-        target: Some(0.9),
+        target: Some(1.05),
         ..LUA
     },
     Row {
@@ -139,7 +145,7 @@ pub(crate) const ROWS: &[Row] = &[
 ];
 
 pub(crate) struct Measured {
-    comparison: Comparison,
+    comparisons: Vec<Comparison>,
     details: Vec<Vec<String>>,
 }
 
@@ -156,10 +162,13 @@ impl Row {
         let rounds = load::compare(&subjects, self.shape, options.rounds(), options).await?;
         let results = Results::new(contenders.iter().map(Contender::name), rounds);
         let target = options.speed_target(self.target).map(Target::RatioAtLeast);
+        let rate = results.compare(self.label, Against::Highest, target, Round::per_second);
+        let p99 = self.p99_target.map(|most| {
+            let (label, target) = ("The same, p99 in µs", Some(Target::RatioAtMost(most)));
+            results.compare(label, Against::Lowest, target, |round| round.latency.p99)
+        });
         Ok(Measured {
-            comparison: results.compare(self.label, Against::Highest, target, |round| {
-                round.per_second()
-            }),
+            comparisons: [rate].into_iter().chain(p99).collect(),
             details: details(self.label, &results),
         })
     }
@@ -199,7 +208,7 @@ fn hundred_users() -> String {
 pub(crate) fn section(rows: Vec<Measured>) -> Section {
     let (comparisons, details): (Vec<_>, Vec<_>) = rows
         .into_iter()
-        .map(|row| (row.comparison, row.details))
+        .map(|row| (row.comparisons, row.details))
         .unzip();
     Section {
         title: "Cycles per second".to_owned(),
@@ -211,7 +220,7 @@ pub(crate) fn section(rows: Vec<Measured>) -> Section {
                \"syncing Redis\" has `appendfsync always`. Without pipelining the generator makes \
                as many system calls as the server, which pulls those ratios towards 1."
                 .to_owned(),
-        comparisons,
+        comparisons: comparisons.into_iter().flatten().collect(),
         details: details.concat(),
     }
 }

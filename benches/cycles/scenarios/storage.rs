@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
 use super::MILLION;
-use crate::load::fill;
+use crate::load::{fill, fill_with};
 use crate::options::Options;
 use crate::process::{command, output, scratch_dir};
 use crate::report::{Against, Results, Section, Target, with_commas};
-use crate::request::numbered;
+use crate::request::{Expect, Request, numbered};
 use crate::server::{Contender, Product};
 use crate::stats::interleave;
-use crate::workload::{HOUR, MINUTE, NAME, OWNER};
+use crate::workload::{HOUR, LONG_NAME, LONG_OWNER, MINUTE, NAME, OWNER};
 
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
@@ -25,12 +25,29 @@ struct Footprint {
 }
 
 pub(super) async fn memory(options: &Options) -> Result<Section> {
+    footprint(NAME, OWNER, 1.0, options).await
+}
+
+pub(super) async fn memory_with_long_names(options: &Options) -> Result<Section> {
+    footprint(LONG_NAME, LONG_OWNER, 0.95, options).await
+}
+
+async fn footprint(
+    name: &str,
+    owner: &str,
+    most_per_lease: f64,
+    options: &Options,
+) -> Result<Section> {
+    let lock = Request::new(
+        &["SET", name, owner, "NX", "PX", MINUTE],
+        Expect::Line("+OK"),
+    );
     let leases = options.scaled(MILLION);
     let contenders = Contender::all(options);
     let rounds = interleave(&contenders, options.slow_rounds(), async |contender| {
         let server = contender.start().await?;
         let empty = server.process.memory("VmRSS")?;
-        fill(&server, leases, MINUTE).await?;
+        fill_with(&server, lock.clone(), leases).await?;
         Ok(Footprint {
             empty,
             full: server.process.memory("VmRSS")?,
@@ -38,17 +55,22 @@ pub(super) async fn memory(options: &Options) -> Result<Section> {
         })
     });
     let results = Results::new(contenders.iter().map(Contender::name), rounds.await?);
-    let target = Some(Target::RatioAtMost(1.0));
+    let [target, per_lease] = [1.0, most_per_lease].map(|most| Some(Target::RatioAtMost(most)));
+    let (name, owner) = (name.len(), owner.len());
     Ok(Section {
-        title: format!("Memory for {} leases", with_commas(leases)),
-        note: "One-minute leases with 24-byte names and 32-byte owners. Bytes per lease leave out \
-               the empty server. The ratio is to the smaller peer."
-            .to_owned(),
+        title: format!(
+            "Memory for {} leases with {name}-byte names",
+            with_commas(leases)
+        ),
+        note: format!(
+            "One-minute leases with {owner}-byte owners. Bytes per lease leave out the empty \
+             server. The ratio is to the smaller peer."
+        ),
         comparisons: vec![
             results.compare("Resident, MiB", Against::Lowest, target, |used| {
                 used.full / MEBIBYTE
             }),
-            results.compare("Bytes per lease", Against::Lowest, target, |used| {
+            results.compare("Bytes per lease", Against::Lowest, per_lease, |used| {
                 (used.full - used.empty) / leases as f64
             }),
             results.compare("Peak resident, MiB", Against::Lowest, None, |used| {

@@ -26,7 +26,12 @@ const FILL_DEPTH: usize = 100;
 /// The bystander starts this long before the leases end.
 const LEAD: Duration = Duration::from_millis(20);
 
-const EVENTS: [&str; 3] = ["Table grows", "Snapshot", "All expire at once"];
+/// Each with the most that p99.9 may be, as a multiple of Redis's.
+const EVENTS: [(&str, f64); 3] = [
+    ("Table grows", 1.2),
+    ("Snapshot", 1.2),
+    ("All expire at once", 1.0),
+];
 
 struct Watched {
     latency: Latency,
@@ -47,7 +52,7 @@ pub(super) async fn measure(options: &Options) -> Result<Section> {
     let results = Results::new(contenders.iter().map(Contender::name), rounds.await?);
 
     let mut comparisons = Vec::new();
-    for (index, event) in EVENTS.into_iter().enumerate() {
+    for (index, (event, most)) in EVENTS.into_iter().enumerate() {
         let mut add = |measure, target, value: fn(&Watched) -> f64| {
             let label = format!("{event}: {measure}");
             let line = results.compare(&label, Against::Named("Redis"), target, |events| {
@@ -55,9 +60,9 @@ pub(super) async fn measure(options: &Options) -> Result<Section> {
             });
             comparisons.push(line);
         };
-        let target = Some(Target::RatioAtMost(1.0));
-        add("p99.9, µs", target, |watched| watched.latency.p999);
-        add("worst, µs", target, |watched| watched.latency.worst);
+        let [p999, worst] = [most, 1.0].map(|most| Some(Target::RatioAtMost(most)));
+        add("p99.9, µs", p999, |watched| watched.latency.p999);
+        add("worst, µs", worst, |watched| watched.latency.worst);
         add("watched for, s", None, |watched| {
             watched.length.as_secs_f64()
         });

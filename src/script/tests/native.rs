@@ -172,7 +172,9 @@ impl Generator {
             " --[[ end ]]",
             " -- end\n",
         ];
-        String::from_iter(tokens.iter().flat_map(|token| [*token, self.pick(&gaps)]))
+        // Lua refuses a call whose arguments start on a new line.
+        let mut gap_before = |token| if token == "(" { " " } else { self.pick(&gaps) };
+        String::from_iter(tokens.iter().flat_map(|&token| [gap_before(token), token]))
     }
 
     fn text(&mut self) -> &'static [u8] {
@@ -291,7 +293,7 @@ fn both_paths_agree() {
     let counts = format!("{refused} refused, {finished} finished, {taken_over} taken over");
     println!("{counts}");
     assert!(
-        refused > cases / 50 && finished > cases && taken_over > cases / 2,
+        refused > cases / 50 && finished > cases && taken_over > cases,
         "{counts}"
     );
 }
@@ -310,6 +312,17 @@ fn the_interpreter_takes_over_without_sending_a_command_twice() {
         assert_eq!((reply, sent.len()), (Reply::count(count), count));
         assert_eq!(scripts.vm.borrow().is_some(), count > COMMANDS);
     }
+}
+
+#[test]
+fn a_status_equals_only_itself() {
+    check(
+        "
+        return redis.call('ok') == redis.call('ok') => $-1
+        local status = redis.call('ok') return status == status => :1
+        return redis.call('ok') == 'OK' => $-1
+        ",
+    );
 }
 
 #[test]

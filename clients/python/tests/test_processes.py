@@ -39,11 +39,12 @@ def test_a_child_leaves_its_parents_lease_alone_and_takes_its_own(tell):
     with client, client.session() as session, lock as lease:
         if not (child := os.fork()):
             assert not lease.held and not lease.check() and lease.wait_lost()
-            for refused in (lock, client.lock(name + ":tied", session=session)):
+            tied = client.lock(name + ":tied", session=session)
+            for refused in (lock, tied, client.lock(name + ":next", alongside=lease)):
                 try:
                     refused.acquire()
                     sys.exit("the child holds its parent's lease")
-                except (leasehold.NotAcquired, leasehold.SessionEnded):
+                except (leasehold.NotAcquired, leasehold.SessionEnded, leasehold.LeaseLost):
                     pass
             with client.lock(name + ":own") as own:
                 assert own.check() and f":{os.getpid()}:" in own.owner
@@ -105,6 +106,18 @@ def test_a_thread_can_connect_after_the_main_thread_has_ended(tell):
             print("done")
 
     threading.Thread(target=work).start()
+    """)
+
+
+@pytest.mark.parametrize("ending", ["pass", "del client", "client.lock(name + ':kept').acquire()"])
+def test_a_client_that_is_never_closed_leaves_quietly(tell, ending):
+    tell(f"""
+    client = leasehold.Client.from_url(url)
+    with client.lock(name):
+        pass
+    time.sleep(0.3)  # With no timer left, the loop no longer refers to the engine.
+    print("done")
+    {ending}
     """)
 
 

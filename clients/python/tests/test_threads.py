@@ -101,6 +101,33 @@ def test_a_holder_hears_that_it_is_wanted(client, rival, name):
         wait_until(is_heard, "the notice")
 
 
+def test_names_taken_alongside_one_another_can_be_found_to_deadlock(client, name):
+    x, y, cancel = name + ":x", name + ":y", threading.Event()
+    with client.lock(x) as has_x, client.lock(y) as has_y, ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(client.lock(y, wait=600, alongside=has_x).acquire, cancel=cancel)
+            wait_until(lambda: client.info(y).waiters, "the first wait")
+            with pytest.raises(leasehold.Deadlock):
+                client.lock(x, wait=600, alongside=has_y, no_deadlock=True).acquire()
+            pool.submit(client.lock(x, wait=600, alongside=has_y).acquire, cancel=cancel)
+            [cycle] = wait_until(client.deadlocks, "the cycle")
+        finally:
+            cancel.set()
+    assert {(it.owner, it.name) for it in cycle.waits} == {(has_x.owner, y), (has_y.owner, x)}
+
+
+def test_one_owner_never_takes_a_name_twice(client, name):
+    with client.lock(name) as first:
+        with client.lock(name + ":second", alongside=first) as second:
+            assert second.owner == first.owner
+            for taken, anchor in [(first, second), (second, first)]:
+                with pytest.raises(ValueError, match="only once"):
+                    client.lock(taken.name, alongside=anchor).acquire()
+        assert first.check()
+    with pytest.raises(leasehold.LeaseLost):
+        client.lock(name + ":third", alongside=first).acquire()
+
+
 def test_ctrl_c_ends_a_wait_and_leaves_nothing(client, rival, name):
     def interrupt():
         wait_until(lambda: rival.info(name).waiters, "the wait")

@@ -7,18 +7,26 @@ from ._request import Request
 from ._transport import HURRY, Transport
 from .errors import NotAcquired, SessionEnded, Unavailable
 
+NAMES_PER_OWNER = 1000
+
 
 class Acquisition:
     def __init__(self, request: Request, transport: Transport) -> None:
-        self.request, self.owner = request, request.new_owner()
+        self.request = request
         self._transport = transport
         self._give_up = _clock.now() + request.wait
-        self._tally = Tally()
+        self._start_afresh()
+        if request.alongside:
+            self._share_owner(request.alongside)
 
     @property
     def may_hold(self) -> bool:
         """Whether the server has granted it, or still could."""
         return self._tally.unrefused > 0
+
+    def forget(self) -> None:
+        """After a failure that left no trace on the server, its names may be asked for again."""
+        self._asked.difference_update(self.request.names)
 
     async def take_turn(self) -> None:
         """For a grant that nobody holds on to, so that its deadline does not matter."""
@@ -27,7 +35,7 @@ class Acquisition:
     async def take(self) -> Holding:
         while True:
             token, sent = await self._ask()
-            holding = Holding(self.request, self.owner, token)
+            holding = Holding(self.request, self.owner, token, self._asked)
             if sent is not None:
                 holding.count_from(sent)
             try:
@@ -39,7 +47,7 @@ class Acquisition:
                     return holding
                 # Nothing that was sent for that holding may reach the next.
                 await self._transport.call(self.request.release(self.owner, token))
-                self.owner, self._tally = self.request.new_owner(), Tally()
+                self._start_afresh()
             except Unavailable:
                 if self._is_late():
                     raise
@@ -70,6 +78,21 @@ class Acquisition:
             if token is None:
                 raise NotAcquired(f"could not acquire {self.request} in {self.request.wait:g} s")
             return token, sent
+
+    def _start_afresh(self) -> None:
+        self.owner, self._tally = self.request.new_owner(), Tally()
+        self._asked = set(self.request.names)
+
+    def _share_owner(self, other: Holding) -> None:
+        if not other.held:
+            raise other.lost("it ended before another was taken alongside it")
+        # The server would take a second request for a repeat, and give both the same lease.
+        if not other.asked.isdisjoint(self._asked):
+            raise ValueError(f"{self.request} can be taken only once alongside the same lease")
+        if len(other.asked) + len(self._asked) > NAMES_PER_OWNER:
+            raise ValueError(f"at most {NAMES_PER_OWNER} names can be taken alongside one another")
+        other.asked |= self._asked
+        self.owner, self._asked = other.owner, other.asked
 
     def _is_late(self) -> bool:
         return _clock.now() >= self._give_up

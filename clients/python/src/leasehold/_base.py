@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from . import _arguments, _servers
 from ._arguments import Duration
-from ._holding import Entry
+from ._holding import Entry, Holding
 from ._host import Host
 from ._request import Request
 
@@ -151,15 +151,17 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
         range: tuple[int, int] | None = None,
         max_hold: Duration | None = None,
         session: BaseSession[HostT] | None = None,
+        alongside: BaseLease[HostT] | None = None,
         no_deadlock: bool = False,
         reentrant: bool = False,
     ) -> LockT:
         """A lock on one name, or on several that are granted together.
 
         It renews itself, and lapses `ttl` (30 s) after its holder dies. `range` includes its start
-        and excludes its end. With `session` it has no `ttl` of its own.
+        and excludes its end. With `session` it has no `ttl` of its own. `alongside` shares another
+        lease's owner, which lets the server see a deadlock.
         """
-        request = self._request(name, ttl, wait, max_hold, session)
+        request = self._request(name, ttl, wait, max_hold, session, alongside)
         claim: tuple[str | int, ...] = ("SHARED",) if shared else ()
         if range is not None:
             start, end = (_arguments.integer("an end of a range", it) for it in range)
@@ -180,6 +182,7 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
         *,
         max_hold: Duration | None = None,
         session: BaseSession[HostT] | None = None,
+        alongside: BaseLease[HostT] | None = None,
         no_deadlock: bool = False,
         reentrant: bool = False,
     ) -> LockT:
@@ -187,7 +190,7 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
         limit, units = _arguments.integer("limit", limit, 1), _arguments.integer("units", units, 1)
         if units > limit:
             raise ValueError("units must not be above the limit")
-        request = self._request([name], ttl, wait, max_hold, session)
+        request = self._request([name], ttl, wait, max_hold, session, alongside)
         claim = ("LIMIT", limit, "UNITS", units)
         return self._lock(
             replace(request, claim=claim, no_deadlock=no_deadlock, reentrant=reentrant)
@@ -203,34 +206,35 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
         session: BaseSession[HostT] | None = None,
     ) -> LockT:
         """A lock whose holder is the leader. Observers see its `value`, such as an address."""
-        request = self._request([name], ttl, wait, None, session)
+        request = self._request([name], ttl, wait, session=session)
         return self._lock(replace(request, value=_arguments.text("value", value, VALUE_BYTES)))
 
     def session(self, ttl: Duration = TTL, *, name: str | None = None) -> SessionLockT:
         """A lease that others can be tied to. One renewal keeps them all, and they end with it."""
         name = f"session:{secrets.token_hex(16)}" if name is None else name
-        return self._session(self._request([name], ttl, 0, None, None))
+        return self._session(self._request([name], ttl))
 
     def reserve(
         self, name: str, units: int = 1, ttl: Duration = TTL, wait: Duration = 0
     ) -> ReservationLockT:
         """Units of a stock, for `ttl`. A reservation does not renew itself."""
         claim = ("UNITS", _arguments.integer("units", units, 1))
-        request = self._request([name], ttl, wait, None, None)
+        request = self._request([name], ttl, wait)
         return self._reservation(replace(request, claim=claim, renews=False))
 
     def _turn(self, name: str, limit: int, per: Duration, wait: Duration) -> Request:
         """A rate limit's turn is a counted lease that is left to expire."""
-        request = self._request([name], _arguments.period("per", per), wait, None, None)
+        request = self._request([name], _arguments.period("per", per), wait)
         return replace(request, claim=("LIMIT", _arguments.integer("limit", limit, 1)))
 
     def _request(
         self,
         name: str | Iterable[str],
         ttl: Duration | None,
-        wait: Duration,
-        max_hold: Duration | None,
-        session: BaseSession[HostT] | None,
+        wait: Duration = 0,
+        max_hold: Duration | None = None,
+        session: BaseSession[HostT] | None = None,
+        alongside: BaseLease[HostT] | None = None,
     ) -> Request:
         listed = (
             name if isinstance(name, Iterable) and not isinstance(name, str | bytes) else [name]
@@ -239,17 +243,27 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
         if not 1 <= len(names) <= MOST_NAMES:
             raise ValueError(f"give from 1 to {MOST_NAMES} names")
         cap = None if max_hold is None else _arguments.period("max_hold", max_hold)
-        if session is not None:
-            if not isinstance(session, BaseSession) or session._host is not self._host:
-                raise TypeError("session must be a Session that this client has acquired")
+        tie = self._holding_of("session", session, BaseSession)
+        if tie:
             if ttl is not None:
                 raise ValueError("a lease in a session has no ttl of its own")
             ttl = cap or TIED_TTL
         ttl = min(TTL, cap or TTL) if ttl is None else _arguments.period("ttl", ttl)
         if cap and cap < ttl:
             raise ValueError("max_hold must not be shorter than the ttl")
-        tie = session._holding if session else None
-        return Request(names, ttl, _arguments.wait(wait), max_hold=cap, session=tie)
+        other = self._holding_of("alongside", alongside, BaseLease)
+        wait = _arguments.wait(wait)
+        return Request(names, ttl, wait, max_hold=cap, session=tie, alongside=other)
+
+    def _holding_of(
+        self, option: str, lease: BaseLease[HostT] | None, kind: type
+    ) -> Holding | None:
+        if lease is None:
+            return None
+        if not isinstance(lease, kind) or lease._host is not self._host:
+            wanted = kind.__name__.removeprefix("Base")
+            raise TypeError(f"{option} must be a {wanted} that this client has acquired")
+        return lease._holding
 
     @abstractmethod
     def _lock(self, request: Request) -> LockT: ...

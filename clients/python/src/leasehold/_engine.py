@@ -179,6 +179,8 @@ class Engine:
                 release = self._start_release(acquisition.request, command)
                 self._chore(self._sweep(release, command))
                 await asyncio.wait([release], timeout=2 * HURRY)
+            else:
+                acquisition.forget()
             raise
 
     async def _sweep(self, release: asyncio.Task[None], command: Command) -> None:

@@ -20,8 +20,9 @@ LEAST_HURRY = 0.1
 class Holding:
     """Any thread may read it. Only the engine's loop changes it."""
 
-    def __init__(self, request: Request, owner: str, token: int) -> None:
+    def __init__(self, request: Request, owner: str, token: int, asked: set[str]) -> None:
         self.request, self.owner, self.token = request, owner, token
+        self.asked = asked  # All names that were asked for under this owner.
         self.deadline = self.renew_at = -math.inf
         self._has_ended = False
         self._pid = os.getpid()

@@ -135,9 +135,14 @@ class LoopHost(Host):
 
 
 class _ThreadLoop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        super().__init__()
-        self.thread = threading.Thread(target=self._serve, name="leasehold", daemon=True)
+    thread: threading.Thread
+
+    def start_thread(self, engine: Engine) -> None:
+        # The thread refers to the engine, so that an exit does not tear it down while it runs.
+        self.thread = threading.Thread(
+            target=self._serve, args=[engine], name="leasehold", daemon=True
+        )
+        self.thread.start()
 
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> Any:  # type: ignore[override]
         """Looks up host names. A thread pool would refuse to once the main thread has ended."""
@@ -153,7 +158,7 @@ class _ThreadLoop(asyncio.SelectorEventLoop):
         threading.Thread(target=work, name="leasehold-lookup", daemon=True).start()
         return asyncio.wrap_future(result, loop=self)
 
-    def _serve(self) -> None:
+    def _serve(self, _: Engine) -> None:
         self.run_forever()
         self.close()
 
@@ -217,8 +222,9 @@ class ThreadHost(Host):
 
     def _start(self) -> Engine:
         loop = _ThreadLoop()
-        loop.thread.start()
-        return self._new_engine(loop)
+        engine = self._new_engine(loop)
+        loop.start_thread(engine)
+        return engine
 
     def _stop(self, engine: Engine) -> None:
         closing = asyncio.run_coroutine_threadsafe(engine.close(), engine.loop)

@@ -21,6 +21,7 @@ class Request:
     claim: tuple[str | int, ...] = ()  # The options that give its kind, such as SHARED.
     max_hold: float | None = None
     session: "Holding | None" = None
+    alongside: "Holding | None" = None
     no_deadlock: bool = False
     reentrant: bool = False
     renews: bool = True

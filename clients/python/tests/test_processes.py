@@ -109,15 +109,17 @@ def test_a_thread_can_connect_after_the_main_thread_has_ended(tell):
     """)
 
 
-@pytest.mark.parametrize("ending", ["pass", "del client", "client.lock(name + ':kept').acquire()"])
-def test_a_client_that_is_never_closed_leaves_quietly(tell, ending):
-    tell(f"""
-    client = leasehold.Client.from_url(url)
-    with client.lock(name):
-        pass
-    time.sleep(0.3)  # With no timer left, the loop no longer refers to the engine.
-    print("done")
-    {ending}
+def test_a_client_that_is_collected_during_the_exit_leaves_quietly(tell):
+    tell("""
+    def main():
+        client = leasehold.Client.from_url(url)
+        with client.lock(name):
+            pass
+        time.sleep(0.3)  # With no timer left, the loop no longer refers to the engine.
+        print("done")
+        sys.exit()
+
+    main()
     """)
 
 

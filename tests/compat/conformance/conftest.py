@@ -34,7 +34,8 @@ def shared():
 
 @pytest.fixture(scope="package")
 def deployments(shared, tmp_path_factory):
-    servers = shared.enter_context(Servers())
+    # In memory, because a sync on a busy disk can outlast a client's timeout.
+    servers = shared.enter_context(Servers(root="/dev/shm"))
     return cache(lambda kind: Deployment(servers, tmp_path_factory.mktemp(kind), kind))
 
 

@@ -11,8 +11,9 @@ RIVAL = "rival"
 class Deployment:
     def __init__(self, servers, home, kind):
         if kind == "group":
-            self.group = Group(servers, home, start_members(servers, home))
-            self.members = self.group.members
+            # With the default, four groups' heartbeats would keep a core busy.
+            self.members = start_members(servers, home, "--election-timeout=2s")
+            self.group = Group(servers, home, self.members)
         else:
             self.members = [servers.leasehold()]
 
@@ -38,7 +39,7 @@ class Inspector(Connection):
         def queue():
             return len(owners := self.waiters(name)) == count and owners
 
-        return wait_until(queue, f"{count} waiting for {name}")
+        return wait_until(queue, f"{count} waiting for {name}", interval=0.05)
 
     def await_age(self, name, ms):
         """Waits until the present lease is that old."""
@@ -48,7 +49,7 @@ class Inspector(Connection):
             assert age is not None, f"the lease on {name} has ended"
             return age > ms
 
-        wait_until(is_old, f"a lease of {ms} ms", interval=0.1)
+        wait_until(is_old, f"a lease of {ms} ms", interval=0.25)
 
     def occupy(self, name):
         token = self("LOCK.ACQUIRE", name, RIVAL, LONG)

@@ -59,8 +59,8 @@ def test_a_user_has_its_own_names(start_client, guarded):
 
 def test_a_user_needs_only_the_lock_commands(start_client, guarded, name):
     client = start_client(f"redis://minimal:{PASSWORD_IN_URL}@127.0.0.1:{guarded.port}")
-    lease = client.lock(name, ttl=3000, wait=LONG)
-    time.sleep(3)
+    lease = client.lock(name, ttl=4000, wait=LONG)
+    time.sleep(4)
     assert lease.check() and lease.losses() == 0
     lease.release()
 

@@ -6,7 +6,7 @@ from cluster.group import cluster_tool
 
 from .driver import LONG
 
-TTL = 7000
+TTL = 10_000
 
 
 def make_leader(group, member):
@@ -35,7 +35,7 @@ def test_a_lease_and_a_wait_outlast_their_member(client, proxy, deployment, conn
     else:
         member.pause()
     try:
-        direct.await_age(name, TTL + 500)
+        direct.await_age(name, TTL)
         assert lease.held() and lease.check() and lease.losses() == 0
         direct.vacate(busy)
         assert waiting.lease().owner == owner

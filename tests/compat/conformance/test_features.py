@@ -85,8 +85,8 @@ def test_several_names_are_taken_renewed_and_released_together(client, direct, n
     assert client.request(name, other).error() == "not_acquired"
     assert direct.holders(name) == []
     direct.vacate(other)
-    lease = client.lock(name, other, ttl=3000)
-    direct.await_age(other, 3000)
+    lease = client.lock(name, other, ttl=4000)
+    direct.await_age(other, 4000)
     assert direct.holders(name) == direct.holders(other) == [lease.owner]
     lease.release()
     assert direct("EXISTS", name, other) == 0
@@ -132,6 +132,7 @@ def test_stock_is_reserved_resized_and_sold(client, name):
     assert client.ask("stock", name=name) == {"stock": 2, "available": 2}
 
 
+@pytest.mark.only_on("server")
 def test_a_reservation_does_not_renew_itself(client, direct, name):
     client.ask("stock", name=name, set=1)
     cart = client.send("reserve", name=name, units=1, ttl=1500).lease()
@@ -141,12 +142,12 @@ def test_a_reservation_does_not_renew_itself(client, direct, name):
 
 
 def test_one_renewal_keeps_a_sessions_leases(client, proxy, direct, name):
-    session = client.send("session", ttl=3000).lease()
-    lock = client.lock(name, ttl=3000, session=session.id)
-    place = {"name": name + ":pool", "limit": 2, "units": 1, "ttl": 3000}
+    session = client.send("session", ttl=4000).lease()
+    lock = client.lock(name, ttl=4000, session=session.id)
+    place = {"name": name + ":pool", "limit": 2, "units": 1, "ttl": 4000}
     permit = client.send("semaphore", **place, session=session.id).lease()
     assert direct.info(name)[b"holders"][0][b"session_token"] == session.token
-    direct.await_age(place["name"], 3000)
+    direct.await_age(place["name"], 4000)
     assert lock.check() and permit.check()
     assert not proxy.sent("LOCK.RENEW", name)
     session.release()

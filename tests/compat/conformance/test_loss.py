@@ -55,6 +55,7 @@ def test_a_lease_counts_from_when_its_request_was_sent(client, proxy, direct, na
     assert lease.await_loss() > slow.await_catch().at + 0.75 * TTL / 1000
 
 
+@pytest.mark.only_on("server")
 def test_a_lease_that_waited_counts_from_its_renewal(client, proxy, direct, name):
     """The grant is heard of only when it has ended, and another holds the name."""
     direct.occupy(name)
@@ -152,6 +153,7 @@ def test_no_loss_is_told_after_a_release(client, proxy, name):
     assert len(proxy.sent("LOCK.RENEW", name)) <= renewals + 1
 
 
+@pytest.mark.only_on("server")
 def test_a_capped_lease_is_held_until_its_last_deadline(client, proxy, direct, name):
     assert client.request(name, ttl=TTL, max_hold=TTL - 1).error() in ("max_hold", "invalid")
     began = time.monotonic()

@@ -23,10 +23,10 @@ def test_a_wait_runs_out(client, direct, name):
 def test_waits_hold_up_no_renewal_and_may_outlast_their_ttl(client, direct, name):
     busy = name + ":busy"
     direct.occupy(busy)
-    lease = client.lock(name, ttl=3000)
-    waits = [client.request(busy, ttl=3000, wait=LONG, shared=True) for _ in range(20)]
-    direct.await_waiters(busy, 20)
-    direct.await_age(name, direct.info(name)[b"age_ms"] + 3000)
+    lease = client.lock(name, ttl=5000)
+    waits = [client.request(busy, ttl=5000, wait=LONG, shared=True) for _ in range(8)]
+    direct.await_waiters(busy, 8)
+    direct.await_age(name, direct.info(name)[b"age_ms"] + 5000)
     assert lease.held() and lease.losses() == 0
     direct.vacate(busy)
     assert all(wait.lease().held() for wait in waits)

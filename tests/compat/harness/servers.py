@@ -83,6 +83,10 @@ class Server:
 class Servers(ExitStack):
     """Starts servers. Leaving its `with` block kills them and removes their files."""
 
+    def __init__(self, root=None):
+        super().__init__()
+        self.root = root
+
     def free_port(self):
         """A port for a server to bind. Nobody else is given it, even while that one is down."""
         holder = self.enter_context(socket.socket())
@@ -98,7 +102,8 @@ class Servers(ExitStack):
         return self._start(program, flags, ready_line, port)
 
     def _start(self, program, flags, ready_line, port):
-        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="leasehold-compat-")))
+        folder = tempfile.TemporaryDirectory(prefix="leasehold-compat-", dir=self.root)
+        home = Path(self.enter_context(folder))
         server = Server(program, flags, ready_line, port or self.free_port(), home)
         self.callback(server.close)
         server.start()

@@ -112,12 +112,13 @@ def test_a_thread_can_connect_after_the_main_thread_has_ended(tell):
 def test_a_client_that_is_collected_during_the_exit_leaves_quietly(tell):
     tell("""
     def main():
+        gc.set_threshold(10**6)  # The next collection is the exit's.
         client = leasehold.Client.from_url(url)
+        client.cycle = client
         with client.lock(name):
             pass
         time.sleep(0.3)  # With no timer left, the loop no longer refers to the engine.
         print("done")
-        sys.exit()
 
     main()
     """)

@@ -111,7 +111,7 @@ def of_sync_client(client: redis.Redis | redis.RedisCluster | Urls) -> Sequence[
 
 def _of_sync_pool(pool: redis.ConnectionPool, connect_hook: object) -> Server:
     """The engine runs on asyncio, so it makes asyncio's kind of the same connections."""
-    options = _relevant(pool.connection_kwargs)
+    options = {key: it for key, it in _relevant(pool.connection_kwargs).items() if it is not None}
     twin = _ASYNCIO_TWINS.get(pool.connection_class)
     if not twin or connect_hook or any("ocsp" in key for key in options):
         raise TypeError("a custom connection class, redis_connect_func and OCSP are not supported")

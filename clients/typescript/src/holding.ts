@@ -7,6 +7,7 @@ import { Alarm, now, sleep } from "./clock.js";
 import { ignore, LeaseLostError, MaxHoldError } from "./errors.js";
 import type { Notices } from "./notices.js";
 import { giveBack } from "./release.js";
+import { runAsStranger } from "./scope.js";
 import { type Retry, RETRY_PAUSE, type Transport } from "./transport.js";
 
 /** The part of the TTL between two renewals. */
@@ -101,7 +102,7 @@ export class Holding {
     if (this.#ended.signal.aborted) return;
     this.end();
     const message = `the lease on ${this.claim} was lost: ${why}`;
-    this.#lost.abort(new LeaseLostError(message, cause ? { cause } : {}));
+    runAsStranger(() => this.#lost.abort(new LeaseLostError(message, cause ? { cause } : {})));
   }
 
   /** Gives false if the lease had been lost. */
@@ -166,10 +167,11 @@ export class Holding {
   }
 
   #subscribe(): void {
-    for (const key of this.claim.keys) {
+    const { keys, onWanted } = this.claim;
+    for (const key of keys) {
       this.#context.notices.listen(key, this.token, (event) => {
         if (event !== "wanted") void this.#followHint();
-        else if (this.claim.onWanted) queueMicrotask(this.claim.onWanted);
+        else if (onWanted) runAsStranger(() => queueMicrotask(onWanted));
       });
     }
   }

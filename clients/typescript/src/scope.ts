@@ -49,6 +49,11 @@ interface Entry {
 
 const entered = new AsyncLocalStorage<readonly Entry[]>();
 
+/** A callback would otherwise inherit the context of whichever task opened a socket or a timer. */
+export function runAsStranger(callback: () => void): void {
+  entered.run([], callback);
+}
+
 export async function runReentrant<T>(
   client: object,
   lock: string,

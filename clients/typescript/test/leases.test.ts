@@ -10,7 +10,7 @@ import {
   NotAcquiredError,
   UnavailableError,
 } from "../src/index.ts";
-import { connect, LONG, setUp, standIn, suspend, until } from "./rig.ts";
+import { connect, intercept, LONG, setUp, standIn, suspend, until } from "./rig.ts";
 
 const reentrant = { ttl: LONG, reentrant: true };
 
@@ -172,6 +172,46 @@ test("the last body to end releases, and a later callback is a new holder", asyn
   finish.abort();
   assert((await later) > first);
   assert.equal(await redis.exists("job"), 0);
+});
+
+test("another task's callbacks do not re-enter through the shared subscription", async (t) => {
+  const { client, redis, url } = await setUp(t);
+  const watcher = connect(t, url);
+  const subscribed = (name: string) =>
+    until(async () => (await redis.pubsub("CHANNELS", `*:${name}:*`)).length);
+  const finish = new AbortController();
+  const holder = client.withLock("job", reentrant, async () => {
+    await watcher.lock("first");
+    await once(finish.signal, "abort");
+  });
+  await subscribed("first");
+  const outcomes: string[] = [];
+  const enter = () =>
+    void client
+      .withLock("job", reentrant, () => "entered")
+      .catch((error) => error.name)
+      .then((outcome) => outcomes.push(outcome));
+  const other = await watcher.lock("other", { onWanted: enter });
+  other.signal.onabort = enter;
+  await subscribed("other");
+  await redis.call("LOCK.ACQUIRE", "other", "rival", LONG);
+  await redis.del("other");
+  await until(() => outcomes.length === 2);
+  finish.abort();
+  await holder;
+  assert.deepEqual(outcomes, ["NotAcquiredError", "NotAcquiredError"]);
+});
+
+test("a listener does not re-enter as the task that happened to notice the loss", async (t) => {
+  const { client } = await setUp(t);
+  const session = await client.session();
+  const tied = await client.lock("other", { session });
+  let entering!: Promise<unknown>;
+  tied.signal.onabort = () => void (entering = client.withLock("job", reentrant, () => {}));
+  await client.withLock("job", reentrant, async () => {
+    void session.release();
+    await assert.rejects(entering, NotAcquiredError);
+  });
 });
 
 test("a lost lease cannot be re-entered", async (t) => {

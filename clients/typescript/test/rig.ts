@@ -92,6 +92,19 @@ export function standIn(t: TestContext, answer: (words: string[]) => string | nu
   });
 }
 
+/** Passes all on to a server, but for the requests that `answer` has a raw reply to. */
+export function intercept(t: TestContext, port: number, answer: (request: string) => unknown) {
+  return listen(t, (socket) => {
+    const upstream = net.connect(port, "127.0.0.1").on("error", () => {});
+    upstream.pipe(socket).on("close", () => upstream.destroy());
+    socket.on("data", async (data) => {
+      const reply = await answer(String(data));
+      if (typeof reply === "string") socket.write(`${reply}\r\n`);
+      else upstream.write(data);
+    });
+  });
+}
+
 export async function until(condition: () => unknown) {
   for (let tries = 0; !(await condition()); tries++) {
     assert(tries < 2000, `gave up on ${condition}`);

@@ -37,18 +37,22 @@ export class Holding {
   /** If this is a session, the holdings that end with it. */
   readonly #tied = new Set<Holding>();
   readonly #subscription: Alarm;
+  /** The keys whose notices we have not been able to subscribe to. */
+  readonly #unheard: Set<string>;
   #watchdog?: Alarm;
   #deadline = -Infinity;
   #whyOverdue: string;
   #renewalError?: unknown;
   #release?: Promise<boolean>;
   #unansweredHints = 0;
+  #hasUncheckedHint = false;
 
   constructor(context: Context, claim: Claim, { token, expiry }: Grant) {
     this.claim = claim;
     this.token = token;
     this.transport = context.transport;
     this.#context = context;
+    this.#unheard = new Set(claim.keys);
     this.#whyOverdue = claim.renews ? "it was not renewed in time" : "its time ran out";
     // A check of many names listens to it once for each.
     setMaxListeners(0, this.#ended.signal);
@@ -142,6 +146,10 @@ export class Holding {
       try {
         const sent = await this.transport.retry((it) => this.#renew(it), this.retry(Infinity));
         due = sent + interval;
+        // A tied lease's own renewal is hours away, so a missed notice has to be made up for here.
+        for (const tied of this.#tied) {
+          if (tied.#unheard.size > 0 || tied.#hasUncheckedHint) void tied.#followHint();
+        }
       } catch (error) {
         // After any refusal the lease is still held, until its last deadline.
         const isCapped = error instanceof MaxHoldError;
@@ -170,6 +178,7 @@ export class Holding {
     const { keys, onWanted } = this.claim;
     for (const key of keys) {
       this.#context.notices.listen(key, this.token, (event) => {
+        this.#unheard.delete(key);
         if (event !== "wanted") void this.#followHint();
         else if (onWanted) runAsStranger(() => queueMicrotask(onWanted));
       });
@@ -181,7 +190,8 @@ export class Holding {
     if (this.#unansweredHints++ > 0) return;
     while (this.#unansweredHints > 0) {
       const hints = this.#unansweredHints;
-      await this.check().catch(ignore);
+      this.#hasUncheckedHint = true;
+      await this.check().then(() => (this.#hasUncheckedHint = false), ignore);
       this.#unansweredHints -= hints;
     }
   }

@@ -256,6 +256,38 @@ test("a capped lease that waited outlasts its session's TTL", async (t) => {
   assert.equal(lease.held, true);
 });
 
+test("a tied lease that may not subscribe is checked when its session is renewed", async (t) => {
+  const { port, redis } = await setUp(t);
+  const { url } = await intercept(t, port, (it) => it.includes("subscribe") && "-NOPERM no");
+  const client = connect(t, url);
+  const session = await client.session({ ttl: LONG });
+  const lease = await client.lock("job", { session });
+  await redis.del("job");
+  suspend(LONG / 2);
+  await until(() => !lease.held);
+  assert.equal(session.held, true);
+});
+
+test("a tied lease whose notice could not be confirmed asks again", async (t) => {
+  const { port, redis } = await setUp(t);
+  let refusals = 0;
+  let isDown = false;
+  const { url } = await intercept(t, port, (request) => {
+    if (isDown && request.includes("LOCK.CHECK") && ++refusals) return "-LOADING";
+  });
+  const client = connect(t, url, { retryFor: 0 });
+  const session = await client.session({ ttl: LONG });
+  const lease = await client.lock("job", { session });
+  await until(async () => (await redis.info("commandstats")).includes("lock.check:calls=2"));
+  isDown = true;
+  await redis.del("job");
+  await until(() => refusals > 0);
+  isDown = false;
+  suspend(LONG / 2);
+  await until(() => !lease.held);
+  assert.equal(session.held, true);
+});
+
 test("a reservation hears that it is wanted, and a hopeless wait ends early", async (t) => {
   const { client } = await setUp(t);
   await client.setStock("seats", 2);

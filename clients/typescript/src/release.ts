@@ -41,16 +41,17 @@ export async function giveBack(
     }
   }
 
-  let tries = 0;
+  let mayHaveRun = false;
   let mustRepeat = repeatFor > 0;
   try {
-    const send = (timeout: number): Promise<unknown> => {
-      tries++;
-      return transport.requests.send(command, timeout);
-    };
+    const send = (timeout: number): Promise<unknown> =>
+      transport.requests.send(command, timeout).catch((error: unknown) => {
+        mayHaveRun ||= error instanceof UnavailableError && error.mayHaveRun;
+        throw error;
+      });
     const ended = Number(await transport.retry(send, { timeout, until }));
     // An earlier try may have been the one that ended it.
-    return tries > 1 || ended === claim.keys.length;
+    return mayHaveRun || ended === claim.keys.length;
   } catch (error) {
     mustRepeat = error instanceof UnavailableError;
     return true;

@@ -288,6 +288,16 @@ test("a tied lease whose notice could not be confirmed asks again", async (t) =>
   assert.equal(session.held, true);
 });
 
+test("a release that was first turned away still finds that the lease was lost", async (t) => {
+  const { port, redis } = await setUp(t);
+  let releases = 0;
+  const { url } = await intercept(t, port, (request) => {
+    if (request.includes("LOCK.RELEASE") && releases++ === 0) return "-CLUSTERDOWN no leader";
+  });
+  const overwritten = connect(t, url).withLock("job", {}, () => redis.set("job", "usurper"));
+  await assert.rejects(overwritten, LeaseLostError);
+});
+
 test("a reservation hears that it is wanted, and a hopeless wait ends early", async (t) => {
   const { client } = await setUp(t);
   await client.setStock("seats", 2);

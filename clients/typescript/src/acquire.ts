@@ -26,6 +26,7 @@ export class Acquisition {
   readonly #wait: Wait;
   readonly #giveUpAt: number;
   readonly #began = now();
+  #timeout: number;
   #tries = 0;
   #isQueueing = false;
   /** The server may hold or queue something for us that no reply has ruled out. */
@@ -37,10 +38,12 @@ export class Acquisition {
     this.#signal = signal;
     this.#wait = new Wait(transport, signal);
     this.#giveUpAt = now() + claim.wait;
+    this.#timeout = transport.timeoutFor(claim.ttl);
   }
 
   /** A turn at a rate limit is over at once, so its deadline does not matter. */
   takeTurn(): Promise<bigint> {
+    this.#timeout = this.#transport.timeout;
     return this.#orGiveBack(() => this.#token());
   }
 
@@ -141,7 +144,7 @@ export class Acquisition {
 
   #retry(): Retry {
     return {
-      timeout: this.#transport.timeoutFor(this.#claim.ttl),
+      timeout: this.#timeout,
       until: Math.max(this.#giveUpAt, now() + this.#transport.retryFor),
       signal: this.#signal,
     };

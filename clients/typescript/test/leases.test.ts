@@ -298,6 +298,14 @@ test("a release that was first turned away still finds that the lease was lost",
   await assert.rejects(overwritten, LeaseLostError);
 });
 
+test("a short period does not cut short the requests of a rate limit", async (t) => {
+  const { port } = await setUp(t);
+  let requests = 0;
+  const { url } = await intercept(t, port, () => sleep(150, ++requests));
+  await connect(t, url, { timeout: 20_000 }).rateLimit("api", { limit: 1, per: 100 });
+  assert.equal(requests, 1);
+});
+
 test("a reservation hears that it is wanted, and a hopeless wait ends early", async (t) => {
   const { client } = await setUp(t);
   await client.setStock("seats", 2);

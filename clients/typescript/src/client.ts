@@ -31,7 +31,7 @@ export class Client implements AsyncDisposable {
     const transport = new Transport(target, settings);
     this.#transport = transport;
     const notices = new Notices(transport);
-    this.#context = { transport, notices, holdings: new Set(), releases: new Set() };
+    this.#context = { transport, notices, holdings: new Set(), endings: new Set() };
   }
 
   /** Takes one name, or several at one instant. */
@@ -176,7 +176,7 @@ export class Client implements AsyncDisposable {
     const holdings = [...this.#context.holdings];
     for (const holding of holdings) holding.lose("the client was closed");
     for (const holding of holdings) void holding.release();
-    await Promise.all(this.#context.releases);
+    await Promise.allSettled(this.#context.endings);
     this.#transport.close();
   }
 

@@ -22,8 +22,8 @@ export interface Context {
   notices: Notices;
   /** Those that have neither been lost nor released. */
   holdings: Set<Holding>;
-  /** The releases that have not been answered yet. */
-  releases: Set<Promise<unknown>>;
+  /** The releases and commits that have not been answered yet. */
+  endings: Set<Promise<unknown>>;
 }
 
 export class Holding {
@@ -126,15 +126,17 @@ export class Holding {
     for (const holding of this.#tied) holding.lose("its session ended");
   }
 
+  finishBeforeClose<T>(ending: Promise<T>): Promise<T> {
+    this.#context.endings.add(ending);
+    return ending.finally(() => this.#context.endings.delete(ending));
+  }
+
   async #giveBack(): Promise<boolean> {
     const wasHeld = this.isHeld();
     this.end();
     const until = wasHeld ? Math.min(this.#deadline, now() + this.transport.retryFor) : 0;
     const release = giveBack(this.transport, this.claim, { token: this.token, until });
-    this.#context.releases.add(release);
-    const wasThere = await release;
-    this.#context.releases.delete(release);
-    return wasHeld && wasThere;
+    return (await this.finishBeforeClose(release)) && wasHeld;
   }
 
   async #keepRenewing(start: number): Promise<void> {

@@ -1,7 +1,7 @@
 // What a holder is handed.
 
 import { now } from "./clock.js";
-import { LeaseLostError, MaxHoldError, UnavailableError } from "./errors.js";
+import { ignore, LeaseLostError, MaxHoldError, UnavailableError } from "./errors.js";
 import type { Holding } from "./holding.js";
 import * as validate from "./validate.js";
 
@@ -97,10 +97,16 @@ export class Reservation extends Lease {
    * was sold. After an UnavailableError with `mayHaveRun`, nobody here knows.
    */
   commit(): Promise<bigint> {
-    return (this.#sale ??= this.#sell().catch((error: unknown) => {
+    return (this.#sale ??= this.holding.finishBeforeClose(this.#sell()).catch((error: unknown) => {
       this.#sale = undefined;
       throw error;
     }));
+  }
+
+  /** Lets a commit that is under way finish first. After a sale nothing was lost. */
+  override async release(): Promise<boolean> {
+    if (this.#sale && (await this.#sale.catch(ignore))) return true;
+    return super.release();
   }
 
   /** The server decides, whatever our clock says: a sale is safe whenever it accepts one. */

@@ -306,6 +306,25 @@ test("a short period does not cut short the requests of a rate limit", async (t)
   assert.equal(requests, 1);
 });
 
+for (const ending of ["release", "close"]) {
+  test(`a ${ending} does not overtake a commit that is being retried`, async (t) => {
+    const { port, client: direct } = await setUp(t);
+    let commits = 0;
+    const { url } = await intercept(t, port, (request) => {
+      if (request.includes("LOCK.COMMIT") && commits++ === 0) return "-CLUSTERDOWN no leader";
+    });
+    await direct.setStock("seats", 5);
+    const client = connect(t, url);
+    const cart = await client.reserve("seats", { ttl: LONG });
+    const sale = cart.commit().catch((error) => error);
+    await until(() => commits > 0);
+    if (ending === "close") await client.close();
+    else assert.equal(await cart.release(), true);
+    assert.equal(await sale, cart.token);
+    assert.deepEqual(await direct.stock("seats"), { stock: 4, available: 4 });
+  });
+}
+
 test("a reservation hears that it is wanted, and a hopeless wait ends early", async (t) => {
   const { client } = await setUp(t);
   await client.setStock("seats", 2);

@@ -197,6 +197,7 @@ pub(super) fn persist(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn time_left(ctx: &mut Context, args: Args, unit: Unit) -> CommandResult {
     let now = ctx.keys.now;
+    ctx.keys.table.batch().show_time_left();
     ctx.admit_items(ctx.keys.most_ties_on(args[0]))?;
     let millis = match ctx.keys.deadline(args[0]) {
         None => return Ok(Reply::Integer(-2)),

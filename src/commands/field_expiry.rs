@@ -358,6 +358,7 @@ fn hpersist(ctx: &mut Context, args: Args) -> CommandResult {
 
 fn time_left(ctx: &mut Context, args: Args, unit: Unit) -> CommandResult {
     let (fields, now) = (only_fields(ctx, args)?, ctx.keys.now);
+    ctx.keys.table.batch().show_time_left();
     let hash = hash(ctx, args[0])?;
     let left = |field: &&[u8]| {
         let hash = hash.filter(|hash| hash.get(field).is_some());

@@ -126,8 +126,10 @@ impl Log {
     pub(crate) fn request_sync(&mut self) {
         if self.sync_requested < self.last {
             (self.sync_requested, self.bytes_since_request) = (self.last, 0);
-            let (syncer, wanted) = (self.syncer.clone(), self.last);
-            self.background.sync(move || syncer.sync(wanted));
+            if self.syncer.want(self.last) {
+                let syncer = self.syncer.clone();
+                self.background.sync(move || syncer.sync_wanted());
+            }
         }
     }
 

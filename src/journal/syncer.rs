@@ -22,6 +22,8 @@ pub(super) struct Syncer {
     sync_seconds: Histogram,
     written: AtomicU64,
     synced: AtomicU64,
+    /// What the sync that is queued must cover, or 0 if none is.
+    wanted: AtomicU64,
     /// Files that may hold unsynced records. The last is the one being written.
     files: Mutex<Vec<File>>,
     /// Held for a whole sync: of two at once, the kernel would tell only one of a failure.
@@ -57,6 +59,7 @@ impl Syncer {
             sync_seconds: background.sync_seconds.clone(),
             written: AtomicU64::new(last),
             synced: AtomicU64::new(last),
+            wanted: AtomicU64::new(0),
             files: Mutex::new(vec![file]),
             watermark: Mutex::new(watermark.transpose()?),
         })
@@ -73,6 +76,15 @@ impl Syncer {
     /// Call it before the first write to the file.
     pub(super) fn moved_to(&self, file: File) {
         locked(&self.files).push(file);
+    }
+
+    /// Returns whether [`Self::sync_wanted`] must be queued. One that has yet to begin will do.
+    pub(super) fn want(&self, through: Index) -> bool {
+        self.wanted.swap(through, Ordering::AcqRel) == 0
+    }
+
+    pub(super) fn sync_wanted(&self) -> Result<()> {
+        self.sync(self.wanted.swap(0, Ordering::AcqRel))
     }
 
     /// Syncs all that has been written, unless an earlier sync has covered `wanted`.

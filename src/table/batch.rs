@@ -1,5 +1,7 @@
 //! The effects of one turn, and how far into the future they matter.
 
+use std::cell::Cell;
+
 use super::compaction::compact;
 use super::effect::{Change, Effect};
 use super::keyspace::{Id, Keyspace};
@@ -34,6 +36,7 @@ pub(crate) struct Batch {
     /// The length when the running request began.
     before_request: usize,
     writes: u64,
+    has_shown_time_left: Cell<bool>,
 }
 
 /// What the batch needs to know of a key before or after an effect.
@@ -72,6 +75,15 @@ impl Batch {
         } else {
             self.latest_end
         }
+    }
+
+    /// If so, a group must store the lease clock, or its next leader could show more time left.
+    pub(crate) fn has_shown_time_left(&self) -> bool {
+        self.has_shown_time_left.get()
+    }
+
+    pub(crate) fn show_time_left(&self) {
+        self.has_shown_time_left.set(true);
     }
 
     pub(super) fn drew(&mut self, token: Token) {
@@ -176,6 +188,7 @@ impl Batch {
         self.first_token = None;
         self.open_ended = 0;
         self.origin = None;
+        self.has_shown_time_left.set(false);
         (self.named, self.compacted, self.allowance) = (None, 0, 0);
     }
 }

@@ -158,6 +158,7 @@ impl View<'_> {
 
     /// Milliseconds until a deadline, if it is one.
     pub(crate) fn left(&self, deadline: Time) -> Option<u64> {
+        self.table.batch.show_time_left();
         (deadline != Time::NEVER).then(|| self.now.left(deadline))
     }
 

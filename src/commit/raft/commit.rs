@@ -1,4 +1,4 @@
-//! The engine's commit on a member: a reply waits for a majority to sync a later proposal.
+//! The engine's commit on a member: what a turn proposes, and which ticket its replies wait for.
 
 use std::mem;
 use std::rc::Rc;
@@ -12,11 +12,14 @@ use crate::engine::{Commit, Failure, GroupRequest, RoleChange, Ticket};
 use crate::journal::Index;
 use crate::resp::Reply;
 use crate::status::{CommitStatus, ServingState};
-use crate::table::Table;
+use crate::table::{Table, Token};
 
 /// While a deadline is pending, the lease clock is stored this often. A restart of every member
 /// loses the time since.
 const TICK_MILLIS: u64 = 100;
+/// While a proposal is in flight, the next waits this long after it. Members that are close answer
+/// sooner, and lose more by small batches than they gain by having several under way.
+const SPACING_MILLIS: u64 = 2;
 /// A member's snapshot holds only what a majority has synced, so it never waits for the log.
 const COMMITTED: Index = Index::MAX;
 
@@ -37,7 +40,10 @@ pub(crate) struct Replicated {
     group: Rc<dyn Group>,
     /// Something has happened that no proposal so far covers.
     owes_proposal: bool,
+    /// This turn has something to send.
+    has_output: bool,
     last_stamp: Time,
+    last_token: Token,
     /// When the engine last took the table, on the monotonic clock.
     led_since: Duration,
 }
@@ -48,7 +54,9 @@ impl Replicated {
             replica,
             group,
             owes_proposal: false,
+            has_output: false,
             last_stamp: Time(0),
+            last_token: Token::default(),
             led_since: Duration::ZERO,
         }
     }
@@ -68,29 +76,48 @@ impl Replicated {
     }
 
     fn return_table(&mut self, state: &mut State, table: &mut Table) {
-        let leadership = state.leadership.take().expect("it is over");
+        state.leadership.take().expect("it is over");
         mem::swap(&mut state.table, table);
-        state.stale = leadership.has_effects_in_flight || !state.table.batch().is_empty();
+        state.stale = state.pipeline.abandon() || !state.table.batch().is_empty();
         state.snapshots.abandon(&mut state.table);
-        state.proposed.0 += 1;
-        (state.committed, self.owes_proposal) = (state.proposed, false);
+        self.owes_proposal = false;
     }
 
-    fn propose(&mut self, state: &mut State, table: &mut Table, now: Now) {
+    /// `None` until a proposal in flight is committed.
+    fn may_propose_at(&self, state: &State) -> Option<Time> {
+        match state.pipeline.is_idle() {
+            true => Some(Time(0)),
+            false => (state.pipeline.has_room()).then(|| self.last_stamp.plus(SPACING_MILLIS)),
+        }
+    }
+
+    fn propose(&mut self, state: &mut State, table: &mut Table, now: Time) {
+        (self.owes_proposal, self.last_stamp, self.last_token) = (false, now, table.last_token());
         let proposal = Proposal {
-            stamp: now.time(),
-            last_token: table.last_token(),
+            stamp: now,
+            last_token: self.last_token,
             effects: table.batch().effects().to_vec(),
             received: None,
         };
-        let leadership = state.leadership.as_mut().expect("it is serving");
-        self.replica.submit(leadership, proposal);
         table.clear_batch();
-        state.proposed.0 += 1;
-        (self.owes_proposal, self.last_stamp) = (false, now.time());
-        if state.snapshots.is_due(table, now.time()) {
-            state.snapshots.begin(table, now.time());
+        let begins_snapshot = state.snapshots.is_due(table, now);
+        if begins_snapshot {
+            state.snapshots.begin(table, now);
         }
+        state.pipeline.add_proposal(proposal, begins_snapshot);
+        self.replica.proposal_ready.notify_one();
+    }
+
+    /// Whether this turn may have shown anything that the log lacks. An expiry is an effect by the
+    /// end of the turn that sees it, unless the timer was not run.
+    fn is_ahead_of_log(&self, state: &State, table: &Table, now: Time) -> bool {
+        let has_passed = |time| self.last_stamp < time && time <= now;
+        !table.batch().is_empty()
+            || table.last_token() != self.last_token
+            || (self.has_output
+                && (table.batch().has_shown_time_left()
+                    || table.next_wake().is_some_and(|due| due <= now)
+                    || has_passed(state.applied.serves_from)))
     }
 
     /// Returns the ticket for the turn's replies, and whether the leadership is over.
@@ -98,25 +125,30 @@ impl Replicated {
         &mut self,
         state: &mut State,
         table: &mut Table,
-        now: Now,
+        now: Time,
     ) -> (Ticket, bool) {
         let is_draining = self.replica.phase.get() == Some(Phase::Draining);
-        let is_tick = self
-            .next_tick(state, table)
-            .is_some_and(|tick| tick <= now.time());
-        self.owes_proposal |= !table.batch().is_empty()
-            || (!is_draining && (is_tick || state.snapshots.is_due(table, now.time())));
-        let ticket = Ticket(state.proposed.0 + u64::from(self.owes_proposal));
+        let is_tick = self.next_tick(state, table).is_some_and(|at| at <= now);
+        self.owes_proposal |= self.is_ahead_of_log(state, table, now)
+            || (!is_draining && (is_tick || state.snapshots.is_due(table, now)));
+        if self.has_output && !self.owes_proposal {
+            state.pipeline.add_round();
+            self.replica.round_wanted.notify_one();
+        }
+        let ticket = match self.owes_proposal {
+            true => state.pipeline.next_ticket(),
+            false => state.pipeline.issued(),
+        };
         let batch_bytes = table.batch().effects().len();
         if batch_bytes > BATCH_BYTES {
             tracing::error!("dropping a batch of more than {} MiB", BATCH_BYTES >> 20);
             return (ticket, true);
         }
-        if self.owes_proposal && state.committed == state.proposed {
+        if self.owes_proposal && self.may_propose_at(state).is_some_and(|at| at <= now) {
             self.propose(state, table, now);
         }
         state.snapshots.advance(table, batch_bytes, COMMITTED);
-        (ticket, is_draining && state.committed == ticket)
+        (ticket, is_draining && state.pipeline.committed() == ticket)
     }
 }
 
@@ -134,6 +166,7 @@ impl Commit for Replicated {
         table: &mut Table,
         clock: &mut LeaseClock,
     ) -> Result<ServingState, Failure> {
+        self.has_output = false;
         let replica = self.replica.clone();
         let mut state = replica.state();
         if let Some(error) = state.failure.take() {
@@ -167,10 +200,8 @@ impl Commit for Replicated {
         })
     }
 
-    /// Even a reply with no effects needs a later proposal: it proves that this was still the
-    /// leader, and its stamp commits any expiry that the reply reveals.
     fn expect_output(&mut self) {
-        self.owes_proposal |= self.replica.state().leadership.is_some();
+        self.has_output = true;
     }
 
     fn end_turn(&mut self, table: &mut Table, now: Now) -> Result<Ticket, Failure> {
@@ -178,7 +209,7 @@ impl Commit for Replicated {
         let mut guard = replica.state();
         let state = &mut *guard;
         if state.leadership.is_some() {
-            let (ticket, is_over) = self.end_leading_turn(state, table, now);
+            let (ticket, is_over) = self.end_leading_turn(state, table, now.time());
             drop(guard);
             if is_over {
                 replica.wind_down(Phase::Over);
@@ -192,11 +223,11 @@ impl Commit for Replicated {
             }
             state.snapshots.advance(&mut state.table, 0, COMMITTED);
         }
-        Ok(state.committed)
+        Ok(state.pipeline.committed())
     }
 
     fn committed(&self) -> Ticket {
-        self.replica.state().committed
+        self.replica.pipeline().committed()
     }
 
     fn next_wake(&self, table: &Table) -> Option<Time> {
@@ -204,9 +235,14 @@ impl Commit for Replicated {
         if state.snapshots.wants_turn() {
             return Some(Time(0));
         }
-        // The commit of a proposal in flight gives the engine a turn anyway.
-        let is_idle = state.leadership.is_some() && state.committed == state.proposed;
-        self.next_tick(&state, table).filter(|_| is_idle)
+        state.leadership.as_ref()?;
+        let wanted = match self.owes_proposal {
+            true => Time(0),
+            // A leader that drains makes no ticks, and each commit gives the engine a turn.
+            false if self.replica.phase.get() == Some(Phase::Draining) => return None,
+            false => self.next_tick(&state, table)?,
+        };
+        Some(wanted.max(self.may_propose_at(&state)?))
     }
 
     fn request_snapshot(&mut self) -> bool {

@@ -79,7 +79,7 @@ impl Consensus {
             random: options.random,
             timing,
             bootstrap: Bootstrap::open(&root, meta.clone(), replica.clone())?,
-            leader: Leader::new(replica.clone(), timing),
+            leader: Leader::new(replica.clone(), log.clone(), timing),
             follower: Follower::new(meta.clone(), log.clone(), timing),
             raft: SetOnce::new(),
             replica,

@@ -1,16 +1,20 @@
 //! Leading: heartbeats, the barrier before serving, proposals, stepping down and handing over.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use openraft::Instant as _;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::raft::VoteRequest;
+use openraft::{Instant as _, ReadPolicy};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::log_store::LogStore;
 use super::replica::{Phase, Replica};
 use super::state_machine::Raft;
 use super::timing::Timing;
@@ -22,6 +26,7 @@ pub(super) const NOBODY: NodeId = 0;
 
 pub(crate) struct Leader {
     replica: Rc<Replica>,
+    log: LogStore,
     timing: Timing,
     /// Each clone keeps this member from standing for election, and from beginning to serve.
     abstentions: Rc<()>,
@@ -36,9 +41,10 @@ enum Ending {
 const NOT_STORED: Ending = Ending::StepDown("a majority does not store its writes in time");
 
 impl Leader {
-    pub(super) fn new(replica: Rc<Replica>, timing: Timing) -> Self {
+    pub(super) fn new(replica: Rc<Replica>, log: LogStore, timing: Timing) -> Self {
         Self {
             replica,
+            log,
             timing,
             abstentions: Rc::default(),
         }
@@ -124,7 +130,8 @@ impl Leader {
                         () = self.replica.phase.until(|phase| matches!(phase, None | Some(Phase::Over))) => {}
                         is_stuck = self.propose_all(raft, leader) => if is_stuck {
                             return NOT_STORED;
-                        }
+                        },
+                        () = self.prove_all(raft, leader) => {}
                     }
                     self.replica.reclaim_table().await;
                 }
@@ -135,12 +142,46 @@ impl Leader {
 
     /// Returns at the first proposal that fails, and says whether it timed out.
     async fn propose_all(&self, raft: &Raft, leader: LeaderId) -> bool {
+        let (mut outcomes, mut sent) = (FuturesOrdered::new(), self.log.proposals.get());
+        let mut patience = pin!(sleep(Duration::ZERO));
         loop {
-            let proposing = propose(raft, leader, self.replica.next_proposal().await);
-            match timeout(self.timing.disk_timeout(), proposing).await {
-                Ok(Ok(())) => {}
-                failed => return failed.is_err(),
+            // Raft may refuse one and take the next. So none goes until the last is in the log.
+            let next = async move {
+                self.log.proposals.until(|logged| logged >= sent).await;
+                self.replica.next_proposal().await
+            };
+            let has_new_oldest = tokio::select! {
+                biased;
+                Some(outcome) = outcomes.next() => match outcome {
+                    Ok(()) => true,
+                    Err(_) => return false,
+                },
+                () = &mut patience, if !outcomes.is_empty() => return true,
+                proposal = next => {
+                    sent += 1;
+                    outcomes.push_back(propose(raft, leader, proposal));
+                    outcomes.len() == 1
+                }
+            };
+            // The time that a proposal spends behind others does not count against it.
+            if has_new_oldest {
+                patience
+                    .as_mut()
+                    .reset(Instant::now() + self.timing.disk_timeout());
             }
+        }
+    }
+
+    /// Sends a round of heartbeats whenever replies wait for one. Returns at the first that fails.
+    async fn prove_all(&self, raft: &Raft, leader: LeaderId) {
+        loop {
+            let ticket = self.replica.next_round().await;
+            let round = raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+            if !round.is_ok_and(|read| *read.committed_leader_id() == leader) {
+                return;
+            }
+            self.replica.pipeline().prove(ticket);
+            self.replica.wake_engine();
         }
     }
 

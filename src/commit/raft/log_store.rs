@@ -15,6 +15,7 @@ use super::format::{self, HardState, decode_entry, encode};
 use super::hard_state::MetaStore;
 use super::tuning::Tuning;
 use super::types::{Entry, LogId, MESSAGE_BYTES, Types, Vote, effects, weight};
+use super::watched::Watched;
 use crate::clock::Clock;
 use crate::journal::{Directory, Index, Log, Scan, SnapshotReader, StorageError};
 use crate::table::raised_version;
@@ -23,6 +24,8 @@ use crate::table::raised_version;
 pub(crate) struct LogStore {
     inner: Rc<RefCell<Inner>>,
     meta: Rc<MetaStore>,
+    /// How many proposals have been appended since the start.
+    pub(super) proposals: Rc<Watched<usize>>,
 }
 
 struct Inner {
@@ -82,7 +85,12 @@ impl LogStore {
             recent_limit: tuning.recent_bytes,
             unsynced: VecDeque::new(),
         }));
-        Ok(Self { inner, meta })
+        let proposals = Rc::default();
+        Ok(Self {
+            inner,
+            meta,
+            proposals,
+        })
     }
 
     /// That of the last entry, or of the last that was purged.
@@ -290,8 +298,11 @@ impl RaftLogStorage<Types> for LogStore {
         {
             self.restart_after(start, None).await?;
         }
+        let is_proposal = |entry: &&Entry| matches!(entry.payload, EntryPayload::Normal(_));
+        let proposals = self.proposals.get() + entries.iter().filter(is_proposal).count();
         self.change(|log| {
             log.append(entries)?;
+            self.proposals.set(proposals);
             log.unsynced.push_back((log.journal.last_index(), callback));
             log.journal.request_sync();
             log.report_synced();

@@ -1,6 +1,6 @@
 //! A turn is safe once a majority of a group has synced it. Consensus is openraft's.
 //!
-//! The leader's engine runs commands on the table and proposes their effects, one batch at a time.
+//! The leader's engine runs commands on the table and proposes their effects, in batches.
 //! Followers apply those batches. All of it runs on the engine's thread, except for the syncs.
 //! How members reach each other is left to `cluster/`.
 
@@ -15,6 +15,7 @@ mod hard_state;
 mod image;
 mod leader;
 mod log_store;
+mod pipeline;
 mod replica;
 mod snapshots;
 mod state_machine;
@@ -30,6 +31,8 @@ pub(crate) use commit::{Group, Replicated};
 pub(crate) use consensus::{Consensus, Options};
 pub(super) use image::read_directory;
 pub(crate) use leader::{is_in_touch, length, matched, silence};
+#[cfg(test)]
+pub(crate) use replica::Replica;
 pub(crate) use snapshots::{Chunks, Snapshot, SnapshotData};
 pub(crate) use state_machine::Raft;
 pub(crate) use timing::Timing;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use super::pipeline::Pipeline;
 use super::types::{Applied, LeaderId, Offer, Proposal};
 use super::watched::Watched;
 use crate::clock::{Clock, Time};
@@ -29,7 +30,8 @@ pub(crate) struct Replica {
     pub version: Watched<Version>,
     pub(super) clock: Arc<dyn Clock>,
     engine: Handle,
-    proposal_ready: Notify,
+    pub(super) proposal_ready: Notify,
+    pub(super) round_wanted: Notify,
 }
 
 pub(super) struct State {
@@ -41,9 +43,7 @@ pub(super) struct State {
     /// A time on the monotonic clock by which this member had `applied.stamp`.
     pub received: Duration,
     pub leadership: Option<Leadership>,
-    /// Proposals are numbered by their tickets. One is in flight at most, so none can be skipped.
-    pub proposed: Ticket,
-    pub committed: Ticket,
+    pub pipeline: Pipeline,
     pub snapshots: Snapshotter,
     pub failure: Option<anyhow::Error>,
 }
@@ -51,10 +51,8 @@ pub(super) struct State {
 /// A stretch of serving clients. It lies within one term, and a term may have several.
 pub(super) struct Leadership {
     pub leader: LeaderId,
-    pub has_effects_in_flight: bool,
     /// The engine raises the table to this version, before its next batch.
     pub target_version: Version,
-    outgoing: Option<Proposal>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,8 +91,7 @@ impl Replica {
             applied: Applied::default(),
             received: clock.monotonic(),
             leadership: None,
-            proposed: Ticket(0),
-            committed: Ticket(0),
+            pipeline: Pipeline::default(),
             snapshots,
             failure: None,
         };
@@ -105,6 +102,7 @@ impl Replica {
             clock,
             engine,
             proposal_ready: Notify::new(),
+            round_wanted: Notify::new(),
         }
     }
 
@@ -157,9 +155,7 @@ impl Replica {
         }
         state.leadership = Some(Leadership {
             leader,
-            has_effects_in_flight: false,
             target_version: state.table.version(),
-            outgoing: None,
         });
         self.enter(Some(Phase::Offered));
         true
@@ -191,19 +187,26 @@ impl Replica {
         self.wake_engine();
     }
 
-    pub(super) fn submit(&self, leadership: &mut Leadership, proposal: Proposal) {
-        leadership.has_effects_in_flight = !proposal.effects.is_empty();
-        leadership.outgoing = Some(proposal);
-        self.proposal_ready.notify_one();
+    pub(crate) fn pipeline(&self) -> RefMut<'_, Pipeline> {
+        RefMut::map(self.state(), |state| &mut state.pipeline)
     }
 
     pub(super) async fn next_proposal(&self) -> Proposal {
         loop {
-            self.proposal_ready.notified().await;
-            let leadership = &mut self.state().leadership;
-            if let Some(proposal) = leadership.as_mut().and_then(|own| own.outgoing.take()) {
+            if let Some(proposal) = self.pipeline().take_unsent() {
                 return proposal;
             }
+            self.proposal_ready.notified().await;
+        }
+    }
+
+    /// The ticket that a round of heartbeats proves, if it begins after this returns.
+    pub(super) async fn next_round(&self) -> Ticket {
+        loop {
+            if let Some(ticket) = self.pipeline().wanted_round() {
+                return ticket;
+            }
+            self.round_wanted.notified().await;
         }
     }
 }

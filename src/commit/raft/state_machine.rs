@@ -136,9 +136,7 @@ impl StateMachine {
                 state.received = proposal
                     .received
                     .unwrap_or_else(|| self.replica.clock.monotonic());
-                if let Some(leadership) = &mut state.leadership {
-                    leadership.has_effects_in_flight = false;
-                    state.committed = state.proposed;
+                if is_own && state.pipeline.commit_oldest().begins_snapshot {
                     snapshots::confirm(&mut state.snapshots, &state.applied);
                 }
             }

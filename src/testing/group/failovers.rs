@@ -2,11 +2,12 @@
 
 use tokio::time::{Instant, sleep};
 
+use super::for_each_seed;
+use super::planted::Mistake;
 use super::workloads::{self, Span};
-use super::world::{Plant, millis, simulate};
-use super::{for_each_seed, planted};
+use super::world::{millis, simulate};
 
-fn run(seed: u64, plant: Plant) -> Result<(), String> {
+fn run(seed: u64, plant: Option<Mistake>) -> Result<(), String> {
     simulate(seed, if seed % 4 == 3 { 5 } else { 3 }, async |world| {
         world.plant.set(plant);
         world.form().await;
@@ -53,21 +54,22 @@ fn run(seed: u64, plant: Plant) -> Result<(), String> {
 
 #[test]
 fn the_clients_of_other_members_see_only_a_pause() {
-    for_each_seed(4, |seed| {
-        assert_eq!(run(seed, planted::nothing), Ok(()), "seed {seed}")
-    });
+    for_each_seed(4, |seed| assert_eq!(run(seed, None), Ok(()), "seed {seed}"));
 }
 
-fn is_caught(plant: Plant, finding: &str) -> bool {
+fn is_caught(plant: Option<Mistake>, finding: &str) -> bool {
     (0..20).any(|seed| run(seed, plant).is_err_and(|error| error.contains(finding)))
 }
 
 #[test]
 fn the_checker_catches_a_dropped_reply_record() {
-    assert!(is_caught(planted::dropped_reply_records, "INCR"));
+    assert!(is_caught(Some(Mistake::DroppedReplyRecords), "INCR"));
 }
 
 #[test]
 fn the_checker_catches_a_leader_that_serves_before_it_has_gathered() {
-    assert!(is_caught(planted::service_before_gathering, "overtaken"));
+    assert!(is_caught(
+        Some(Mistake::ServiceBeforeGathering),
+        "overtaken"
+    ));
 }

@@ -9,6 +9,7 @@ mod inheritance;
 mod liveness;
 mod model;
 mod moves;
+mod pipeline;
 mod planted;
 mod runtime;
 mod sessions;
@@ -37,7 +38,8 @@ pub(crate) use world::TINY;
 
 use crate::testing::fake_disk::Loss;
 use model::{Answer, Call, Verb};
-use world::{Outcome, Plant, World, millis, simulate};
+use planted::Mistake;
+use world::{Outcome, World, millis, simulate};
 
 const CLIENTS: usize = 4;
 const LOCKS: u64 = 3;
@@ -149,7 +151,7 @@ fn strike(world: &World) {
 }
 
 /// Returns what the clients saw, and the checker's verdict.
-fn run(seed: u64, rounds: usize, plant: Plant) -> (Vec<Call>, Result<(), String>) {
+fn run(seed: u64, rounds: usize, plant: Option<Mistake>) -> (Vec<Call>, Result<(), String>) {
     let drift = [0.0, 0.0005, 0.05][seed as usize % 3];
     let (history, findings) = simulate(seed, if seed % 4 == 3 { 5 } else { 3 }, async |world| {
         world.drift.set(drift);
@@ -235,7 +237,7 @@ fn for_each_seed(count: u64, test: impl Fn(u64) + Sync) {
 fn clients_see_one_server_whatever_fails() {
     let (calls, lost) = (AtomicUsize::new(0), AtomicUsize::new(0));
     for_each_seed(SEEDS, |seed| {
-        let (history, verdict) = run(seed, ROUNDS, planted::nothing);
+        let (history, verdict) = run(seed, ROUNDS, None);
         assert_eq!(verdict, Ok(()), "seed {seed}");
         calls.fetch_add(history.len(), Relaxed);
         lost.fetch_add(
@@ -250,10 +252,10 @@ fn clients_see_one_server_whatever_fails() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(run(100, 1, planted::nothing), run(100, 1, planted::nothing));
+    assert_eq!(run(100, 1, None), run(100, 1, None));
 }
 
 #[test]
 fn the_checker_catches_a_reply_before_its_commit() {
-    assert!((0..20).any(|seed| run(seed, 1, planted::reply_before_commit).1.is_err()));
+    assert!((0..20).any(|seed| run(seed, 1, Some(Mistake::ReplyBeforeCommit)).1.is_err()));
 }

@@ -1,6 +1,5 @@
 //! Particular stories. Time is simulated, so they can say exactly when things happen.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
 use redis::Value;
@@ -59,25 +58,18 @@ fn service_resumes_within_a_second_and_leases_keep_their_time() {
 
 #[test]
 fn a_stamp_that_arrives_late_credits_only_the_time_since() {
-    // The write leaves only if no other proposal is in flight, which depends on the moment.
-    let arrivals = Cell::new(0);
-    for pause in [20, 40, 60, 80, 120] {
-        tell(async |world, [leader, follower, _]| {
-            let due = hold_job(world, leader).await;
-            sleep(millis(pause)).await;
-            world.isolate(leader);
-            let mut client = world.client(leader);
-            let _ = timeout(millis(300), client.call("SET held back")).await;
-            world.crash(leader, None);
-            world.wires.cut.take();
-            if number(world, follower, "EXISTS held").await == 1 {
-                arrivals.set(arrivals.get() + 1);
-                let late = lateness(world, follower, due).await;
-                assert!((290..400).contains(&late), "{late}");
-            }
-        });
-    }
-    assert!(arrivals.get() > 0);
+    tell(async |world, [leader, follower, _]| {
+        let due = hold_job(world, leader).await;
+        world.isolate(leader);
+        let mut client = world.client(leader);
+        let _ = timeout(millis(10), client.call("SET held back")).await;
+        world.crash(leader, None);
+        sleep(millis(300)).await;
+        world.wires.cut.take();
+        assert_eq!(number(world, follower, "EXISTS held").await, 1);
+        let late = lateness(world, follower, due).await;
+        assert!((290..400).contains(&late), "{late}");
+    });
 }
 
 #[test]

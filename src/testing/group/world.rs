@@ -15,6 +15,7 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 pub(super) use super::client::{Client, Outcome};
+use super::planted::{Mistake, Planted};
 use super::wires::{OUTSIDE, Port, Wires};
 use crate::clock::{Clock, LeaseClock};
 use crate::cluster::{Channel, Login, Node, Options, Profile, Protocol};
@@ -22,7 +23,7 @@ use crate::commit::raft::types::{Member, Offer};
 use crate::commit::raft::{self, Timing, Tuning};
 use crate::commit::snapshotter::Pacing;
 use crate::commit::startup::Storage;
-use crate::engine::{self, Commit, Engine, Peer};
+use crate::engine::{self, Engine, Peer};
 use crate::journal::{Background, Queue, SegmentSizes};
 use crate::net::{ConnectionHandler, StallGuard};
 use crate::reload::Live;
@@ -89,8 +90,6 @@ pub(super) struct Host {
     process: RefCell<Option<Process>>,
 }
 
-pub(super) type Plant = fn(Box<dyn Commit>) -> Box<dyn Commit>;
-
 pub(super) struct World {
     pub hosts: Vec<Host>,
     pub wires: Rc<Wires>,
@@ -100,8 +99,8 @@ pub(super) struct World {
     pub reading_time: Cell<Duration>,
     pub timing: Cell<Timing>,
     pub began: Instant,
-    /// Wraps the commit of each member that starts, to plant a fault.
-    pub plant: Cell<Plant>,
+    /// The mistake that each member's commit makes.
+    pub plant: Rc<Cell<Option<Mistake>>>,
     random: RefCell<SmallRng>,
 }
 
@@ -143,7 +142,7 @@ pub(super) fn simulate<T>(seed: u64, members: usize, story: impl AsyncFnOnce(Rc<
             reading_time: Cell::default(),
             timing: Cell::new(Timing::DEFAULT),
             began: Instant::now(),
-            plant: Cell::new(|commit| commit),
+            plant: Rc::default(),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
         });
         let ending = timeout(Duration::from_secs(400), story(world.clone())).await;
@@ -300,7 +299,7 @@ impl World {
         let (world, leaving) = (self.clone(), node.clone());
         spawn_local(async move {
             let (table, clock) = (Table::default(), LeaseClock::new(clock));
-            let commit = world.plant.get()(leaving.commit());
+            let commit = Box::new(Planted::new(&leaving, world.plant.clone()));
             let mut engine = Engine::new(rig::settings(), table, clock, commit);
             let stop = async {
                 sigterm.notified().await;

@@ -11,6 +11,8 @@ use crate::clock::Time;
 
 /// Room for a short key and its string value together.
 const INLINE_BYTES: usize = 61;
+/// Room for a string value beside a key that lies apart. Names vary, but most owners fit.
+const INLINE_VALUE_BYTES: usize = 46;
 /// What an entry takes in its slab and in the index.
 const ENTRY_OVERHEAD: usize = size_of::<Entry>() + 10;
 /// What a field, an item or a member takes besides its bytes.
@@ -33,6 +35,11 @@ enum Stored {
         key_length: u8,
         length: u8,
         bytes: [u8; INLINE_BYTES],
+    },
+    LongKey {
+        key: Box<[u8]>,
+        length: u8,
+        bytes: [u8; INLINE_VALUE_BYTES],
     },
     Long {
         key: Box<[u8]>,
@@ -128,7 +135,13 @@ impl Stored {
     fn string(key: &[u8], value: &[u8]) -> Self {
         let length = key.len() + value.len();
         if length > INLINE_BYTES {
-            return Self::long(key, Value::String(value.into()));
+            let mut bytes = [0; INLINE_VALUE_BYTES];
+            let Some(room) = bytes.get_mut(..value.len()) else {
+                return Self::long(key, Value::String(value.into()));
+            };
+            room.copy_from_slice(value);
+            let (key, length) = (key.into(), value.len() as u8);
+            return Self::LongKey { key, length, bytes };
         }
         let mut bytes = [0; INLINE_BYTES];
         bytes[..key.len()].copy_from_slice(key);
@@ -209,7 +222,9 @@ impl Entry {
             Stored::Short {
                 key_length, bytes, ..
             } => &bytes[..*key_length as usize],
-            Stored::Long { key, .. } | Stored::Capped { key, .. } => key,
+            Stored::LongKey { key, .. } | Stored::Long { key, .. } | Stored::Capped { key, .. } => {
+                key
+            }
         }
     }
 
@@ -220,6 +235,7 @@ impl Entry {
                 length,
                 bytes,
             } => Some(&bytes[*key_length as usize..*length as usize]),
+            Stored::LongKey { length, bytes, .. } => Some(&bytes[..*length as usize]),
             Stored::Long {
                 value: Value::String(value),
                 ..
@@ -232,14 +248,14 @@ impl Entry {
     /// The value, unless it is a short or capped string. Read strings with [`Self::string`].
     pub(crate) fn value(&self) -> Option<&Value> {
         match &self.stored {
-            Stored::Short { .. } | Stored::Capped { .. } => None,
+            Stored::Short { .. } | Stored::LongKey { .. } | Stored::Capped { .. } => None,
             Stored::Long { value, .. } => Some(value),
         }
     }
 
     pub(super) fn value_mut(&mut self) -> Option<&mut Value> {
         match &mut self.stored {
-            Stored::Short { .. } | Stored::Capped { .. } => None,
+            Stored::Short { .. } | Stored::LongKey { .. } | Stored::Capped { .. } => None,
             Stored::Long { value, .. } => Some(value),
         }
     }
@@ -320,16 +336,15 @@ impl Entry {
 
     /// An estimate of the memory taken.
     pub(crate) fn footprint(&self) -> usize {
-        if let Stored::Capped { key, owner, .. } = &self.stored {
-            return ENTRY_OVERHEAD + key.len() + owner.len();
-        }
-        let Stored::Long {
-            key,
-            value,
-            member_bytes,
-        } = &self.stored
-        else {
-            return ENTRY_OVERHEAD;
+        let (key, value, member_bytes) = match &self.stored {
+            Stored::Short { .. } => return ENTRY_OVERHEAD,
+            Stored::LongKey { key, .. } => return ENTRY_OVERHEAD + key.len(),
+            Stored::Capped { key, owner, .. } => return ENTRY_OVERHEAD + key.len() + owner.len(),
+            Stored::Long {
+                key,
+                value,
+                member_bytes,
+            } => (key, value, member_bytes),
         };
         let contents = match value {
             Value::String(value) => value.len(),
@@ -343,6 +358,7 @@ impl Entry {
     pub(crate) fn footprint_of(key: &[u8], value_bytes: usize) -> usize {
         match key.len() + value_bytes {
             ..=INLINE_BYTES => ENTRY_OVERHEAD,
+            _ if value_bytes <= INLINE_VALUE_BYTES => ENTRY_OVERHEAD + key.len(),
             bytes => ENTRY_OVERHEAD + bytes,
         }
     }

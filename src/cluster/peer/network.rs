@@ -27,7 +27,7 @@ const INSTALL_TIMEOUT: Duration = Duration::from_secs(120);
 const OLD_COPY: &str = "lacks entries that it has acknowledged, so its directory is an old copy. \
      Stop it, start it on an empty directory, and run `leasehold cluster add` for it";
 /// Messages to one follower that may be unanswered at once.
-const WINDOW: usize = 16;
+const WINDOW: usize = 32;
 
 type Outcome<T> = Result<T, RPCError<Types>>;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use openraft::async_runtime::WatchReceiver;
-use openraft::network::NetSnapshot;
+use openraft::network::{NetAppend, NetSnapshot};
 use openraft::{Config, RaftNetworkFactory, SnapshotPolicy};
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::timeout;
@@ -18,6 +18,7 @@ use super::hard_state::MetaStore;
 use super::leader::{Leader, NOBODY};
 use super::log_store::LogStore;
 use super::replica::Replica;
+use super::rounds::Rounds;
 use super::snapshots::SnapshotData;
 use super::state_machine::{Raft, StateMachine};
 use super::timing::Timing;
@@ -132,7 +133,7 @@ impl Consensus {
     pub(crate) async fn run<N>(&self, network: N)
     where
         N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = SnapshotData>>,
-        N: Clone,
+        N: RaftNetworkFactory<Types, Network: NetAppend<Types>> + Clone,
     {
         let Err(error) = tokio::select! {
             biased;
@@ -151,13 +152,20 @@ impl Consensus {
     async fn take_part<N>(&self, network: N) -> Result<Infallible>
     where
         N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = SnapshotData>>,
-        N: Clone,
+        N: RaftNetworkFactory<Types, Network: NetAppend<Types>> + Clone,
     {
         self.bootstrap.group.until(|group| group.is_some()).await;
         let (config, log) = (Arc::new(config(self.timing).validate()?), self.log.clone());
         let machine = StateMachine::open(self.replica.clone(), self.meta.clone(), log.clone());
         let raft = Raft::new(self.id, config, network.clone(), log, machine.await?).await?;
         let _ = self.raft.set(raft.clone());
+        let rounds = Rounds {
+            raft: &raft,
+            replica: &self.replica,
+            meta: &self.meta,
+            network: network.clone(),
+            timing: self.timing,
+        };
         let elections = Elections {
             raft: &raft,
             follower: &self.follower,
@@ -168,7 +176,7 @@ impl Consensus {
         };
         tokio::select! {
             biased;
-            failed = self.leader.run(&raft) => failed,
+            failed = self.leader.run(&raft, rounds) => failed,
             failed = elections.run(self.random) => failed,
             failed = self.compact(&raft) => failed,
         }

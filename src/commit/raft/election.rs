@@ -23,7 +23,7 @@ use super::leader::{Leader, enter_term};
 use super::log_store::LogStore;
 use super::state_machine::Raft;
 use super::timing::Timing;
-use super::types::{Metrics, NodeId, Types, Vote};
+use super::types::{Membership, Metrics, NodeId, Types, Vote};
 
 pub(super) struct Elections<'a, N> {
     pub raft: &'a Raft,
@@ -106,7 +106,7 @@ impl<N: RaftNetworkFactory<Types>> Elections<'_, N> {
         }
         let (mut willing, mut objections) = (BTreeSet::from([metrics.id]), Objections::new());
         let mut highest_term = metrics.current_term;
-        while !is_majority(metrics, &willing) {
+        while !is_majority(membership, &willing) {
             match answers.next().await {
                 Some((id, _, Some(answer))) if answer.vote_granted => _ = willing.insert(id),
                 Some((_, name, answer)) => {
@@ -127,8 +127,8 @@ impl<N: RaftNetworkFactory<Types>> Elections<'_, N> {
     }
 }
 
-fn is_majority(metrics: &Metrics, members: &BTreeSet<NodeId>) -> bool {
-    let mut sets = metrics.membership_config.get_joint_config().iter();
+pub(super) fn is_majority(membership: &Membership, members: &BTreeSet<NodeId>) -> bool {
+    let mut sets = membership.get_joint_config().iter();
     sets.all(|voters| 2 * voters.intersection(members).count() > voters.len())
 }
 

@@ -113,7 +113,7 @@ impl Follower {
         let (vote, previous) = (request.vote, request.prev_log_id);
         self.hear(vote, offer);
         // Until a leader serves, it may not know how much is committed.
-        if offer != Offer::Nothing {
+        if offer != Offer::Nothing && request.leader_commit.is_some() {
             self.measure_lag(raft, request.leader_commit);
         }
         // openraft answers after every sync that is under way, so a slow disk would look like a
@@ -123,8 +123,10 @@ impl Follower {
             && self.heard().is_some_and(is_repeat)
             && !matches!(self.meta.last_vote(), LastVote::Storing)
         {
-            let raft = raft.clone();
-            spawn_local(async move { raft.append_entries(request).await });
+            if request.leader_commit.is_some() {
+                let raft = raft.clone();
+                spawn_local(async move { raft.append_entries(request).await });
+            }
             return Ok(AppendEntriesResponse::Success);
         }
         let last = request.entries.last().map(|entry| entry.log_id);

@@ -10,15 +10,17 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
+use openraft::network::NetAppend;
 use openraft::raft::VoteRequest;
-use openraft::{Instant as _, ReadPolicy};
+use openraft::{Instant as _, RaftNetworkFactory};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::log_store::LogStore;
 use super::replica::{Phase, Replica};
+use super::rounds::Rounds;
 use super::state_machine::Raft;
 use super::timing::Timing;
-use super::types::{LeaderId, LogId, Metrics, NodeId, Proposal, Vote};
+use super::types::{LeaderId, LogId, Metrics, NodeId, Proposal, Types, Vote};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// No member has this id, and a vote for it yields to any other of its term.
@@ -59,7 +61,10 @@ impl Leader {
     }
 
     /// Leads in each term that this member wins.
-    pub(super) async fn run(&self, raft: &Raft) -> Result<Infallible> {
+    pub(super) async fn run<N>(&self, raft: &Raft, mut rounds: Rounds<'_, N>) -> Result<Infallible>
+    where
+        N: RaftNetworkFactory<Types, Network: NetAppend<Types>>,
+    {
         let (mut server, mut led) = (raft.server_metrics(), None);
         loop {
             let (state, vote) = {
@@ -75,6 +80,7 @@ impl Leader {
                 biased;
                 ending = self.keep_majority(raft, vote) => ending?,
                 ending = self.serve_term(raft, vote.leader_id) => ending,
+                () = rounds.run(vote) => Ending::Deposed,
             };
             self.replica.reclaim_table().await;
             match ending {
@@ -130,8 +136,7 @@ impl Leader {
                         () = self.replica.phase.until(|phase| matches!(phase, None | Some(Phase::Over))) => {}
                         is_stuck = self.propose_all(raft, leader) => if is_stuck {
                             return NOT_STORED;
-                        },
-                        () = self.prove_all(raft, leader) => {}
+                        }
                     }
                     self.replica.reclaim_table().await;
                 }
@@ -169,19 +174,6 @@ impl Leader {
                     .as_mut()
                     .reset(Instant::now() + self.timing.disk_timeout());
             }
-        }
-    }
-
-    /// Sends a round of heartbeats whenever replies wait for one. Returns at the first that fails.
-    async fn prove_all(&self, raft: &Raft, leader: LeaderId) {
-        loop {
-            let ticket = self.replica.next_round().await;
-            let round = raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
-            if !round.is_ok_and(|read| *read.committed_leader_id() == leader) {
-                return;
-            }
-            self.replica.pipeline().prove(ticket);
-            self.replica.wake_engine();
         }
     }
 

@@ -17,6 +17,7 @@ mod leader;
 mod log_store;
 mod pipeline;
 mod replica;
+mod rounds;
 mod snapshots;
 mod state_machine;
 #[cfg(test)]

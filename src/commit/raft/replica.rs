@@ -74,7 +74,7 @@ impl State {
 
     /// The lease clock at `now` on the monotonic clock. It is never ahead of the clock that made
     /// the stamp, because the stamp was made before it arrived. So no lease ends early. It is never
-    /// behind the stamp, which no reply was ahead of. So no lease is refilled.
+    /// behind the stamp, which covers every expiry and time left that was shown. So none is refilled.
     pub(super) fn lease_time(&self, now: Duration) -> Time {
         let elapsed = now.saturating_sub(self.received);
         let credited = elapsed - elapsed / DRIFT_DIVISOR;

@@ -57,6 +57,16 @@ async fn move_leadership(world: &Rc<World>, heir: usize) {
     }
 }
 
+/// Member 0 leads, and is slow to doubt that, as one with a slow clock would be.
+async fn form_under_a_trusting_leader(world: &Rc<World>) {
+    let election_timeout = millis(3000);
+    world.timing.set(Timing { election_timeout });
+    world.start(0);
+    world.timing.set(Timing::DEFAULT);
+    world.form().await;
+    move_leadership(world, 0).await;
+}
+
 fn log_length(world: &World, host: usize) -> Option<u64> {
     let node = world.node(host)?;
     node.consensus.with_metrics(|it| it.last_log_index)?
@@ -106,13 +116,7 @@ fn a_grant_under_load_takes_one_round_trip() {
 fn a_deposed_leader_shows_nothing_stale() {
     for planted in [None, Some(Mistake::NoHeartbeats)] {
         let stale = simulate(0, 3, async |world| {
-            // It goes on believing that it leads, as one with a slow clock would.
-            let election_timeout = millis(3000);
-            world.timing.set(Timing { election_timeout });
-            world.start(0);
-            world.timing.set(Timing::DEFAULT);
-            world.form().await;
-            move_leadership(&world, 0).await;
+            form_under_a_trusting_leader(&world).await;
             let mut reader = connect(&world, 0).await;
             sleep(millis(500)).await;
             world.plant.set(planted);
@@ -247,4 +251,25 @@ fn a_snapshot_waits_for_its_own_proposal() {
             world.insist(leader, "GET job").await == Value::Nil
         },
     );
+}
+
+#[test]
+fn an_answer_from_before_a_read_proves_nothing() {
+    simulate(0, 3, async |world| {
+        form_under_a_trusting_leader(&world).await;
+        let mut clients = join_all((0..3).map(|_| connect(&world, 0))).await;
+        sleep(millis(500)).await;
+        world.wires.cut.borrow_mut().insert((2, 0));
+        world.wires.lag.borrow_mut().insert((1, 0), millis(1800));
+        for writer in &mut clients[1..] {
+            writer.send("INCR count").await;
+            sleep(millis(50)).await;
+        }
+        world.wires.cut.borrow_mut().extend([(0, 1), (0, 2)]);
+        world.insist(2, "SET job holder").await;
+        clients[0].send("GET job").await;
+        // The late answers commit both writes.
+        assert_eq!(clients[2].next().await, Outcome::Reply(Value::Int(2)));
+        assert_ne!(reply_within(&mut clients[0], 200).await, Some(Value::Nil));
+    });
 }

@@ -81,8 +81,9 @@ impl Meter {
         self.exceeded.set(None);
     }
 
+    /// Straight code counts no steps, so even a script that sends nothing counts as one command.
     pub(super) fn finish(&self, budget: &mut Budget) {
-        budget.work += self.work.get();
+        budget.work += self.work.get().max(WORK_PER_COMMAND);
     }
 
     /// Counts one step, and says whether the script may go on.

@@ -19,6 +19,8 @@ const WORDS: usize = 8;
 const LOCALS: usize = 12;
 const INPUTS: usize = 32;
 const TEXT_BYTES: usize = 1024;
+/// Reading a longer number would cost more than the step that it counts as.
+const DIGITS: usize = 20;
 
 #[derive(Debug)]
 pub(super) struct Native {
@@ -122,7 +124,7 @@ impl<'a> Value<'a> {
     fn to_integer(self) -> Option<i64> {
         match self {
             Self::Integer(number) => Some(number),
-            Self::Text(digits) => {
+            Self::Text(digits) if digits.len() <= DIGITS => {
                 Self::integer(str::from_utf8(digits).ok()?.parse().ok()?)?.to_integer()
             }
             _ => None,

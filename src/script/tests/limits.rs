@@ -166,6 +166,15 @@ fn a_spent_budget_refuses_whole_scripts() {
 }
 
 #[test]
+fn scripts_that_send_nothing_spend_the_budget_too() {
+    for body in ["return 1 + 1", "return 1 * 2"] {
+        let (scripts, mut budget) = (hurried(), Budget::default());
+        let mut replies = (0..100).map(|_| count_calls(&scripts, body, &mut budget).0);
+        assert_eq!(replies.position(|it| it != Reply::Integer(2)), Some(65));
+    }
+}
+
+#[test]
 fn garbage_does_not_reach_the_memory_limit() {
     let body = "for i = 1, 40 do local _ = ('x'):rep(8e6 + i) end return 1";
     assert_eq!(answer(&scripts(), body), ":1");

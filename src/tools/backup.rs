@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use leasehold_client::raw::{Connection, RETRY_PAUSE};
 use tokio::time::sleep;
 
-use super::connection::{Connection, RETRY_PAUSE, Unavailable};
 use super::output::{self, Progress};
 use super::target::Target;
 use crate::commit::image::{Image, Source};
@@ -130,7 +130,7 @@ async fn download(connection: &mut Connection, leases: usize) -> Result<Option<I
     loop {
         let page: Option<Vec<u8>> =
             match connection.call(redis::cmd("BACKUP.READ").arg(number)).await {
-                Err(error) if error.is::<Unavailable>() => None,
+                Err(error) if error.is_unavailable() => None,
                 page => page?,
             };
         let Some(page) = page else {

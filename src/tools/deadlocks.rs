@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use leasehold_client::raw::Record;
 use redis::cmd;
 
+use super::cells::{Cells, Column, table};
 use super::inspect::Common;
 use super::output;
-use super::record::{Column, Record, table};
 
 const CYCLES: usize = 1000;
 /// A busy server with a crowd of waiters searches over many turns.

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use leasehold_client::raw::{Connection, Record};
 use redis::cmd;
 use serde_json::json;
 
-use super::connection::{Connection, unless_refused};
-use super::record::{Column, Record, table};
+use super::cells::{Cells, Column, table};
 use super::target::Target;
 use super::{last_run, output};
 use crate::escape::escape;
@@ -91,7 +91,7 @@ impl Common {
     pub(super) async fn connection(&self) -> Result<Connection> {
         let mut connection = self.target.connection()?;
         if let Some(db) = self.db {
-            connection.select(db).await?;
+            connection.select(db.into()).await?;
         }
         Ok(connection)
     }
@@ -104,8 +104,9 @@ pub(super) async fn look_elsewhere<T>(
 ) -> Result<Vec<(Db, T)>> {
     let (own, mut found) = (connection.db(), Vec::new());
     for db in (0..DATABASES as Db).filter(|db| i64::from(*db) != own) {
-        if unless_refused(connection.select(db).await)?.is_none() {
-            break;
+        match connection.select(db.into()).await {
+            Err(refusal) if !refusal.is_unavailable() => break,
+            outcome => outcome?,
         }
         found.extend(look(&mut connection).await?.map(|it| (db, it)));
     }

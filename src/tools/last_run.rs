@@ -3,10 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use leasehold_client::raw::{Connection, Record};
 use redis::{Value, cmd};
 
-use super::connection::Connection;
-use super::record::{Column, Record};
+use super::cells::{Cells, Column};
 use crate::table::LAST_RUN_SUFFIX;
 
 pub(super) const NOT_STARTED: &str = "not started";

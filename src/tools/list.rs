@@ -1,17 +1,17 @@
 //! `leasehold ls`.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
-use redis::cmd;
+use leasehold_client::raw::{self, Connection, Record};
+use redis::{Value, cmd};
 
-use super::connection::Connection;
+use super::cells::{Cells, Column, table};
 use super::inspect::{Common, SUMMARY, look_elsewhere};
 use super::output;
-use super::record::{Column, Record, table};
 use crate::glob;
 
 const NAMES_PER_CALL: usize = 1000;
@@ -84,7 +84,7 @@ impl List {
         let scan = async |connection: &mut Connection| {
             let mut locks = self.scan(connection, usize::MAX).await?;
             for lock in &mut locks {
-                lock.set_number("db", connection.db());
+                lock.0.insert("db".into(), Value::Int(connection.db()));
             }
             Ok(Some(locks))
         };
@@ -113,24 +113,10 @@ impl List {
 
     /// The locks of one database by name, until it has `enough`.
     async fn scan(&self, connection: &mut Connection, enough: usize) -> Result<Vec<Record>> {
-        // A scan has no order, and may give a name twice.
-        let mut by_name = BTreeMap::new();
-        let mut cursor = String::from("0");
-        loop {
-            let mut list = cmd("LOCK.LIST");
-            list.arg(&cursor).arg(self.options());
-            for (option, wanted) in [("OWNER", &self.owner), ("ADDRESS", &self.address)] {
-                list.arg(wanted.as_ref().map(|wanted| (option, wanted.as_bytes())));
-            }
-            let page: Vec<Record>;
-            (cursor, page) = connection.call(&list).await?;
-            for summary in page {
-                by_name.insert(summary.name()?, summary);
-            }
-            if cursor == "0" || by_name.len() >= enough {
-                return Ok(by_name.into_values().collect());
-            }
-        }
+        let owner = self.owner.as_ref().map(|it| ("OWNER", it.as_bytes()));
+        let address = self.address.as_ref().map(|it| ("ADDRESS", it.as_bytes()));
+        let options = (self.options(), owner, address);
+        Ok(raw::scan(connection, options, enough, Duration::ZERO).await?)
     }
 
     fn print(&self, locks: &[Record], columns: &[Column], if_none: &str) -> Result<()> {

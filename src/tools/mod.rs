@@ -1,7 +1,7 @@
 //! The client tools: subcommands that talk to a running server, or read a stopped one's files.
 
 mod backup;
-pub(crate) mod connection;
+mod cells;
 mod deadlocks;
 pub(crate) mod info;
 mod inspect;
@@ -10,7 +10,6 @@ mod list;
 mod migrate;
 pub(crate) mod output;
 mod ping;
-mod record;
 mod restore;
 mod run;
 pub(crate) mod target;
@@ -22,8 +21,6 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 pub(crate) use run::stand_guard_if_asked;
-
-use connection::Unavailable;
 
 /// `EX_UNAVAILABLE` of sysexits.h.
 const NO_SERVER: u8 = 69;
@@ -171,8 +168,21 @@ pub(crate) fn complete(
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        output::warn(format_args!("{error:#}"));
-        let unavailable = error.is::<Unavailable>();
-        ExitCode::from(if unavailable { NO_SERVER } else { failed })
+        let cause = error.downcast_ref::<leasehold_client::Error>();
+        let advice = match cause.and_then(|cause| cause.code()) {
+            Some("NOAUTH") => ": give --password-file or --password",
+            _ => "",
+        };
+        output::warn(format_args!("{error:#}{advice}"));
+        ExitCode::from(if is_unavailable(&error) {
+            NO_SERVER
+        } else {
+            failed
+        })
     })
+}
+
+/// Whether no server gave an answer. The command may have taken effect all the same.
+fn is_unavailable(error: &anyhow::Error) -> bool {
+    (error.downcast_ref()).is_some_and(leasehold_client::Error::is_unavailable)
 }

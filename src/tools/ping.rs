@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use leasehold_client::raw::Connection;
 
-use super::connection::Connection;
 use super::info::Info;
 use super::output;
 use super::target::Target;
@@ -38,7 +38,7 @@ impl Ping {
 /// Redis says PONG too. A server that will not say more is serving all the same.
 async fn identify(connection: &mut Connection) -> String {
     let address = connection.address();
-    let reply: Result<Vec<u8>> = connection.call(redis::cmd("INFO").arg("server")).await;
+    let reply: Result<Vec<u8>, _> = connection.call(redis::cmd("INFO").arg("server")).await;
     let text = reply.ok().filter(|_| connection.address() == address);
     match text.as_deref().map(Info::new) {
         Some(info) if info.is_leasehold() => format!("{address} is {}", info.product()),

@@ -1,25 +1,21 @@
 //! The flags that say which servers to dial, and with what credentials.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+use std::{env, fmt};
 
 use anyhow::{Context, Result, bail, ensure};
-use redis::io::tcp::{TcpSettings, socket2::TcpKeepalive};
+use leasehold_client::raw::{Connection, Login, Pinned, Servers, parse_url};
 use redis::{
     Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
     TlsCertificates,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::connection::{Connection, Pinned, Servers};
-use crate::duration;
 use crate::net::tls;
-use crate::reload::Reloader;
-use crate::{secret, users};
-
-/// A waiter's connection is silent, and firewalls forget silent connections.
-const KEEPALIVE: Duration = Duration::from_secs(15);
+use crate::reload::{Live, Reloader};
+use crate::{duration, secret};
 
 /// URLs stay plain strings here, because clap would quote a bad one, password and all.
 #[derive(clap::Args, Clone)]
@@ -72,6 +68,27 @@ pub(super) struct Access {
     timeout: Duration,
 }
 
+/// For each server, a client for each password to try.
+struct Logins(Vec<Vec<Client>>);
+
+impl fmt::Display for Logins {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "logins for {} servers", self.0.len())
+    }
+}
+
+impl Servers for Live<Logins> {
+    fn count(&self) -> usize {
+        self.get().0.len()
+    }
+
+    fn logins(&self, server: usize) -> (Client, Option<Client>) {
+        let logins = self.get();
+        let (newest, older) = logins.0[server].split_last().expect("there is a login");
+        (newest.clone(), older.first().cloned())
+    }
+}
+
 impl Target {
     /// Checks the flags and reads their files. Nothing is dialled until the first call.
     pub(crate) fn connection(&self) -> Result<Connection> {
@@ -98,7 +115,7 @@ impl Access {
         let settings = server.redis_settings().clone();
         let server = server.set_redis_settings(settings.set_protocol(ProtocolVersion::RESP2));
         let connection = self.connection(vec![server], &Reloader::default())?;
-        connection.pin().await
+        Ok(connection.pin().await?)
     }
 
     fn connection(&self, servers: Vec<ConnectionInfo>, reloader: &Reloader) -> Result<Connection> {
@@ -112,10 +129,10 @@ impl Access {
         let files = Vec::from_iter(files.into_iter().filter_map(Option::as_deref));
         let access = self.clone();
         let servers = reloader.watch("credentials", &files, move |_| access.logins(&servers))?;
-        Ok(Connection::new(servers, self.timeout))
+        Ok(Connection::new(Arc::new(servers), self.timeout))
     }
 
-    fn logins(&self, servers: &[ConnectionInfo]) -> Result<Servers> {
+    fn logins(&self, servers: &[ConnectionInfo]) -> Result<Logins> {
         let passwords = match &self.password_file {
             Some(path) => Vec::from_iter(secret::read(path)?.into_iter().map(Some)),
             None => vec![self.password.clone().filter(|text| !text.is_empty())],
@@ -125,39 +142,25 @@ impl Access {
             passwords.iter().map(login).collect()
         };
         let servers = servers.iter().map(logins).collect::<Result<_>>()?;
-        Ok(Servers(servers))
+        Ok(Logins(servers))
     }
 
     fn client(&self, server: ConnectionInfo, password: Option<&str>) -> Result<Client> {
-        let mut settings = server.redis_settings().clone();
-        if let (None, Some(password)) = (settings.password(), password) {
-            settings = settings.set_password(password);
-        }
-        let user = self.user.as_deref().filter(|name| !name.is_empty());
-        if let (None, Some(user)) = (settings.username(), user) {
-            settings = settings.set_username(user);
-        }
-        // With no password it would not log in at all, and so would act as another user.
-        if settings
-            .username()
-            .is_some_and(|name| name != users::DEFAULT)
-            && settings.password().is_none()
-        {
-            settings = settings.set_password("");
-        }
-        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
-        let server = server
-            .set_redis_settings(settings)
-            .set_tcp_settings(TcpSettings::default().set_keepalive(keepalive));
-        match server.addr() {
-            ConnectionAddr::TcpTls { .. } => Client::build_with_tls(server, self.certificates()?)
-                .context("cannot use the TLS files"),
+        let tls = match server.addr() {
+            ConnectionAddr::TcpTls { .. } => Some(self.certificates()?),
             // Going on would send the password in the clear, against the user's evident wish.
             ConnectionAddr::Tcp(..) if self.tls_ca.is_some() || self.tls_cert.is_some() => {
                 bail!("--tls-ca and --tls-cert need a rediss:// URL")
             }
-            _ => Ok(Client::open(server)?),
-        }
+            _ => None,
+        };
+        let (user, password) = (self.user.clone(), password.map(Into::into));
+        let login = Login {
+            user,
+            password,
+            tls,
+        };
+        Ok(login.client(server)?)
     }
 
     fn certificates(&self) -> Result<TlsCertificates> {
@@ -178,22 +181,6 @@ impl Access {
             client_tls,
             root_cert,
         })
-    }
-}
-
-/// No error repeats any part of `url`.
-fn parse_url(url: &str) -> Result<ConnectionInfo> {
-    // An unescaped `/`, `?` or `#` in a password can make its start pass for a host and port.
-    let misread = redis::parse_redis_url(url).is_some_and(|parsed| {
-        let has_login = parsed.password().is_some() || !parsed.username().is_empty();
-        parsed.has_host() && url.contains('@') && !has_login
-    });
-    match url.into_connection_info() {
-        Ok(server) if !misread => Ok(server),
-        _ => bail!(
-            "expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH, \
-             with any punctuation in the password percent-encoded"
-        ),
     }
 }
 

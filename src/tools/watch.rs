@@ -7,11 +7,10 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use redis::cmd;
+use leasehold_client::raw::observe;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::connection::Unavailable;
 use super::inspect::Common;
 use super::output;
 use crate::escape::escape;
@@ -41,12 +40,14 @@ impl Watch {
             let wait = known
                 .filter(|_| !is_cut_off)
                 .map_or(Duration::ZERO, |_| WAIT);
-            let mut observe = cmd("LOCK.OBSERVE");
-            observe.arg(self.name.as_bytes()).arg(known.unwrap_or(0));
-            observe.arg("WAIT").arg(wait.as_millis() as u64);
-            let reply = connection.call_blocking(|| (observe.clone(), wait)).await;
-            let (token, owner): (u64, Option<Vec<u8>>) = match reply {
-                Err(error) if error.is::<Unavailable>() && known.is_some() => {
+            let reply = observe(
+                &mut connection,
+                self.name.as_bytes(),
+                known.unwrap_or(0),
+                wait,
+            );
+            let (token, owner) = match reply.await {
+                Err(error) if error.is_unavailable() && known.is_some() => {
                     if !std::mem::replace(&mut is_cut_off, true) {
                         output::warn(format_args!("{error}. Trying again"));
                     }

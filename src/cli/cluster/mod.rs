@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
+use leasehold_client::raw::{Connection, RETRY_PAUSE};
 use redis::{Cmd, cmd};
 use tokio::time::timeout;
 
 use crate::commands::member_name;
 use crate::server::peer;
-use crate::tools::connection::{Connection, RETRY_PAUSE, Unavailable};
 use crate::tools::output;
 use crate::tools::target::Target;
 use status::Status;
@@ -154,8 +154,8 @@ async fn repeat(connection: &mut Connection, command: &Cmd) -> Result<()> {
         match connection.call::<String>(command).await {
             Ok(reply) if reply == "OK" => return Ok(()),
             Ok(_) => answered = Instant::now(),
-            Err(error) if error.is::<Unavailable>() && answered.elapsed() < patience => {}
-            Err(error) => return Err(error),
+            Err(error) if error.is_unavailable() && answered.elapsed() < patience => {}
+            Err(error) => return Err(error.into()),
         }
         tokio::time::sleep(RETRY_PAUSE).await;
     }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use leasehold_client::raw::Connection;
 use redis::{FromRedisValue, Value, cmd};
 use serde::Serialize;
 
 use crate::escape::escape;
-use crate::tools::connection::Connection;
 use crate::tools::output;
 
 /// What is optional is known only to a leader, and not to one of the first release.

@@ -2,9 +2,9 @@
 //! cannot pass unseen.
 
 use anyhow::{Context, Result, bail, ensure};
+use leasehold_client::raw::Pinned;
 use redis::{Cmd, FromRedisValue, Pipeline, Value};
 
-use crate::tools::connection::Pinned;
 use crate::tools::info::Info;
 use crate::tools::target::Access;
 
@@ -24,7 +24,7 @@ impl Node {
 
     /// A reply for each command. A refusal is a reply too.
     pub(super) async fn send(&mut self, commands: &Pipeline) -> Result<Vec<Value>> {
-        self.connection.send(commands).await
+        Ok(self.connection.send(commands).await?)
     }
 
     /// The inner error is the server's refusal, which starts with its code.

@@ -9,13 +9,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use leasehold_client::raw::Moment;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, fork, read, setpgid};
 
 use super::lifeline::{Ends, Lifeline};
-use super::schedule::Moment;
 
 /// The guard's whole command line.
 const NAME: &CStr = c"lease-guard";

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
+use leasehold_client::raw::Moment;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::Signal::{self, *};
@@ -14,7 +15,6 @@ use nix::unistd::{Pid, getpgrp, getpid, tcsetpgrp};
 
 use super::guard::{Enlistment, Guard, Order};
 use super::lease::Grant;
-use super::schedule::Moment;
 use super::signals;
 use super::terminal::Terminal;
 use super::warnings::Warnings;

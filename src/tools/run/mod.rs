@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use leasehold_client::raw::millis;
 
 pub(crate) use guard::stand_guard_if_asked;
 
@@ -123,9 +124,9 @@ impl Run {
         outcome
     }
 
-    /// The words that every LOCK.ACQUIRE of this run must have.
+    /// The cap, for the script that asks for the lock: every LOCK.ACQUIRE of this run must have it.
     fn cap_option(&self) -> Option<(&'static str, u128)> {
-        self.max_hold.map(|cap| ("MAXHOLD", lease::millis(cap)))
+        self.max_hold.map(|cap| ("MAXHOLD", millis(cap)))
     }
 
     /// Waits for standard error only once the command is gone and the lease is dealt with.

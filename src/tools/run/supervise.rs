@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use leasehold_client::Loss;
+use leasehold_client::raw::Moment;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
 use super::job::Job;
-use super::lease::{Grant, Lease, Loss};
-use super::schedule::Moment;
+use super::lease::{Grant, Lease};
 use super::signals::{ENDING, Signals};
 
 /// How long killed processes get to vanish. One that is stuck in the kernel may never do so.

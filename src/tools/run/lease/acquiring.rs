@@ -5,15 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use leasehold_client::raw::{Moment, RETRY_PAUSE, Record, Renewal, Terms, millis, new_owner};
 use redis::cmd;
 use tokio::time::sleep;
 
-use super::{Grant, Lease, PATIENCE, Renewal, millis, new_owner};
+use super::{Grant, Lease, PATIENCE};
 use crate::duration::FOREVER;
 use crate::escape::escape;
-use crate::tools::connection::{RETRY_PAUSE, Unavailable};
-use crate::tools::record::Record;
-use crate::tools::run::schedule::{Moment, Schedule};
+use crate::tools::cells::Cells;
+use crate::tools::is_unavailable;
+use crate::tools::run::schedule::Schedule;
 
 /// Of an owner in a message, in characters. Any string may stand under the lock's name.
 const LONGEST_OWNER: usize = 200;
@@ -86,7 +87,7 @@ impl Lease<'_> {
                     // so it gets no wait that has no end.
                     let is_worth_it = self.connection.was_reached() || self.flags.wait.is_some();
                     let may_wait = is_worth_it && !give_up.has_passed();
-                    if !error.is::<Unavailable>() || (!may_wait && out_of_patience.has_passed()) {
+                    if !is_unavailable(&error) || (!may_wait && out_of_patience.has_passed()) {
                         return Err(error);
                     }
                     if may_wait && !has_warned {
@@ -105,17 +106,16 @@ impl Lease<'_> {
         if let Some(Err(Refusal::Used)) = self.claim().await? {
             return Ok(Err(Refusal::Used));
         }
-        let mut acquire = self.command("LOCK.ACQUIRE");
-        acquire.arg(millis(self.flags.ttl));
-        acquire.arg(self.flags.shared.then_some("SHARED"));
-        acquire.arg(self.flags.limit.map(|limit| ("LIMIT", limit)));
-        acquire.arg(self.flags.cap_option());
-        let request = || {
-            let (mut acquire, wait) = (acquire.clone(), give_up.left());
-            acquire.arg(("WAIT", millis(wait)));
-            (acquire, wait)
+        let terms = Terms {
+            shared: self.flags.shared,
+            limit: self.flags.limit.map(Into::into),
+            max_hold: self.flags.max_hold,
+            ..Terms::default()
         };
-        let granted: Option<u64> = self.connection.call_blocking(request).await?;
+        let acquire = self
+            .holding
+            .acquire(&mut self.connection, &terms, self.flags.ttl, give_up);
+        let granted = acquire.await?;
         // Others may have run during the wait. The renewal below shows that none has since.
         let token = match (granted, self.claim().await?) {
             (_, Some(Err(refusal))) => return Ok(Err(refusal)),
@@ -140,7 +140,7 @@ impl Lease<'_> {
         }
         // That holding is over. Nothing that was sent for it may reach the next.
         self.give_back().await;
-        self.owner = new_owner()?;
+        self.holding.owner = new_owner();
         Ok(Err(Refusal::Busy))
     }
 
@@ -148,7 +148,7 @@ impl Lease<'_> {
     async fn first_schedule(&mut self, token: u64, hold: Duration) -> Result<Option<Schedule>> {
         let ttl = self.flags.ttl;
         match self.renew(token, ttl.max(hold)).await? {
-            Renewal::Granted(schedule) => return Ok(Some(schedule)),
+            Renewal::Granted(renewed) => return Ok(Some(Schedule::new(renewed.sent, ttl))),
             Renewal::Gone => return Ok(None),
             Renewal::Capped => ensure!(
                 hold <= ttl,
@@ -156,11 +156,10 @@ impl Lease<'_> {
             ),
         }
         // Its first deadline is its last, and only the server knows when that is.
-        let (check, sent) = (self.command("LOCK.CHECK"), Moment::now());
-        let held: Option<(u64, u64)> = self.connection.call(&check).await?;
-        let held = held.filter(|(held, _)| *held == token);
+        let held = self.holding.check(&mut self.connection, Duration::ZERO);
+        let held = held.await?.filter(|held| held.token == token);
         self.is_capped = held.is_some();
-        Ok(held.map(|(_, left)| Schedule::new(sent, ttl.min(Duration::from_millis(left)))))
+        Ok(held.map(|held| Schedule::new(held.sent, ttl.min(held.left))))
     }
 
     /// Asks for this period of `--once-per`, if there is one.
@@ -168,7 +167,7 @@ impl Lease<'_> {
         let Some(period) = &self.period else {
             return Ok(None);
         };
-        let claim = period.claim(&self.owner, millis(self.flags.ttl));
+        let claim = period.claim(&self.holding.owner, millis(self.flags.ttl));
         let reply: String = self.connection.call(&claim).await?;
         period.read_claim(&reply).map(Some)
     }

@@ -1,4 +1,4 @@
-//! `run`'s side of the lease protocol. Every request here is safe to repeat.
+//! When `run` sends which of a holding's requests. Every one is safe to repeat.
 
 mod acquiring;
 
@@ -6,16 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use redis::{Cmd, Value, cmd};
+use leasehold_client::Loss;
+use leasehold_client::raw::{Connection, Holding, Moment, RETRY_PAUSE, Renewal, millis, new_owner};
+use redis::cmd;
 use tokio::time::sleep;
 
 pub(super) use acquiring::{Outcome, Refusal};
 
 use super::Run;
 use super::once::Period;
-use super::schedule::{Moment, Schedule};
+use super::schedule::Schedule;
 use super::warnings::Warnings;
-use crate::tools::connection::{Connection, RETRY_PAUSE, has_code};
 
 /// How long to keep trying when there is no other reason to wait. It covers an election.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -32,26 +33,10 @@ pub(super) struct Grant {
     hold_until: Moment,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Loss {
-    #[error("the server no longer has it")]
-    Gone,
-    #[error("it was not renewed in time")]
-    Overdue,
-    #[error("it reached its cap on hold time")]
-    Capped,
-}
-
-enum Renewal {
-    Granted(Schedule),
-    /// The lease is still held, until its last deadline.
-    Capped,
-    Gone,
-}
-
 pub(super) struct Lease<'a> {
     flags: &'a Run,
-    owner: String,
+    /// It is given no token, which the first release would refuse. Its owner is used only once.
+    holding: Holding,
     period: Option<Period<'a>>,
     is_capped: bool,
     connection: Connection,
@@ -64,13 +49,19 @@ impl<'a> Lease<'a> {
         mut connection: Connection,
         warnings: Warnings,
     ) -> Result<Self> {
-        connection.fit_round_into(Schedule::renewal_window(flags.ttl));
-        let owner = new_owner()?;
+        // Every server must get its try.
+        let servers = connection.server_count() as u32;
+        connection.limit_timeout(Schedule::renewal_window(flags.ttl) / servers);
+        let owner = new_owner();
         let period = |length| Period::current(flags, length, owner.clone());
         Ok(Self {
             flags,
             period: flags.once_per.map(period).transpose()?,
-            owner,
+            holding: Holding {
+                names: vec![flags.name.as_bytes().into()],
+                owner,
+                token: None,
+            },
             is_capped: false,
             connection,
             warnings,
@@ -83,9 +74,9 @@ impl<'a> Lease<'a> {
         let mut has_failed = false;
         while !schedule.terminate.has_passed() {
             match self.renew(token, self.flags.ttl).await {
-                Ok(Renewal::Granted(schedule)) => {
+                Ok(Renewal::Granted(renewed)) => {
                     self.is_capped = false;
-                    return Ok(schedule);
+                    return Ok(Schedule::new(renewed.sent, self.flags.ttl));
                 }
                 Ok(Renewal::Gone) => return Err(Loss::Gone),
                 Ok(Renewal::Capped) => {
@@ -105,17 +96,11 @@ impl<'a> Lease<'a> {
     }
 
     async fn renew(&mut self, token: u64, ttl: Duration) -> Result<Renewal> {
-        let mut renew = self.command("LOCK.RENEW");
-        let sent = Moment::now();
-        let held: Result<Option<u64>> = self.connection.call(renew.arg(millis(ttl))).await;
-        match held {
-            Ok(held) if held == Some(token) => {
-                Ok(Renewal::Granted(Schedule::new(sent, self.flags.ttl)))
-            }
-            Ok(_) => Ok(Renewal::Gone),
-            Err(error) if has_code(&error, "MAXHOLD") => Ok(Renewal::Capped),
-            Err(error) => Err(error),
-        }
+        let renewal = self.holding.renew(&mut self.connection, ttl, None).await?;
+        Ok(match renewal {
+            Renewal::Granted(renewed) if renewed.token != token => Renewal::Gone,
+            other => other,
+        })
     }
 
     /// A lease that its cap kept from being renewed was overdue for that reason.
@@ -129,10 +114,12 @@ impl<'a> Lease<'a> {
     /// Whether a lease that seemed to outlast its command did.
     pub(super) async fn check(&mut self, grant: &Grant) -> Result<Result<(), Loss>> {
         // A repeated LOCK.RELEASE answers 0 too, so only a check can show that it was broken.
-        Ok(match self.insist(&self.command("LOCK.CHECK")).await? {
-            Value::Nil if !grant.schedule.kill.has_passed() => Err(Loss::Gone),
-            _ => Ok(()),
-        })
+        Ok(
+            match self.holding.check(&mut self.connection, PATIENCE).await? {
+                None if !grant.schedule.kill.has_passed() => Err(Loss::Gone),
+                _ => Ok(()),
+            },
+        )
     }
 
     /// With `--once-per`, stores how the run ended, and says whether that was done. A success that
@@ -161,12 +148,12 @@ impl<'a> Lease<'a> {
     pub(super) async fn release(&mut self, grant: &Grant) -> Result<()> {
         let hold = grant.hold_until.left();
         if hold.is_zero() {
-            self.insist(&self.command("LOCK.RELEASE")).await?;
+            self.holding.release(&mut self.connection, PATIENCE).await?;
         } else if !self.flags.shared && self.flags.limit.is_none() {
             let name = self.flags.name.as_bytes();
             let mut shorten = cmd("EVAL");
-            shorten.arg((SHORTEN, 1, name, &self.owner, millis(hold)));
-            self.insist(&shorten).await?;
+            shorten.arg((SHORTEN, 1, name, &self.holding.owner, millis(hold)));
+            self.connection.call_for::<()>(PATIENCE, &shorten).await?;
         }
         Ok(())
     }
@@ -183,30 +170,9 @@ impl<'a> Lease<'a> {
     }
 
     async fn give_back(&mut self) {
-        let release = self.command("LOCK.RELEASE");
-        let _ = self.connection.call::<()>(&release).await;
+        let _ = self
+            .holding
+            .release(&mut self.connection, Duration::ZERO)
+            .await;
     }
-
-    async fn insist(&mut self, command: &Cmd) -> Result<Value> {
-        self.connection.call_for(PATIENCE, command).await
-    }
-
-    fn command(&self, verb: &str) -> Cmd {
-        let mut command = cmd(verb);
-        command.arg(self.flags.name.as_bytes()).arg(&self.owner);
-        command
-    }
-}
-
-/// Each holding has its own, so a late request cannot touch another. The random part makes it
-/// unique, and the rest tells an operator where to look.
-fn new_owner() -> Result<String> {
-    let system = nix::sys::utsname::uname()?;
-    let (host, pid) = (system.nodename().display(), std::process::id());
-    Ok(format!("{host}:{pid}:{:016x}", rand::random::<u64>()))
-}
-
-/// Rounds up, so that the server never counts less than we do.
-pub(super) fn millis(time: Duration) -> u128 {
-    time.as_nanos().div_ceil(1_000_000)
 }

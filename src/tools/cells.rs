@@ -1,9 +1,9 @@
 //! The maps in replies to LOCK.INFO and the other reports, as table cells and as JSON.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use redis::{FromRedisValue, ParsingError, Value};
+use leasehold_client::raw::Record;
+use redis::Value;
 
 use super::output;
 use crate::escape::escape;
@@ -11,51 +11,18 @@ use crate::escape::escape;
 /// A column's heading, and the field that it shows.
 pub(super) type Column = (&'static str, &'static str);
 
-pub(super) struct Record(HashMap<String, Value>);
-
-impl FromRedisValue for Record {
-    fn from_redis_value(map: Value) -> Result<Self, ParsingError> {
-        redis::from_redis_value(map).map(Self)
-    }
+pub(super) trait Cells {
+    fn to_json(&self) -> serde_json::Value;
+    fn cell(&self, field: &str) -> Option<String>;
 }
 
-impl<const N: usize> From<[(&str, Value); N]> for Record {
-    fn from(fields: [(&str, Value); N]) -> Self {
-        Self(fields.map(|(field, value)| (field.into(), value)).into())
-    }
-}
-
-impl Record {
-    pub(super) fn name(&self) -> Result<Vec<u8>, ParsingError> {
-        redis::from_redis_value_ref(self.field("name"))
-    }
-
-    pub(super) fn number(&self, field: &str) -> Option<i64> {
-        match self.field(field) {
-            Value::Int(number) => Some(*number),
-            _ => None,
-        }
-    }
-
-    pub(super) fn set_number(&mut self, field: &str, number: i64) {
-        self.0.insert(field.into(), Value::Int(number));
-    }
-
-    /// Removes a field that holds a list of maps.
-    pub(super) fn take_records(&mut self, field: &str) -> Result<Vec<Self>, ParsingError> {
-        redis::from_redis_value(self.0.remove(field).unwrap_or(Value::Nil))
-    }
-
-    pub(super) fn to_json(&self) -> serde_json::Value {
+impl Cells for Record {
+    fn to_json(&self) -> serde_json::Value {
         let fields = self.0.iter();
         fields.map(|(field, value)| (field, json(value))).collect()
     }
 
-    pub(super) fn field(&self, field: &str) -> &Value {
-        self.0.get(field).unwrap_or(&Value::Nil)
-    }
-
-    pub(super) fn cell(&self, field: &str) -> Option<String> {
+    fn cell(&self, field: &str) -> Option<String> {
         match self.field(field) {
             Value::Int(ms) if field.ends_with("_ms") => Some(time(*ms)),
             value => text(value).filter(|text| !text.is_empty()),

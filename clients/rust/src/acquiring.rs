@@ -163,8 +163,12 @@ impl Attempt<'_> {
         loop {
             let until = if permit.is_some() { give_up } else { AT_ONCE };
             let ask = (self.holding).acquire(&mut self.connection, &claim.terms, claim.ttl, until);
+            let slice_ends = Moment::now() + SLICE;
             match ask.await {
                 Ok(Some(token)) => return Ok(*self.holding.token.insert(token)),
+                // A pause of this process may have let one slice's `WAIT` run out.
+                Ok(None) if slice_ends.has_passed() && !until.has_passed() => {}
+                // An early refusal is of a request that can never be granted.
                 Ok(None) if permit.is_some() || give_up.has_passed() => {
                     let message = format!("{} is busy", claim.name());
                     return Err(Error::new(ErrorKind::NotAcquired, message));

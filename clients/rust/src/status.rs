@@ -1,8 +1,10 @@
 //! Whether a lease is held, by the local clock. It ends once, and stays ended.
 
 use std::fmt;
-use std::future::pending;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -99,23 +101,22 @@ impl Status {
         });
     }
 
-    /// It sets no timer: the lease's keeper looks at the clock when the deadline comes.
+    /// Reads the clock at every poll, so after a pause it is ready before any timer has fired. It
+    /// sets none itself: the lease's keeper does.
     pub(crate) async fn ended(&self) -> End {
-        loop {
-            if let Some(end) = self.end() {
-                return end;
+        let session = async {
+            match &self.session {
+                Some(session) => session.announced().await,
+                None => pending().await,
             }
-            let session = async {
-                match &self.session {
-                    Some(session) => session.announced().await,
-                    None => pending().await,
-                }
-            };
-            tokio::select! {
-                () = self.announced() => {}
-                () = session => {}
-            }
-        }
+        };
+        let (mut own, mut session) = (pin!(self.announced()), pin!(session));
+        poll_fn(|context| {
+            // These only arrange the next poll. Once either is ready there is an end.
+            let _ = (own.as_mut().poll(context), session.as_mut().poll(context));
+            self.end().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     async fn announced(&self) {
@@ -142,6 +143,8 @@ impl Status {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     const TTL: Duration = Duration::from_secs(10_000);
@@ -158,6 +161,15 @@ mod tests {
         Moment::feign_suspend(TTL / 100);
         status.extend(from_now());
         assert_eq!(status.finish(End::Released), End::Lost(Loss::Overdue));
+    }
+
+    #[test]
+    fn a_waiting_future_sees_a_suspend_at_its_next_poll() {
+        let status = Status::new(from_now(), None);
+        let mut ended = pin!(status.ended());
+        assert_eq!(ended.as_mut().now_or_never(), None);
+        Moment::feign_suspend(TTL);
+        assert_eq!(ended.now_or_never(), Some(End::Lost(Loss::Overdue)));
     }
 
     #[test]

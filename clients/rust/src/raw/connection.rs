@@ -81,6 +81,11 @@ impl Connection {
         Self { slice, ..self }
     }
 
+    /// The longest `WAIT` to send. It bounds the stay of a waiter whose end the server never sees.
+    pub(super) fn longest_wait(&self) -> Duration {
+        self.slice.saturating_add(self.slice / 2)
+    }
+
     /// Whether any server has ever answered, if only to say that it is not ready.
     pub fn was_reached(&self) -> bool {
         self.was_reached
@@ -237,14 +242,16 @@ impl Connection {
             let limit = held.saturating_add(self.timeout);
             let reply = tokio::select! {
                 biased;
-                reply = within(limit, command.query_async(&mut open)) => reply,
+                reply = within(limit, command.query_async(&mut open)) => {
+                    self.note_reply(&reply);
+                    reply
+                }
                 Err(failure) = self.probe(), if !held.is_zero() => Err(failure),
                 () = outlast(last_slice.take(), self.slice), if held > self.slice => {
                     last_slice = Some(open);
                     continue;
                 }
             };
-            self.note_reply(&reply);
             let has_waited = held.min(sent.elapsed()) >= RETRY_PAUSE;
             match reply {
                 // Proxies close quiet connections. Only a new one can tell if the server is gone.

@@ -79,8 +79,9 @@ impl Holding {
         acquire.arg(terms.max_hold.map(|cap| ("MAXHOLD", millis(cap))));
         acquire.arg(terms.no_deadlock.then_some("NODEADLOCK"));
         acquire.arg(self.other_names());
+        let longest_wait = connection.longest_wait();
         let request = || {
-            let (mut acquire, wait) = (acquire.clone(), give_up.left());
+            let (mut acquire, wait) = (acquire.clone(), give_up.left().min(longest_wait));
             acquire.arg(("WAIT", millis(wait)));
             (acquire, wait)
         };

@@ -344,3 +344,17 @@ fn a_break_after_the_last_renewal_is_reported_too() {
     run.type_line("");
     assert_eq!(run.status(), 76);
 }
+
+#[test]
+fn no_request_has_the_token_option_that_the_first_release_refuses() {
+    let rig = Rig::new();
+    let mut monitor = rig.server.connect();
+    support::call::<()>(&mut monitor, "MONITOR").unwrap();
+    assert_eq!(rig.run("", "true").status(), 0);
+    let mut requests = String::new();
+    while !requests.contains("LOCK.RELEASE") {
+        requests += &redis::from_redis_value::<String>(monitor.recv_response().unwrap()).unwrap();
+    }
+    assert!(requests.contains("LOCK.RENEW") && requests.contains("LOCK.CHECK"));
+    assert!(!requests.contains("TOKEN"), "{requests}");
+}

@@ -95,6 +95,19 @@ def server_forgets(proxy, name):
     proxy.links[0].member.connect()("DEL", name)
 
 
+@pytest.mark.parametrize("rights", ["~* +@lock", "~* &* +@all -lock.check"])
+def test_a_break_in_a_session_is_found_with_no_notice(servers, tmp_path, name, suspend, rights):
+    (tmp_path / "users").write_text(f"user ann on >sesame {rights}\n")
+    server = servers.leasehold("--users-file", tmp_path / "users", "--password=admin")
+    client = leasehold.Client.from_url(server.url, username="ann", password="sesame")
+    admin = leasehold.Client.from_url(server.url, password="admin")
+    with client, admin, client.session(HOUR) as session:
+        lease = client.lock(name, session=session).acquire()
+        assert admin.break_lease(name, lease.token)
+        suspend(HOUR / 2)
+        assert lease.wait_lost(10) and session.held
+
+
 def test_a_capped_lease_in_a_session_outlasts_the_sessions_ttl(client, name, suspend):
     with client.session(HOUR) as session:
         lease = client.lock(name, session=session, max_hold=2 * HOUR).acquire()

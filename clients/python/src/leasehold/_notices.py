@@ -19,6 +19,7 @@ class Notices:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._listeners: dict[str, Callable[[str], None]] = {}
+        self._subscribed: set[str] = set()
         self._link: Link | None = None
         self._probed_at = -math.inf
 
@@ -31,8 +32,13 @@ class Notices:
     def forget(self, name: str, token: int) -> None:
         channel = self._channel(name, token)
         del self._listeners[channel]
+        self._subscribed.discard(channel)
         if self._link and not self._link.closed:
             self._link.send(["UNSUBSCRIBE", channel])
+
+    def reaches(self, name: str, token: int) -> bool:
+        is_open = self._link and not self._link.closed
+        return bool(is_open and self._channel(name, token) in self._subscribed)
 
     def mend(self) -> None:
         """Subscribes anew if the link has failed, or the other requests have left its server."""
@@ -49,6 +55,7 @@ class Notices:
                 # If the server has failed, the check that follows turns to the next.
                 self._hear(next(iter(self._listeners)), MAY_HAVE_MISSED)
             self._link, self._probed_at = transport.connect(self._hear), _clock.now()
+            self._subscribed.clear()
             for channel in self._listeners:
                 self._subscribe(self._link, channel)
 
@@ -60,7 +67,8 @@ class Notices:
             if isinstance(reply.result(), Unavailable):
                 link.close()
             # A user who may not subscribe learns of a loss from the next renewal.
-            elif not isinstance(reply.result(), ServerError):
+            elif not isinstance(reply.result(), ServerError) and channel in self._listeners:
+                self._subscribed.add(channel)
                 self._hear(channel, MAY_HAVE_MISSED)
 
         link.send(["SUBSCRIBE", channel]).add_done_callback(on_reply)

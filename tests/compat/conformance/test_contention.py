@@ -3,13 +3,15 @@
 import itertools
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from .driver import LANGUAGES, LONG, Driver
 
 ROUNDS = 12
+# A request on a cut connection may be granted late, and then keeps the name for this long.
+TTL = 15_000
 
 
 @pytest.mark.parametrize("kind", ["server", "group"])
@@ -21,17 +23,19 @@ def test_three_languages_never_overlap(servers, own_proxy, name):
 
     def compete(driver):
         for _ in range(ROUNDS):
-            lease = driver.lock(name, ttl=30_000, wait=LONG)
+            lease = driver.lock(name, ttl=TTL, wait=LONG)
             assert inside.acquire(blocking=False), "two holders"
             holdings.append(lease)
+            must_cut = len(holdings) % 11 == 0
             time.sleep(0.01)
             inside.release()
-            lease.release()
+            release = lease.send("release")
+            if must_cut:
+                own_proxy.cut()
+            release.ok()
 
     with ThreadPoolExecutor(2 * len(drivers)) as pool:
         workers = [pool.submit(compete, driver) for driver in drivers * 2]
-        while wait(workers, timeout=0.7).not_done:
-            own_proxy.cut()
     for worker in workers:
         worker.result()
     assert len({lease.owner for lease in holdings}) == len(workers) * ROUNDS

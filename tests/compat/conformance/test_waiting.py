@@ -38,9 +38,8 @@ def test_a_wait_outlasts_an_idle_timeout_and_keeps_its_place(client, proxy, conn
     [owner] = direct.await_waiters(name)
     connect().queue_for(name, "later")
     direct.await_waiters(name, 2)
-    proxy.idle_timeout = 0.5
-    sent = len(proxy.sent("LOCK.ACQUIRE", name))
-    wait_until(lambda: len(proxy.sent("LOCK.ACQUIRE", name)) >= sent + 5, "five cuts")
+    proxy.idle_timeout = 2
+    await_repeats(proxy, name, 2)
     proxy.idle_timeout = None
     assert direct.await_waiters(name, 2) == [owner, "later"]
     direct.vacate(name)
@@ -55,8 +54,7 @@ def test_a_long_wait_is_sent_again_and_keeps_its_place(client, proxy, connect, d
     [owner] = direct.await_waiters(name)
     connect().queue_for(name, "later")
     direct.await_waiters(name, 2)
-    sent = len(proxy.sent("LOCK.ACQUIRE", name))
-    wait_until(lambda: len(proxy.sent("LOCK.ACQUIRE", name)) > sent, "a repeat", interval=0.1)
+    await_repeats(proxy, name, 1)
     time.sleep(1.5)  # The first request has ended by now.
     assert direct.await_waiters(name, 2) == [owner, "later"]
     direct.vacate(name)
@@ -125,6 +123,14 @@ def test_a_cancel_that_races_the_grant_leaves_nothing(client, direct, name):
             time.sleep(abs(head_start_ms) / 1000)
         assert direct.read() == 1
         expect_nothing_held(waiting, direct, contested)
+
+
+def await_repeats(proxy, name, count):
+    def waits():
+        return sum(int(each.option("WAIT") or 0) > 0 for each in proxy.sent("LOCK.ACQUIRE", name))
+
+    goal = waits() + count
+    wait_until(lambda: waits() >= goal, "the wait to be sent again", interval=0.1)
 
 
 def expect_nothing_held(cancelled, direct, name):

@@ -228,3 +228,37 @@ async def test_another_task_does_not_reenter(client, name):
         assert inner.token == outer.token
         with pytest.raises(leasehold.NotAcquired):
             await asyncio.create_task(lock.acquire())
+
+
+@on_asyncio
+async def test_a_block_does_not_begin_on_a_lease_that_has_ended(client, name, suspend):
+    released = await client.lock(name).acquire()
+    await released.release()
+    lapsed = await client.lock(name, ttl=600).acquire()
+    suspend(600)
+    for lease in (released, lapsed):
+        with pytest.raises(LeaseLost):
+            async with lease:
+                pytest.fail("the body ran with no lock")
+    assert (await client.info(name)).holders == ()
+
+
+@on_asyncio
+async def test_a_crowd_of_contenders_starts_one_callback_at_a_time(client, server, name):
+    async def on_wanted():
+        calls.append("began")
+        began.set()
+        await finish.wait()
+
+    calls, began, finish, call = [], asyncio.Event(), asyncio.Event(), server.connect()
+    lease = await client.lock(name).acquire()
+    lease.on_wanted(on_wanted)
+    while not call("PUBSUB", "CHANNELS", f"__holder@0__:{name}:{lease.token}"):
+        await asyncio.sleep(0.01)
+    call("LOCK.ACQUIRE", name, "first", 1000)
+    await began.wait()
+    call("LOCK.ACQUIRE", name, "second", 1000)
+    call("LOCK.BREAK", name, lease.token)
+    assert await lease.wait_lost()
+    finish.set()
+    assert calls == ["began"]

@@ -115,3 +115,19 @@ def test_a_capped_lease_in_a_session_outlasts_the_sessions_ttl(client, name, sus
             suspend(HOUR / 2)
             assert not lease.wait_lost(0.3) and lease.check()
         lease.release()
+
+
+def test_a_release_with_no_answer_cannot_end_the_next_holding(proxy, server, name, suspend):
+    def pause(_):
+        suspend(HOUR)
+
+    def stay_silent(_):
+        wait_until(lambda: len(proxy.sent("LOCK.ACQUIRE", name)) > 1, "the next try")
+
+    for command in ("LOCK.ACQUIRE", "LOCK.RENEW", "LOCK.RENEW"):
+        proxy.trap(command, name, pause)
+    proxy.trap("LOCK.RELEASE", name, stay_silent, every_time=True)
+    with leasehold.Client.from_url(proxy.urls(), timeout=1) as client:
+        lease = client.lock(name, ttl=HOUR, wait=10 * HOUR).acquire()
+        late = proxy.sent("LOCK.RELEASE", name)[0]
+        assert late.owner != lease.owner and lease.check()

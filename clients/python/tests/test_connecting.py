@@ -145,3 +145,12 @@ def test_no_password_shows(server, name):
             client.lock(name, wait=600).acquire()
         shown = [*traceback.format_exception(refusal.value), repr(client), repr(client.lock(name))]
     assert password not in "".join(shown)
+
+
+def test_an_observer_moves_to_the_next_url(server, rival, name):
+    with Proxy([server]) as proxy:
+        client = leasehold.Client.from_url([proxy.urls(), server.url])
+        leaders = client.observe(name)
+        assert next(leaders) is None
+    with client, rival.campaign(name, value="here"):
+        assert next(leaders).value == "here"

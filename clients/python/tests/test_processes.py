@@ -137,3 +137,19 @@ def test_an_asyncio_client_that_is_never_closed_leaves_quietly(tell):
     asyncio.run(main())
     print("done")
     """)
+
+
+def test_waits_that_run_out_of_files_cost_no_lease(tell):
+    tell("""
+    import resource
+
+    async def main():
+        async with leasehold.asyncio.Client.from_url(url) as client:
+            async with client.lock(name, ttl=3):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (30, 30))
+                waits = [client.lock(name, wait=7).acquire() for _ in range(60)]
+                await asyncio.gather(*waits, return_exceptions=True)
+        print("done")
+
+    asyncio.run(main())
+    """)

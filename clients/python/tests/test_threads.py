@@ -151,3 +151,21 @@ def test_a_wait_that_is_cancelled_already_takes_nothing(client, name):
         client.lock(name).acquire(cancel=cancel)
     assert list(client.observe(name, cancel=cancel)) == []
     assert client.info(name).holders == ()
+
+
+def test_a_block_does_not_begin_on_a_lease_that_has_ended(client, name, suspend):
+    released = client.lock(name).acquire()
+    released.release()
+    lapsed = client.lock(name, ttl=600).acquire()
+    suspend(600)
+    for lease in (released, lapsed):
+        with pytest.raises(leasehold.LeaseLost), lease:
+            pytest.fail("the body ran with no lock")
+    assert client.info(name).holders == ()
+
+
+def test_an_inner_block_cannot_release_the_outer_ones_lease(client, name):
+    with client.lock(name) as lease:
+        with pytest.raises(RuntimeError, match="only once"), lease:
+            pass
+        assert lease.check()

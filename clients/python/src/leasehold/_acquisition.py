@@ -1,10 +1,13 @@
 """Getting one grant, through waits and outages, or else making sure that nothing is held."""
 
+import asyncio
+from contextlib import suppress
+
 from . import _clock
 from ._holding import Holding
 from ._link import Tally
 from ._request import Request
-from ._transport import HURRY, Transport
+from ._transport import HURRY, PAUSE, Transport
 from .errors import NotAcquired, SessionEnded, Unavailable
 
 NAMES_PER_OWNER = 1000
@@ -45,8 +48,9 @@ class Acquisition:
                     exists = await holding.renew(self._transport)
                 if holding.held:
                     return holding
+                with suppress(Unavailable):
+                    await self._transport.call(self.request.release(self.owner, token))
                 # Nothing that was sent for that holding may reach the next.
-                await self._transport.call(self.request.release(self.owner, token))
                 self._start_afresh()
             except Unavailable:
                 if self._is_late():
@@ -73,7 +77,8 @@ class Acquisition:
                 try:
                     token = await transport.wait_for_grant(command, self._give_up, self._tally)
                 except Unavailable:
-                    continue  # The server keeps our place for two seconds.
+                    await asyncio.sleep(PAUSE)  # The server keeps our place for two seconds.
+                    continue
                 sent = None
             if token is None:
                 raise NotAcquired(f"could not acquire {self.request} in {self.request.wait:g} s")

@@ -1,10 +1,11 @@
 """The parts of the public classes that never wait, and so are the same with and without asyncio."""
 
+import inspect
 import secrets
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
@@ -32,6 +33,7 @@ VALUE_BYTES = 3072  # The rest of an owner's 4 KiB names the host and the proces
 class BaseLease(Generic[HostT]):
     def __init__(self, host: HostT, entry: Entry) -> None:
         self._host, self._entry, self._holding = host, entry, entry.holding
+        self._was_entered = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._holding.request} token={self.token}>"
@@ -73,19 +75,34 @@ class BaseLease(Generic[HostT]):
 
     def on_wanted(self, callback: Callable[[], object]) -> None:
         """Calls back when the lease is in another's way. It is a hint, which may not come."""
-        running = threading.Lock()  # A crowd of contenders must not start a thread each.
+        running = threading.Lock()  # A crowd of contenders must not start a call each.
 
-        def call() -> object:
+        async def finish(coroutine: Awaitable[object]) -> None:
             try:
-                return callback()
+                await coroutine
             finally:
                 running.release()
+
+        def call() -> object:
+            result = None
+            try:
+                result = callback()
+                return finish(result) if inspect.iscoroutine(result) else None
+            finally:
+                if not inspect.iscoroutine(result):
+                    running.release()
 
         def on_notice() -> None:
             if running.acquire(blocking=False):
                 self._host.call_back(call)
 
         self._entry.on_wanted.append(on_notice)
+
+    def _enter_once(self) -> None:
+        """The end of a second block would release it under the first."""
+        if self._was_entered:
+            raise RuntimeError("a lease can be entered only once")
+        self._was_entered = True
 
     def _raise_if_lost(self) -> None:
         outcome = self._entry.outcome

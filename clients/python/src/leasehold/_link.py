@@ -60,6 +60,7 @@ class Link:
         self, server: Server, delay: float, on_message: Callable[[str, str], None] | None
     ) -> None:
         self.server = server
+        self.has_opened = False
         self.closed = False
         self._on_message = on_message
         self._unwritten: deque[_Request] = deque()
@@ -118,6 +119,7 @@ class Link:
             connection = await self.server.new_connection()
             self._note_stream_of(connection)
             await connection.connect()  # type: ignore[no-untyped-call]
+            self.has_opened = True
             writing = asyncio.create_task(self._write(connection))
             await self._read(connection)
         except Exception as error:

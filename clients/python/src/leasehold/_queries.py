@@ -1,5 +1,6 @@
 """The calls that take no lease: reports, stocks, breaks and following a leader."""
 
+import asyncio
 import dataclasses
 import re
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from . import _arguments
 from ._engine import Engine
 from ._link import Command
+from ._transport import PAUSE
 from .errors import Unavailable
 from .reports import (
     BlockedName,
@@ -97,7 +99,11 @@ async def next_leader(engine: Engine, name: str, last: Leader | None) -> Leader 
     command = ("LOCK.OBSERVE", _arguments.name(name), known)
     while True:
         with suppress(Unavailable):
-            token, owner = await engine.transport.wait_for_change(command)
+            try:
+                token, owner = await engine.transport.wait_for_change(command)
+            except Unavailable:
+                await asyncio.sleep(PAUSE)
+                token, owner = await _call(engine, *command)  # This finds a server that answers.
             if token != known:
                 return _leader(token, owner)
 

@@ -60,6 +60,10 @@ class Lease(BaseLease[ThreadHost]):
                 self._host.run(Engine.release, self._entry)
 
     def __enter__(self: LeaseT) -> LeaseT:
+        self._enter_once()
+        if not self.held:
+            self.release()
+            raise self._holding.lost("it ended before its block began")
         return self
 
     def __exit__(
@@ -87,6 +91,9 @@ class Reservation(Lease):
         self._require_own()
         return self._host.run(Engine.commit, self._entry)
 
+    def __enter__(self: LeaseT) -> LeaseT:
+        return self
+
     def __exit__(self, *_: object) -> None:
         self.release()
 
@@ -101,7 +108,7 @@ class Lock(BaseLock[ThreadHost, LeaseT]):
         return self._lease_class(self._host, entry)
 
     def __enter__(self) -> LeaseT:
-        lease = self.acquire()
+        lease = self.acquire().__enter__()
         self._blocks.append((threading.current_thread(), lease))
         return lease
 

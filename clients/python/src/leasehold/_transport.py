@@ -158,6 +158,9 @@ class Transport:
         return value
 
     def _move_on(self, failed: Link) -> None:
+        # Waits may have used up our files or the server's places. Renewals must keep theirs.
+        if failed.closed and not failed.has_opened and self._shared and not self._shared.closed:
+            return
         # Many requests fail with one link, and only the first of them may turn to the next server.
         if not failed.retired and failed.server is self.server:
             self._failures += 1

@@ -63,8 +63,10 @@ class Lease(BaseLease[LoopHost]):
                 await self._host.run(Engine.release, self._entry)
 
     async def __aenter__(self: LeaseT) -> LeaseT:
-        if self._body:
-            raise RuntimeError("a lease can be entered only once")
+        self._enter_once()
+        if not self.held:
+            await self.release()
+            raise self._holding.lost("it ended before its block began")
         self._body = Body()
         self.on_lost(self._body.cancel)
         return self
@@ -115,8 +117,9 @@ class Lock(BaseLock[LoopHost, LeaseT]):
 
     async def __aenter__(self) -> LeaseT:
         lease = await self.acquire()
+        await lease.__aenter__()
         self._blocks.append((current_task(), lease))
-        return await lease.__aenter__()
+        return lease
 
     async def __aexit__(
         self,

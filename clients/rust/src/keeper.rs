@@ -3,16 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::acquiring::Grant;
 use crate::alarm::Alarm;
 use crate::notices::Hints;
 use crate::raw::{Connection, Holding, Moment, RETRY_PAUSE, Renewal};
 use crate::status::{Deadline, End, Status};
-use crate::{Loss, Result};
+use crate::{ErrorKind, Loss, Result};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// What a lease needs from time to time.
+#[derive(Clone, Copy)]
+pub(crate) enum Upkeep {
+    Renewals,
+    /// Its session keeps it. Only if its notices go unheard is it checked, this often.
+    Checks(Duration),
+}
 
 struct Keeper {
     grant: Arc<Grant>,
@@ -22,7 +30,7 @@ struct Keeper {
 }
 
 /// The task ends when the lease does.
-pub(crate) fn start(grant: Arc<Grant>, status: Arc<Status>, must_renew: bool) {
+pub(crate) fn start(grant: Arc<Grant>, status: Arc<Status>, upkeep: Upkeep) {
     let client = &grant.client.0;
     let keeper = Keeper {
         alarm: Alarm::shared(&client.alarm),
@@ -36,8 +44,8 @@ pub(crate) fn start(grant: Arc<Grant>, status: Arc<Status>, must_renew: bool) {
             biased;
             _ = keeper.status.ended() => return,
             () = keeper.watch_deadline() => return,
-            () = keeper.renew_until_gone(), if must_renew => {}
-            () = keeper.check_until_gone() => {}
+            () = keeper.renew_until_gone(), if matches!(upkeep, Upkeep::Renewals) => {}
+            () = keeper.check_until_gone(upkeep) => {}
         }
         keeper.status.finish(End::Lost(Loss::Gone));
     });
@@ -84,19 +92,26 @@ impl Keeper {
         }
     }
 
-    async fn check_until_gone(&self) {
+    async fn next_doubt(&self, upkeep: Upkeep) {
+        let Upkeep::Checks(interval) = upkeep else {
+            return self.hints.next().await;
+        };
+        while timeout(interval, self.hints.next()).await.is_err() && self.hints.are_heard() {}
+    }
+
+    async fn check_until_gone(&self, upkeep: Upkeep) {
         let grant = &self.grant;
         loop {
-            self.hints.next().await;
+            self.next_doubt(upkeep).await;
             let mut pause = RETRY_PAUSE;
             loop {
                 let mut connection = grant.client.connection_for(grant.ttl);
                 match grant.holding.check(&mut connection, Duration::ZERO).await {
                     Ok(Some(_)) => break,
                     Ok(None) => return,
-                    Err(error) if error.is_unavailable() => sleep(pause).await,
                     // A user that may not read finds out at the next renewal.
-                    Err(_) => break,
+                    Err(error) if error.kind() == ErrorKind::Permission => break,
+                    Err(_) => sleep(pause).await,
                 }
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }

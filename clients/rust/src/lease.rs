@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use crate::acquiring::{Claim, Grant};
 use crate::client::PATIENCE;
+use crate::keeper::{self, Upkeep};
 use crate::raw::Terms;
 use crate::releasing::Release;
 use crate::status::{End, Status};
-use crate::{Loss, Result, keeper};
+use crate::{Loss, Result};
 
 /// A lease that a task renews until it is released or lost.
 ///
@@ -28,9 +29,9 @@ pub(crate) struct Held {
 }
 
 impl Lease {
-    pub(crate) fn start(claim: Claim, grant: Grant, must_renew: bool) -> Self {
+    pub(crate) fn start(claim: Claim, grant: Grant, upkeep: Upkeep) -> Self {
         let (status, grant) = (Status::new(grant.deadline, claim.session), Arc::new(grant));
-        keeper::start(grant.clone(), status.clone(), must_renew);
+        keeper::start(grant.clone(), status.clone(), upkeep);
         Self(Arc::new(Held {
             grant,
             names: claim.names,

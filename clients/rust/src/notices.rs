@@ -42,6 +42,8 @@ struct Channels {
     wanted: HashMap<Channel, Arc<Notify>>,
     /// Those to subscribe to or to leave.
     changed: HashSet<Channel>,
+    /// Those that the present connection hears.
+    heard: HashSet<Channel>,
 }
 
 /// One lease's part of the subscription, until this is dropped.
@@ -104,6 +106,12 @@ impl Hints {
     pub(crate) async fn next(&self) {
         self.hint.notified().await;
     }
+
+    /// False for a user with no right to the channels, and while there is no connection.
+    pub(crate) fn are_heard(&self) -> bool {
+        let heard = &locked(&self.listener.channels).heard;
+        self.channels.iter().all(|channel| heard.contains(channel))
+    }
 }
 
 impl Drop for Hints {
@@ -134,6 +142,7 @@ impl Listener {
     /// Returns how many channels a new connection must subscribe to.
     fn start_afresh(&self) -> usize {
         let mut channels = locked(&self.channels);
+        channels.heard.clear();
         channels.changed = channels.wanted.keys().cloned().collect();
         channels.changed.len()
     }
@@ -186,11 +195,13 @@ impl Listener {
 
     async fn apply(&self, channel: Channel, mut sink: PubSubSink) -> Result<(), Failure> {
         if !locked(&self.channels).wanted.contains_key(&channel) {
+            locked(&self.channels).heard.remove(&channel);
             return Ok(sink.unsubscribe(&channel).await?);
         }
         sink.subscribe(&channel).await?;
         // The lease may have ended while nobody listened.
         self.hint(&channel);
+        locked(&self.channels).heard.insert(channel);
         Ok(())
     }
 

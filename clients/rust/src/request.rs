@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::acquiring::Claim;
 use crate::client::FOREVER;
+use crate::keeper::Upkeep;
 use crate::raw::new_owner;
 use crate::{Client, Error, ErrorKind, Holder, Lease, Result, Session};
 
@@ -28,6 +29,7 @@ impl Client {
         LeaseRequest {
             claim: Claim::new(self, names, DEFAULT_TTL),
             ttl: None,
+            session_ttl: None,
             holder: None,
         }
     }
@@ -84,6 +86,7 @@ impl Client {
 pub struct LeaseRequest<'a> {
     claim: Claim,
     ttl: Option<Duration>,
+    session_ttl: Option<Duration>,
     holder: Option<&'a mut Holder>,
 }
 
@@ -137,6 +140,7 @@ impl LeaseRequest<'_> {
     pub fn session(mut self, session: &Session) -> Self {
         self.claim.terms.session = Some((session.name().into(), session.token()));
         self.claim.session = Some(session.0.0.status.clone());
+        self.session_ttl = Some(session.0.0.grant.ttl);
         self
     }
 
@@ -145,6 +149,7 @@ impl LeaseRequest<'_> {
         LeaseRequest {
             claim: self.claim,
             ttl: self.ttl,
+            session_ttl: self.session_ttl,
             holder: Some(holder),
         }
     }
@@ -152,10 +157,13 @@ impl LeaseRequest<'_> {
     async fn send(mut self) -> Result<Lease> {
         let mut claim = self.claim;
         let cap = claim.terms.max_hold;
-        let must_renew = claim.session.is_none() || cap.is_some();
-        claim.ttl = match must_renew {
-            true => (self.ttl).unwrap_or(DEFAULT_TTL.min(cap.unwrap_or(FOREVER))),
-            false => FOREVER,
+        let upkeep = match (self.session_ttl, cap) {
+            (Some(session_ttl), None) => Upkeep::Checks(session_ttl / 5),
+            _ => Upkeep::Renewals,
+        };
+        claim.ttl = match upkeep {
+            Upkeep::Renewals => (self.ttl).unwrap_or(DEFAULT_TTL.min(cap.unwrap_or(FOREVER))),
+            Upkeep::Checks(_) => FOREVER,
         };
         let owner = match &mut self.holder {
             Some(holder) => match holder.reenter(&claim)? {
@@ -175,7 +183,7 @@ impl LeaseRequest<'_> {
             _ = session_end => return Err(Error::new(ErrorKind::SessionEnded, "the session has ended")),
             grant = claim.acquire(owner) => grant?,
         };
-        let lease = Lease::start(claim, grant, must_renew);
+        let lease = Lease::start(claim, grant, upkeep);
         if let Some(holder) = self.holder {
             holder.add(&lease);
         }

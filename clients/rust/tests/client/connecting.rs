@@ -1,6 +1,7 @@
 //! URLs, users, TLS and the application's own client.
 
 use std::fs;
+use std::time::Duration;
 
 use leasehold_client::redis::{self, ClientTlsConfig, TlsCertificates};
 use leasehold_client::{Client, ErrorKind, Loss};
@@ -91,6 +92,19 @@ async fn a_user_is_held_to_its_rights_and_no_password_is_shown() {
         assert_eq!(error.kind(), ErrorKind::Authentication);
         assert!(!format!("{error:?}").contains("sesame"));
     }
+}
+
+#[tokio::test]
+async fn a_user_that_may_not_subscribe_still_finds_a_sessions_lease_deleted() {
+    let folder = TempDir::new().unwrap();
+    let users = "user default on nopass ~* resetchannels +@all\n";
+    let server = Server::start(&["--users-file", &write(&folder, "users", users)]);
+    let client = server.client();
+    let session = client.session(Duration::from_secs(10)).await.unwrap();
+    let tied = client.lock("job").session(&session).await.unwrap();
+    server.call::<()>("DEL job");
+    assert_eq!(soon(tied.lost()).await, Loss::Gone);
+    assert!(session.held());
 }
 
 #[tokio::test]

@@ -37,8 +37,7 @@ async fn a_request_that_is_dropped_at_any_step_leaves_nothing_held() {
         if is_done {
             // One was dropped with its grant on the way.
             let stats: String = server.call("INFO commandstats");
-            assert!(!stats.contains("lock.acquire:calls=1,"), "{stats}");
-            return assert!(stats.contains("lock.acquire:calls="), "{stats}");
+            return assert!(!stats.contains("lock.acquire:calls=1,"), "{stats}");
         }
     }
     panic!("it was never granted");

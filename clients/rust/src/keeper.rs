@@ -13,6 +13,7 @@ use crate::status::{Deadline, End, Status};
 use crate::{ErrorKind, Loss, Result};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const SHORTEST_TTL: Duration = Duration::from_millis(1);
 
 /// What a lease needs from time to time.
 #[derive(Clone, Copy)]
@@ -100,21 +101,32 @@ impl Keeper {
     }
 
     async fn check_until_gone(&self, upkeep: Upkeep) {
-        let grant = &self.grant;
         loop {
             self.next_doubt(upkeep).await;
             let mut pause = RETRY_PAUSE;
             loop {
-                let mut connection = grant.client.connection_for(grant.ttl);
-                match grant.holding.check(&mut connection, Duration::ZERO).await {
-                    Ok(Some(_)) => break,
-                    Ok(None) => return,
-                    // A user that may not read finds out at the next renewal.
+                match self.is_gone().await {
+                    Ok(false) => break,
+                    Ok(true) => return,
+                    // The user has lost its rights to the name, so no repeat would tell more.
                     Err(error) if error.kind() == ErrorKind::Permission => break,
                     Err(_) => sleep(pause).await,
                 }
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }
+        }
+    }
+
+    async fn is_gone(&self) -> Result<bool> {
+        let holding = &self.grant.holding;
+        let mut connection = self.grant.client.connection_for(self.grant.ttl);
+        match holding.check(&mut connection, Duration::ZERO).await {
+            // A user that may not read can ask with a renewal that is too short to move anything.
+            Err(error) if error.kind() == ErrorKind::Permission => {
+                let renewal = holding.renew(&mut connection, SHORTEST_TTL, None).await?;
+                Ok(matches!(renewal, Renewal::Gone))
+            }
+            remaining => Ok(remaining?.is_none()),
         }
     }
 }

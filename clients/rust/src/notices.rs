@@ -14,7 +14,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::locked;
-use crate::raw::{Failure, Holding, Pool, within};
+use crate::raw::{Failure, Holding, Moment, Pool, within};
 
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
@@ -44,6 +44,8 @@ struct Channels {
     changed: HashSet<Channel>,
     /// Those that the present connection hears.
     heard: HashSet<Channel>,
+    /// The listener moves this on for as long as it runs. Its runtime may end before a lease's.
+    heard_until: Option<Moment>,
 }
 
 /// One lease's part of the subscription, until this is dropped.
@@ -107,10 +109,11 @@ impl Hints {
         self.hint.notified().await;
     }
 
-    /// False for a user with no right to the channels, and while there is no connection.
+    /// False for a user with no right to the channels, and while nothing listens.
     pub(crate) fn are_heard(&self) -> bool {
-        let heard = &locked(&self.listener.channels).heard;
-        self.channels.iter().all(|channel| heard.contains(channel))
+        let all = locked(&self.listener.channels);
+        all.heard_until.is_some_and(|moment| !moment.has_passed())
+            && self.channels.iter().all(|it| all.heard.contains(it))
     }
 }
 
@@ -157,6 +160,8 @@ impl Listener {
         pings.reset();
         self.changed.notify_one();
         loop {
+            let next_pong = Moment::now() + PING_INTERVAL + self.timeout;
+            locked(&self.channels).heard_until = Some(next_pong);
             tokio::select! {
                 biased;
                 message = messages.next() => {

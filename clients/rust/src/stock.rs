@@ -121,16 +121,22 @@ impl Reservation {
         let mut connection = self.grant.client.connection();
         let check = self.grant.holding.check(&mut connection, PATIENCE);
         if self.held() && check.await?.is_none() {
-            self.state = State::Gone;
+            self.end_as(State::Gone);
         }
         Ok(self.held())
     }
 
     /// Changes the number of units, and starts the TTL again. After [`ErrorKind::NoRoom`] the
     /// reservation is as it was. After no answer or a dropped future it may have either size.
+    /// Once a commit has been sent, the error is [`ErrorKind::Invalid`].
     pub async fn resize(&mut self, units: u64) -> Result<()> {
         if units == 0 {
             return Err(Error::invalid("a number of units must be above 0"));
+        }
+        if matches!(self.state, State::InDoubt(_) | State::Sold) {
+            return Err(Error::invalid(
+                "a commit has been sent, so the size is final",
+            ));
         }
         let Grant { holding, ttl, .. } = &self.grant;
         let mut connection = self.grant.client.connection();
@@ -176,11 +182,11 @@ impl Reservation {
         let is_only_try = before == State::Reserved && !connection.has_unanswered();
         match sold {
             Ok(Some::<u64>(_)) => {
-                self.state = State::Sold;
+                self.end_as(State::Sold);
                 Ok(token)
             }
             Ok(None) if is_only_try || !receipt_ends.has_passed() => {
-                self.state = State::Gone;
+                self.end_as(State::Gone);
                 Err(Loss::Gone.into())
             }
             Ok(None) => {
@@ -202,6 +208,15 @@ impl Reservation {
         match self.give_back() {
             Some(outcome) => outcome.await,
             None => Ok(()),
+        }
+    }
+
+    /// A copy of the request that is still on its way would reserve the units a second time.
+    fn end_as(&mut self, state: State) {
+        self.state = state;
+        let release = Release::of(&self.grant, None);
+        if release.in_doubt_until.is_some() {
+            drop(release.start(&self.grant.runtime));
         }
     }
 

@@ -82,6 +82,10 @@ impl From<RedisError> for Failure {
                 refused(ErrorKind::Authentication, "the password was not accepted")
             }
             (_, Some("NOAUTH")) => refused(ErrorKind::Authentication, "a password is needed"),
+            // The rest of this reply quotes the login.
+            (_, Some("ERR")) if detail.starts_with("unknown command 'HELLO'") => {
+                refused(ErrorKind::Server, "ERR unknown command 'HELLO'")
+            }
             (_, Some(code)) => refused(kind_of(code, detail), &format!("{code} {detail}")),
             _ if error.is_io_error() => Self::Closed(error.to_string()),
             _ => Self::Passing(error.to_string()),

@@ -7,6 +7,8 @@ use leasehold_client::redis::{self, ClientTlsConfig, TlsCertificates};
 use leasehold_client::{Client, ErrorKind, Loss};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 
 use crate::rig::*;
 
@@ -105,6 +107,45 @@ async fn a_user_that_may_not_subscribe_still_finds_a_sessions_lease_deleted() {
     server.call::<()>("DEL job");
     assert_eq!(soon(tied.lost()).await, Loss::Gone);
     assert!(session.held());
+}
+
+#[tokio::test]
+async fn a_user_that_may_not_check_still_finds_a_sessions_lease_deleted() {
+    for channels in ["allchannels", "resetchannels"] {
+        let folder = TempDir::new().unwrap();
+        let users = format!("user default on nopass ~* {channels} +@all -lock.check\n");
+        let server = Server::start(&["--users-file", &write(&folder, "users", &users)]);
+        let client = server.client();
+        let session = client.session(Duration::from_secs(10)).await.unwrap();
+        let kept = client.lock("kept").session(&session).await.unwrap();
+        let tied = client.lock("job").session(&session).await.unwrap();
+        server.call::<()>("DEL job");
+        assert_eq!(soon(tied.lost()).await, Loss::Gone);
+        assert!(kept.held() && server.call::<bool>("EXISTS kept"));
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_quotes_the_login_does_not_put_the_password_in_an_error() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    // As a Redis answers if it has no HELLO.
+    let refusal = "-ERR unknown command 'HELLO', with args beginning with: '3' 'AUTH' 'default' \
+                   'sesame' \r\n";
+    tokio::spawn(async move {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = socket.read(&mut buffer).await {
+            let commands = buffer[..length].iter().filter(|it| **it == b'*').count();
+            let replies = refusal.repeat(commands);
+            socket.write_all(replies.as_bytes()).await.unwrap();
+        }
+    });
+    let url = format!("redis://:sesame@{address}?protocol=resp3");
+    let client = Client::builder().url(&url).timeout(PATIENCE);
+    let error = client.build().unwrap().lock("job").await.unwrap_err();
+    let text = format!("{error:?}");
+    assert!(text.contains("HELLO") && !text.contains("sesame"), "{text}");
 }
 
 #[tokio::test]

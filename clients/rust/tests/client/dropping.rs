@@ -80,6 +80,42 @@ async fn a_dropped_request_that_arrives_after_its_release_is_given_back() {
 }
 
 #[tokio::test]
+async fn a_copy_of_a_reservation_that_arrives_after_the_sale_is_given_back() {
+    let server = Server::start(&[]);
+    let relay = Relay::to(&server).await;
+    let url = format!("{},{}", relay.url, server.url());
+    let builder = leasehold_client::Client::builder().url(&url);
+    let client = builder.timeout(Duration::from_millis(500)).build().unwrap();
+    server.call::<()>("LOCK.STOCK seats SET 5");
+    client.info("seats").await.unwrap();
+    relay.stall_newest();
+    let cart = client.reserve("seats", 2, HOUR, Duration::ZERO).await;
+    let mut cart = cart.unwrap();
+    cart.commit().await.unwrap();
+    relay.resume();
+    until("the late copy", async || {
+        (server.call::<String>("INFO commandstats")).contains("lock.acquire:calls=2,")
+    })
+    .await;
+    server.until_it_has("seats", (0, 0)).await;
+    assert_eq!(server.call::<(u8, u8)>("LOCK.STOCK seats"), (3, 3));
+}
+
+#[tokio::test]
+async fn a_resize_does_not_call_a_sale_lost() {
+    let server = Server::start(&[]);
+    let client = server.client();
+    client.set_stock("seats", 5).await.unwrap();
+    let cart = client.reserve("seats", 2, HOUR, Duration::ZERO).await;
+    let mut cart = cart.unwrap();
+    assert!(cut_short(cart.commit(), 1).await.is_none());
+    assert_eq!(kind(cart.resize(3).await), ErrorKind::Invalid);
+    cart.commit().await.unwrap();
+    assert_eq!(kind(cart.resize(3).await), ErrorKind::Invalid);
+    assert_eq!(server.call::<(u8, u8)>("LOCK.STOCK seats"), (3, 3));
+}
+
+#[tokio::test]
 async fn dropped_guards_and_dropped_releases_are_done_by_a_flush() {
     let server = Server::start(&[]);
     let client = server.client();
@@ -140,5 +176,31 @@ fn a_lease_whose_runtime_has_ended_is_lost_and_the_client_goes_on() {
         let next = client.lock("b").ttl(HOUR).await.unwrap();
         server.call::<()>("DEL b");
         assert_eq!(soon(next.lost()).await, Loss::Gone);
+    });
+}
+
+#[test]
+fn a_sessions_lease_is_checked_when_the_runtime_of_the_subscription_has_ended() {
+    let server = Server::start(&[]);
+    let client = server.client();
+    let runtime = || Builder::new_current_thread().enable_all().build().unwrap();
+    let (first, second) = (runtime(), runtime());
+    let _starts_the_subscription = first.block_on(client.lock("a").ttl(HOUR).into_future());
+    let (_session, tied) = second.block_on(async {
+        let session = client.session(Duration::from_secs(20)).await.unwrap();
+        let tied = client.lock("job").session(&session).await.unwrap();
+        (session, tied)
+    });
+    first.block_on(async {
+        let channels = || server.call::<Vec<String>>("PUBSUB CHANNELS *:job:*");
+        until("the subscription", async || !channels().is_empty()).await;
+        sleep(Duration::from_millis(100)).await;
+    });
+    drop(first);
+    second.block_on(async {
+        // Time for the check that follows a subscription.
+        sleep(Duration::from_millis(500)).await;
+        server.call::<()>("DEL job");
+        assert_eq!(soon(tied.lost()).await, Loss::Gone);
     });
 }

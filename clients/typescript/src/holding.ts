@@ -165,7 +165,7 @@ export class Holding {
   async #renew(timeout: number): Promise<number> {
     const sent = now();
     try {
-      const reply = await this.transport.renewals.send(this.claim.renew(this.token), timeout);
+      const reply = await this.transport.sendRenewal(this.claim.renew(this.token), timeout);
       this.#renewalError = undefined;
       if (reply === null) this.lose(GONE);
       else this.extendTo(sent + this.claim.ttl);

@@ -29,7 +29,7 @@ export class Transport {
   /** For requests that do not block. */
   readonly requests = new Link(this);
   /** Renewals go apart, where no report and no request for a lease can be ahead of them. */
-  readonly renewals = new Link(this);
+  readonly #renewals = new Link(this);
   readonly #endpoints: Endpoint[];
   readonly #connections = new Set<Connection>();
   #preferred = 0;
@@ -87,6 +87,19 @@ export class Transport {
     }
   }
 
+  /** At a limit on connections, the one for renewals may be impossible to open. */
+  async sendRenewal(command: Command, timeout: number): Promise<Reply> {
+    const began = now();
+    try {
+      return await this.#renewals.send(command, timeout);
+    } catch (error) {
+      const left = began + timeout - now();
+      const wasTurnedAway = error instanceof UnavailableError && left > timeout / 2;
+      if (!wasTurnedAway || !this.requests.isOpen) throw error;
+      return this.requests.send(command, left);
+    }
+  }
+
   /** Opens a connection to the preferred member. Call `passOver` if that member fails you. */
   connect(): { connection: Connection; passOver: () => void } {
     if (this.#isClosed) throw new ClientClosedError();
@@ -124,6 +137,10 @@ export class Link {
 
   constructor(transport: Transport) {
     this.#transport = transport;
+  }
+
+  get isOpen(): boolean {
+    return this.#current?.connection.isOpen ?? false;
   }
 
   async send(command: Command, timeout: number, blocksFor = 0): Promise<Reply> {

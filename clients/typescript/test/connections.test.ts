@@ -146,6 +146,47 @@ test("members that are silent or have no leader are passed over, with one owner"
   await assert.rejects(stranded, (it) => it instanceof UnavailableError && !it.mayHaveRun);
 });
 
+test("a lease is renewed while no further connection can be opened", async (t) => {
+  const { port, redis } = await setUp(t);
+  let connections = 0;
+  let requests = "";
+  const { url } = await rig.listen(t, (socket) => {
+    if (++connections > 1) return void socket.destroy();
+    const upstream = net.connect(port, "127.0.0.1").on("error", () => {});
+    socket.on("data", (data) => (requests += data)).pipe(upstream).pipe(socket);
+  });
+  const client = connect(t, url, { timeout: 20_000, retryFor: 0 });
+  const lease = await client.lock("job", { ttl: LONG });
+  await redis.set("busy", "rival");
+  await assert.rejects(client.lock("busy", { wait: 1000 }));
+  rig.suspend(LONG / 2);
+  await until(() => requests.includes("LOCK.RENEW"));
+  assert.equal(await lease.check(), true);
+});
+
+test("a late release of a grant that could not be used does not end the next", async (t) => {
+  const { port, redis } = await setUp(t);
+  // A repeated request makes the client renew, and the answer makes it give the grant back.
+  const replies = new Map([
+    ["LOCK.ACQUIRE", "-LOADING not yet"],
+    ["LOCK.RENEW", "$-1"],
+  ]);
+  let late: string[] | undefined;
+  const { url } = await rig.intercept(t, port, (request) => {
+    const words = request.split("\r\n").filter((_, index) => index > 0 && index % 2 === 0);
+    if (words[0] === "LOCK.RELEASE" && !late) {
+      late = words;
+      return new Promise(() => {});
+    }
+    const reply = replies.get(words[0]!);
+    replies.delete(words[0]!);
+    return reply;
+  });
+  const lease = await connect(t, url).lock("job", { ttl: LONG, wait: LONG });
+  assert.equal(await redis.call(late![0]!, late!.slice(1)), 0);
+  assert.equal(await lease.check(), true);
+});
+
 test("a thousand leases that were asked for at once, with waits, share connections", async (t) => {
   const { client, redis } = await setUp(t, { timeout: 20_000 });
   const names = Array.from({ length: 1000 }, (_, index) => `job:${index}`);

@@ -288,6 +288,19 @@ impl File {
         self.named("write", self.handle.write(offset, bytes))
     }
 
+    /// Offers the core to others between pieces. A client or the engine that wakes behind this
+    /// thread would otherwise wait for the scheduler's next tick, which is milliseconds away.
+    pub(super) fn write_in_background(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        for (piece, offset) in bytes
+            .chunks(super::PIECE)
+            .zip((offset..).step_by(super::PIECE))
+        {
+            std::thread::yield_now();
+            self.write(offset, piece)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn truncate(&self, size: u64) -> Result<()> {
         self.named("truncate", self.handle.truncate(size))
     }

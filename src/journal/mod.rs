@@ -43,3 +43,5 @@ fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 
 /// The log's writes and syncs can queue behind a sync of a large file, so each is kept short.
 const BYTES_PER_SYNC: u64 = 1024 * 1024;
+/// Larger writes make the kernel cache a file in larger pieces, which slows each small append.
+const PIECE: usize = 64 * 1024;

@@ -4,14 +4,12 @@ use std::ops::Range;
 
 use super::directory::{Directory, File, numbered};
 use super::frame::{FILE_HEADER, FrameReader};
-use super::{BYTES_PER_SYNC, Index, Result};
+use super::{BYTES_PER_SYNC, Index, PIECE, Result};
 
 pub(super) const KIND: &str = "log";
 
 /// A read by index passes over about this much to find its record.
 const LANDMARK_SPACING: u64 = 4096;
-/// Larger writes make the kernel cache the file in larger pieces, which slows each small append.
-const PIECE: usize = 64 * 1024;
 
 /// Each new segment is twice the size of the last, so a quiet server prepares little.
 #[derive(Clone, Copy)]
@@ -112,7 +110,7 @@ pub(super) fn erase(file: &File, end: u64, capacity: u64) -> Result<()> {
 
 fn fill_with_zeros(file: &File, range: Range<u64>) -> Result<()> {
     static ZEROS: [u8; PIECE] = [0; PIECE];
-    pieces(range).try_for_each(|(offset, count)| file.write(offset, &ZEROS[..count]))
+    pieces(range).try_for_each(|(offset, count)| file.write_in_background(offset, &ZEROS[..count]))
 }
 
 fn pieces(Range { start, end }: Range<u64>) -> impl Iterator<Item = (u64, usize)> {

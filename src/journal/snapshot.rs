@@ -68,7 +68,7 @@ impl SnapshotWriter {
     fn write_frame(&mut self, contents: &[u8]) -> Result<()> {
         self.buffer.clear();
         frame::encode(self.next_number, &[contents], &mut self.buffer);
-        self.draft.write(self.size, &self.buffer)?;
+        self.draft.write_in_background(self.size, &self.buffer)?;
         self.next_number += 1;
         self.size += self.buffer.len() as u64;
         Ok(())

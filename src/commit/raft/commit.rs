@@ -17,9 +17,9 @@ use crate::table::{Table, Token};
 /// While a deadline is pending, the lease clock is stored this often. A restart of every member
 /// loses the time since.
 const TICK_MILLIS: u64 = 100;
-/// While a proposal is in flight, the next waits this long after it. Members that are close answer
-/// sooner, and lose more by small batches than they gain by having several under way.
-const SPACING_MILLIS: u64 = 2;
+/// While a proposal is in flight, the next waits this long after it. Or else a busy leader would
+/// fill its window at once, and then wait out a long round trip.
+const SPACING_MILLIS: u64 = 1;
 /// A member's snapshot holds only what a majority has synced, so it never waits for the log.
 const COMMITTED: Index = Index::MAX;
 

@@ -57,10 +57,19 @@ fn expect_refused(member: &Process, name: &str, in_favour_of: &str) {
     assert!(write.is_err(), "{write:?}");
 }
 
-/// A leader that follows `c` cannot know what `c` has acknowledged, and so takes its copy.
 fn hand_over(asked: &Process, name: &str) {
     let transfer = || cluster(asked, &["transfer", name]).status.success();
     wait_for("a transfer", || transfer().then_some(()));
+}
+
+/// A leader that follows `c` cannot know what `c` has acknowledged, and so takes its copy. The copy
+/// sits out the election, because its vote could go to a member that lacks committed entries.
+fn replace_c(members: &mut [Process; 3], copy: &Process, silence: impl FnOnce(&mut Process)) {
+    hand_over(&members[0], "c");
+    copy.signal(Signal::SIGSTOP);
+    silence(&mut members[2]);
+    ask::<()>(&members[0], "SET elected without-c");
+    copy.signal(Signal::SIGCONT);
 }
 
 #[test]
@@ -104,8 +113,7 @@ fn a_copy_is_refused_while_the_original_answers_and_then_the_original_is() {
     members[1].start_again();
     expect_recorded(&members[0], &before);
 
-    hand_over(&members[0], "c");
-    members[2].stop(Signal::SIGKILL);
+    replace_c(&mut members, &copy, |c| _ = c.stop(Signal::SIGKILL));
     expect_recorded(&members[0], &after);
     assert_eq!(ask::<String>(&copy, "GET needs"), "two");
     members[2].start_again();
@@ -118,9 +126,8 @@ fn an_original_that_froze_is_shut_out_once_its_copy_is_taken() {
     let (before, after) = ([a.clone(), b.clone(), c], [a, b, new]);
     let mut members = form(&before);
     expect_whole(&members);
-    let _copy = start_copy(&mut members[2], 2, &after);
-    hand_over(&members[0], "c");
-    members[2].signal(Signal::SIGSTOP);
+    let copy = start_copy(&mut members[2], 2, &after);
+    replace_c(&mut members, &copy, |c| c.signal(Signal::SIGSTOP));
     expect_recorded(&members[0], &after);
     members[2].signal(Signal::SIGCONT);
     expect_refused(&members[2], NAMES[2], &after[2]);

@@ -233,8 +233,11 @@ impl Peers {
             let mut contacts = self.book.contacts.borrow_mut();
             contacts.retain(|id, _| self.consensus.member(*id).is_some());
             drop(contacts);
+            let trusted = self.book.contact(info.id).map(|it| it.process);
             for (address, answer) in before.iter().zip(answers) {
-                if let Ok((_, other)) = answer
+                // If another of its calls was taken meanwhile, one that thaws now is too late.
+                if trusted.as_ref() != Some(&process)
+                    && let Ok((_, other)) = answer
                     && other.id == info.id
                     && Process::of(&other) != process
                 {
@@ -247,7 +250,6 @@ impl Peers {
                     );
                 }
             }
-            let trusted = self.book.contact(info.id).map(|it| it.process);
             ensure!(
                 trusted == contact.map(|it| it.process) || trusted == Some(process),
                 "another process has just called as {}",

@@ -132,8 +132,8 @@ impl Consensus {
     /// Returns only after a failure, which it has handed to the engine.
     pub(crate) async fn run<N>(&self, network: N)
     where
-        N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = SnapshotData>>,
-        N: RaftNetworkFactory<Types, Network: NetAppend<Types>> + Clone,
+        N: RaftNetworkFactory<Types> + Clone,
+        N::Network: NetAppend<Types> + NetSnapshot<Types, SnapshotData = SnapshotData>,
     {
         let Err(error) = tokio::select! {
             biased;
@@ -151,8 +151,8 @@ impl Consensus {
 
     async fn take_part<N>(&self, network: N) -> Result<Infallible>
     where
-        N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = SnapshotData>>,
-        N: RaftNetworkFactory<Types, Network: NetAppend<Types>> + Clone,
+        N: RaftNetworkFactory<Types> + Clone,
+        N::Network: NetAppend<Types> + NetSnapshot<Types, SnapshotData = SnapshotData>,
     {
         self.bootstrap.group.until(|group| group.is_some()).await;
         let (config, log) = (Arc::new(config(self.timing).validate()?), self.log.clone());

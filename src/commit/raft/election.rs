@@ -23,7 +23,7 @@ use super::leader::{Leader, enter_term};
 use super::log_store::LogStore;
 use super::state_machine::Raft;
 use super::timing::Timing;
-use super::types::{Membership, Metrics, NodeId, Types, Vote};
+use super::types::{Member, Membership, Metrics, NodeId, Types, Vote};
 
 pub(super) struct Elections<'a, N> {
     pub raft: &'a Raft,
@@ -92,17 +92,14 @@ impl<N: RaftNetworkFactory<Types>> Elections<'_, N> {
         let vote = Vote::new(metrics.current_term + 1, metrics.id);
         let request = VoteRequest::new(vote, self.log.last_id());
         let (membership, limit) = (&metrics.membership_config, self.timing.pre_vote_timeout());
-        let voters = BTreeSet::from_iter(membership.voter_ids());
         let mut answers = FuturesUnordered::new();
-        for (&id, member) in membership.nodes() {
-            if id != metrics.id && voters.contains(&id) {
-                let (mut peer, request) = (self.network.new_client(id, member).await, &request);
-                answers.push(async move {
-                    let asking = peer.pre_vote(request.clone(), RPCOption::new(limit));
-                    let answer = timeout(limit, asking).await;
-                    (id, &member.name, answer.ok().and_then(Result::ok))
-                });
-            }
+        for (id, member) in other_voters(membership, metrics.id) {
+            let (mut peer, request) = (self.network.new_client(id, member).await, &request);
+            answers.push(async move {
+                let asking = peer.pre_vote(request.clone(), RPCOption::new(limit));
+                let answer = timeout(limit, asking).await;
+                (id, &member.name, answer.ok().and_then(Result::ok))
+            });
         }
         let (mut willing, mut objections) = (BTreeSet::from([metrics.id]), Objections::new());
         let mut highest_term = metrics.current_term;
@@ -125,6 +122,15 @@ impl<N: RaftNetworkFactory<Types>> Elections<'_, N> {
         }
         Ok(None)
     }
+}
+
+pub(super) fn other_voters(
+    membership: &Membership,
+    me: NodeId,
+) -> impl Iterator<Item = (NodeId, &Member)> {
+    let voters = BTreeSet::from_iter(membership.voter_ids());
+    let members = membership.nodes().map(|(id, member)| (*id, member));
+    members.filter(move |(id, _)| *id != me && voters.contains(id))
 }
 
 pub(super) fn is_majority(membership: &Membership, members: &BTreeSet<NodeId>) -> bool {

@@ -6,15 +6,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use openraft::RaftNetworkFactory;
 use openraft::async_runtime::WatchReceiver;
 use openraft::network::{NetAppend, RPCOption};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 use tokio::time::sleep;
 
-use super::election::is_majority;
+use super::election::{is_majority, other_voters};
 use super::hard_state::MetaStore;
 use super::replica::Replica;
 use super::state_machine::Raft;
@@ -55,17 +55,10 @@ impl<N: RaftNetworkFactory<Types, Network: NetAppend<Types>>> Rounds<'_, N> {
             .borrow_watched()
             .membership_config
             .clone();
-        let voters = BTreeSet::from_iter(members.voter_ids());
         let mut answers = FuturesUnordered::new();
-        for (&id, member) in members.nodes() {
-            if id != me && voters.contains(&id) {
-                let peer = self.network.new_heartbeat_client(id, member).await;
-                let hearing = hear(peer, vote, self.timing);
-                answers.push(async move {
-                    hearing.await;
-                    id
-                });
-            }
+        for (id, member) in other_voters(&members, me) {
+            let peer = self.network.new_heartbeat_client(id, member).await;
+            answers.push(hear(peer, vote, self.timing).map(move |()| id));
         }
         let mut heard = BTreeSet::from([me]);
         while !is_majority(&members, &heard) {

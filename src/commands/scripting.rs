@@ -105,7 +105,8 @@ fn count_refusal(ctx: &mut Context, keys: Args) {
 
 fn compile(ctx: &mut Context, body: &[u8]) -> Result<Script, CommandError> {
     // Compiling comes before the time limit, and a transaction may hold thousands of scripts.
-    if ctx.nested && ctx.shared.scripts.cached(Sha::of(body)).is_none() {
+    let scripts = &ctx.shared.scripts;
+    if ctx.nested && scripts.cached(scripts.sha_of(body)).is_none() {
         ctx.admit_items((body.len() / 4).max(limits::FEW_ITEMS + 1))?;
     }
     ctx.shared
@@ -160,7 +161,7 @@ pub(super) fn lacks_a_script(ctx: &Context, queued: &[(&Command, Vec<Box<[u8]>>)
             Sha::parse(&words[1]).is_some_and(|sha| !sent.contains(&sha) && !is_known(ctx, sha))
         }
         "eval" | "eval_ro" | "script|load" => {
-            sent.insert(Sha::of(&words[command.name_words]));
+            sent.insert(ctx.shared.scripts.sha_of(&words[command.name_words]));
             false
         }
         _ => false,

@@ -58,13 +58,17 @@ impl Scripts {
     /// Takes the script from the cache, or compiles and caches it.
     pub(crate) fn compile(&self, body: &[u8]) -> Result<Script, Reply> {
         compile::check_size(body)?;
-        let sha = self.cache.borrow_mut().sha_of(body);
+        let sha = self.sha_of(body);
         if let Some(script) = self.cached(sha) {
             return Ok(script);
         }
         let script = Script::compile(sha, body)?;
         self.cache.borrow_mut().insert(script.clone());
         Ok(script)
+    }
+
+    pub(crate) fn sha_of(&self, body: &[u8]) -> Sha {
+        self.cache.borrow_mut().sha_of(body)
     }
 
     pub(crate) fn cached(&self, sha: Sha) -> Option<Script> {

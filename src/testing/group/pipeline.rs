@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use redis::Value;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::continuity::connect;
 use super::planted::Mistake;
 use super::stories::tell;
 use super::world::{Client, Outcome, World, millis, simulate};
@@ -25,15 +26,6 @@ fn catches(mistake: Mistake, story: impl AsyncFn(&Rc<World>, [usize; 3], &dyn Fn
             assert_eq!(holds, planted.is_none(), "with {planted:?}");
         });
     }
-}
-
-/// Its connection is in the log already, so what it reads has no effects.
-async fn connect(world: &World, host: usize) -> Client {
-    let mut client = world.client(host).patient();
-    for _ in 0..2 {
-        assert!(matches!(client.call("PING").await, Outcome::Reply(_)));
-    }
-    client
 }
 
 async fn reply_within(client: &mut Client, limit: u64) -> Option<Value> {

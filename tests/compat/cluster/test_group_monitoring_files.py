@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from urllib.parse import quote
 
 import pytest
@@ -77,12 +78,24 @@ def test_every_query_of_the_dashboard_finds_data_in_prometheus(servers, group, t
     dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     targets = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
     assert len(targets) > 30
-    for target in targets:
+
+    def series(target):
         query = target["expr"].replace("$job", "leasehold").replace("$__rate_interval", "1m")
+        page = http_text(port, f"/api/v1/query?query={quote(query)}")
+        return page and json.loads(page)["data"]["result"]
 
-        def series(query=query):
-            page = http_text(port, f"/api/v1/query?query={quote(query)}")
-            return page and json.loads(page)["data"]["result"]
+    for target in targets:
+        labels = wait_until(partial(series, target), target["expr"])[0]["metric"]
+        assert set(re.findall("{{(.*?)}}", target["legendFormat"])) <= set(labels), target
 
-        labels = wait_until(series, query)[0]["metric"]
-        assert set(re.findall("{{(.*?)}}", target["legendFormat"])) <= set(labels), query
+    # Given a range, a tile shows its last value, so dead servers would still look ready.
+    tiles = {it["title"]: it["targets"][0] for it in dashboard["panels"] if it["type"] == "stat"}
+    assert all(tile["instant"] and not tile["range"] for tile in tiles.values())
+
+    def ready():
+        return [found["value"][1] for found in series(tiles["Servers ready"])]
+
+    wait_until(lambda: ready() == ["3"], "every member to count")
+    for member in group.members:
+        member.kill()
+    wait_until(lambda: ready() == ["0"], "none to count")

@@ -234,7 +234,7 @@ fn a_url_picks_the_database() {
 }
 
 #[test]
-fn ls_and_show_say_which_database_has_the_lock() {
+fn ls_show_and_break_say_which_database_has_the_lock() {
     let server = Server::start(&[]);
     let mut connection = server.connect();
     support::call::<()>(&mut connection, "SELECT 2").unwrap();
@@ -254,6 +254,7 @@ fn ls_and_show_say_which_database_has_the_lock() {
 
     let table = tool(&server, "ls billing:* --db 2").success();
     assert_eq!(cell(&table, "billing:a", "TOKEN"), token.to_string());
+    tool(&server, &format!("break billing:a {token}")).fails(1, "add --db 2");
     tool(&server, &format!("break billing:a {token} --db 2")).success();
     tool(&server, "ls --db 16").fails(2, "16");
 }
@@ -281,6 +282,10 @@ fn ls_finds_locks_by_owner_and_address_in_every_database() {
     assert_eq!(found("--address 127.0.0.10"), both[..0]);
 
     let table = tool(&server, r"ls App\Jobs\SendMail").success();
+    assert_eq!(cell(&table, r"App\Jobs\SendMail", "HOLDERS"), "1");
+    let hint = tool(&server, r"ls App\Jobs\*").success();
+    assert!(hint.contains(r"anything is \\*"), "{hint}");
+    let table = tool(&server, r"ls App\Jobs\\*").success();
     assert_eq!(cell(&table, r"App\Jobs\SendMail", "HOLDERS"), "1");
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use leasehold_client::raw::{Connection, Record};
 use redis::cmd;
 use serde_json::json;
@@ -126,8 +126,7 @@ impl Show {
     pub(super) async fn execute(self) -> Result<ExitCode> {
         let mut connection = self.common.connection().await?;
         let name = self.name.as_bytes();
-        let info = cmd("LOCK.INFO").arg(name).clone();
-        let mut summary: Record = connection.call(&info).await?;
+        let mut summary: Record = connection.call(cmd("LOCK.INFO").arg(name)).await?;
         let holders = summary.take_records("holders")?;
         let last_run = last_run::fetch(&mut connection, name, &holders).await?;
         let sections = [
@@ -138,12 +137,9 @@ impl Show {
         let reach: Option<Record> = connection
             .call_if_allowed(cmd("LOCK.HISTORY").arg("REACH"))
             .await?;
-        let used = async |connection: &mut Connection| {
-            Ok(Some(connection.call(&info).await?).filter(is_in_use))
-        };
         let elsewhere = match is_in_use(&summary) {
             true => Vec::new(),
-            false => look_elsewhere(connection, used).await?,
+            false => other_databases(connection, name).await?,
         };
         if self.common.json {
             let mut json = summary.to_json();
@@ -152,12 +148,12 @@ impl Show {
             }
             json["last_run"] = last_run.as_ref().map(Record::to_json).into();
             json["history_reach"] = reach.as_ref().map(Record::to_json).into();
-            json["other_databases"] = elsewhere.iter().map(|(db, _)| *db).collect();
+            json["other_databases"] = json!(elsewhere);
             output::print_json(&json)?;
             return Ok(ExitCode::SUCCESS);
         }
         output::print(table(&[summary], SUMMARY))?;
-        for (db, _) in elsewhere {
+        for db in elsewhere {
             output::print(format_args!("Database {db} has this name: add --db {db}"))?;
         }
         for (_, records, columns) in sections {
@@ -180,6 +176,16 @@ impl Show {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The other databases in which the name is held or awaited.
+async fn other_databases(connection: Connection, name: &[u8]) -> Result<Vec<Db>> {
+    let info = cmd("LOCK.INFO").arg(name).clone();
+    let used = async |connection: &mut Connection| {
+        Ok(Some(connection.call(&info).await?).filter(is_in_use))
+    };
+    let found = look_elsewhere(connection, used).await?;
+    Ok(found.into_iter().map(|(db, _)| db).collect())
 }
 
 fn is_in_use(summary: &Record) -> bool {
@@ -234,14 +240,21 @@ impl Break {
         let mut command = cmd("LOCK.BREAK");
         command.arg(name).arg(token);
         command.arg(self.reason.map(|reason| ("REASON", reason)));
-        let broken: bool = self.common.connection().await?.call(&command).await?;
+        let mut connection = self.common.connection().await?;
+        let broken: bool = connection.call(&command).await?;
         if self.common.json {
             let name = output::decode(name);
             output::print_json(&json!({ "name": name, "token": token, "broken": broken }))?;
         } else if broken {
             output::print(format_args!("Broke lease {token} on {}.", escape(name)))?;
         }
-        ensure!(broken, "no lease on {} has token {token}", escape(name));
+        if !broken {
+            // Only a hint, and a user who may break need not be one who may look.
+            let elsewhere = other_databases(connection, name).await.unwrap_or_default();
+            let hint = |db| format!(". Database {db} has this name: add --db {db}");
+            let hints = String::from_iter(elsewhere.into_iter().map(hint));
+            bail!("no lease on {} has token {token}{hints}", escape(name));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

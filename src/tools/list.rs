@@ -105,6 +105,10 @@ impl List {
             true => output::print("No locks.")?,
             false => output::print(format_args!("No locks in database {own}."))?,
         }
+        let pattern = self.pattern.as_bytes();
+        if elsewhere.is_empty() && pattern.ends_with(br"\*") && !pattern.ends_with(br"\\*") {
+            output::print(r"In a pattern, \* is a star. A backslash and then anything is \\*.")?;
+        }
         for (db, _) in elsewhere {
             output::print(format_args!("Database {db} has some: add --db {db}"))?;
         }

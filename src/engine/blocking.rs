@@ -143,6 +143,7 @@ impl Engine {
                     .insert((pop.kind, rank), id);
             }
             waiters.clients += 1;
+            self.table.note_sleep(db, keys, rank, since);
             self.notifier.observe(&mut self.table, &mut self.clients);
         }
         if let Wait::Change(name, token) = &block_on.wait {
@@ -190,6 +191,7 @@ impl Engine {
                 }
             }
             self.notifier.list_waiters.clients -= 1;
+            self.table.note_waking(db, keys, rank);
         }
         if let Wait::Change(name, _) = &block_on.wait {
             self.notifier.observers.remove(db, name, rank);
@@ -202,7 +204,11 @@ impl Engine {
 
     /// Ends a wait that got nothing, and returns the reply that says so.
     pub(super) fn unblock(&mut self, id: ClientId, why: Departure, now: Now) -> Option<Reply> {
-        let db = self.blocked.clients.get(&id)?.db;
+        let Block { block_on, db, .. } = self.blocked.clients.get(&id)?;
+        let db = *db;
+        if let (Wait::Pop(keys, _), Departure::TimedOut) = (&block_on.wait, why) {
+            self.table.note_sleep_timeout(db, keys, now.time());
+        }
         Some(match self.forget_block(id)? {
             Wait::Change(name, _) if why == Departure::TimedOut => {
                 observation(&mut self.table.view(db, now, OriginId::UNKNOWN), &name).1

@@ -1,9 +1,10 @@
 //! Blocked names: those from which the same holder has kept somebody out for some time.
 //!
-//! Only refusals and queues are noted. Whether the holder is still the same is found out when
-//! somebody asks, so a grant and a release do nothing here.
+//! Only refusals, queues and sleepers are noted. Whether the holder is still the same is found out
+//! when somebody asks, so a grant and a release do nothing here.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use ahash::HashMap;
 
@@ -27,7 +28,7 @@ const MARKED_BYTES: usize = 128;
 pub(crate) struct Blockage {
     /// Up to the last try, so that a client that has given up adds nothing.
     pub millis: u64,
-    /// `None` while somebody is queued.
+    /// `None` while somebody is queued or asleep.
     pub since_try: Option<u64>,
 }
 
@@ -55,6 +56,26 @@ impl Poll {
 
 #[derive(Default)]
 pub(super) struct Polls(HashMap<(Db, Text), Poll>);
+
+/// The clients that sleep until one lock is released.
+struct Sleep {
+    /// When each began, by its rank.
+    since: BTreeMap<u64, Time>,
+    is_exempt: bool,
+}
+
+/// It has at most one entry for each blocked client.
+#[derive(Default)]
+pub(super) struct Sleepers(HashMap<(Db, Text), Sleep>);
+
+/// python-redis-lock tries `lock:NAME` once, and then waits to pop `lock-signal:NAME`. By default
+/// neither has a time limit. Any other pop may be a worker's wait for a job, so it tells nothing.
+fn signalled_lock(popped: &[Box<[u8]>]) -> Option<Text> {
+    let [signal] = popped else { return None };
+    let name = signal.strip_prefix(b"lock-signal:")?;
+    let lock = b"lock:".iter().chain(name);
+    (lock.clone().count() <= limits::LOCK_TEXT_BYTES).then(|| lock.copied().collect())
+}
 
 /// Changes when the holders of a key do, and not when they renew.
 fn mark_holders(entry: &Entry) -> u64 {
@@ -91,6 +112,10 @@ impl Table {
     /// Somebody who has wanted the name since `first` is turned away now.
     pub(super) fn note_refusal(&mut self, db: Db, name: &[u8], first: Time, now: Time) {
         self.activity.count_refusal(name);
+        self.note_poll(db, name, first, now);
+    }
+
+    fn note_poll(&mut self, db: Db, name: &[u8], first: Time, now: Time) {
         let entry = self.live_entry(db, name, now);
         let entry = entry.filter(|_| name.len() <= limits::LOCK_TEXT_BYTES);
         let Some(holders) = entry.map(mark_holders) else {
@@ -122,7 +147,7 @@ impl Table {
     fn halve_polls(&mut self, now: Time) {
         let mut polls = Vec::from_iter(self.polls.0.drain());
         polls.retain(|((db, name), poll)| {
-            now.since(poll.last) <= POLL_GAP_MILLIS || self.queues.line(*db, name).is_some()
+            now.since(poll.last) <= POLL_GAP_MILLIS || self.awaited_since(*db, name).is_some()
         });
         let kept = limits::BLOCKED_NAMES / 2;
         if polls.len() > kept {
@@ -157,6 +182,43 @@ impl Table {
         self.note_refusal(waiter.db, &name, waiter.since, now);
     }
 
+    /// A client has begun to wait for something to pop from these keys.
+    pub(crate) fn note_sleep(&mut self, db: Db, popped: &[Box<[u8]>], rank: u64, since: Time) {
+        if let Some(name) = signalled_lock(popped) {
+            let fresh = Sleep {
+                since: BTreeMap::new(),
+                is_exempt: self.activity.watchlist.exempts(&name),
+            };
+            let sleep = self.sleepers.0.entry((db, name)).or_insert(fresh);
+            sleep.since.insert(rank, since);
+        }
+    }
+
+    /// A client that sleeps for a while and asks again is polling. Call it before its waking.
+    pub(crate) fn note_sleep_timeout(&mut self, db: Db, popped: &[Box<[u8]>], now: Time) {
+        if let Some(name) = signalled_lock(popped)
+            && let Some(since) = self.awaited_since(db, &name)
+        {
+            self.note_poll(db, &name, since, now);
+        }
+    }
+
+    pub(crate) fn note_waking(&mut self, db: Db, popped: &[Box<[u8]>], rank: u64) {
+        if let Some(key) = signalled_lock(popped).map(|name| (db, name))
+            && let Some(sleep) = self.sleepers.0.get_mut(&key)
+            && sleep.since.remove(&rank).is_some()
+            && sleep.since.is_empty()
+        {
+            self.sleepers.0.remove(&key);
+        }
+    }
+
+    fn awaited_since(&self, db: Db, name: &[u8]) -> Option<Time> {
+        let sleep = self.sleepers.0.get(&(db, Text::from_slice(name)));
+        let asleep = sleep.and_then(|sleep| sleep.since.values().next().copied());
+        asleep.into_iter().chain(self.queued_since(db, name)).min()
+    }
+
     fn queued_since(&self, db: Db, name: &[u8]) -> Option<Time> {
         let first = self.queues.line(db, name)?.order.first()?;
         Some(self.queues.waiters[first].since)
@@ -166,15 +228,18 @@ impl Table {
         if name.len() > limits::LOCK_TEXT_BYTES {
             return None;
         }
-        let (entry, queued) = (self.live_entry(db, name, now)?, self.queued_since(db, name));
+        let (entry, awaited) = (
+            self.live_entry(db, name, now)?,
+            self.awaited_since(db, name),
+        );
         let poll = self.polls.0.get(&(db, Text::from_slice(name)));
-        let poll = poll.filter(|poll| poll.goes_on(mark_holders(entry), queued.unwrap_or(now)));
+        let poll = poll.filter(|poll| poll.goes_on(mark_holders(entry), awaited.unwrap_or(now)));
         let first = poll
             .map(|poll| poll.first)
             .into_iter()
-            .chain(queued)
+            .chain(awaited)
             .min()?;
-        let last_try = poll.map(|poll| poll.last).filter(|_| queued.is_none());
+        let last_try = poll.map(|poll| poll.last).filter(|_| awaited.is_none());
         let began = first.max(oldest(entry)?.granted);
         let blockage = Blockage {
             millis: last_try.unwrap_or(now).since(began),
@@ -186,7 +251,9 @@ impl Table {
     /// Those of every database, longest first.
     pub(crate) fn blocked_names(&mut self, now: Time) -> Vec<BlockedName> {
         let polled = self.polls.0.iter();
-        let mut names = Vec::from_iter(polled.map(|(key, poll)| (key.clone(), poll.is_exempt)));
+        let mut names = HashMap::from_iter(polled.map(|(key, poll)| (key.clone(), poll.is_exempt)));
+        let asleep = self.sleepers.0.iter();
+        names.extend(asleep.map(|(key, sleep)| (key.clone(), sleep.is_exempt)));
         let dates = self.queues.dates.iter().take(limits::BLOCKED_NAMES);
         for ((is_exempt, _), db, name) in Vec::from_iter(dates.cloned()) {
             // A line that has moved goes to the back, so the next look reaches those behind it.
@@ -194,10 +261,7 @@ impl Table {
             let date = granted.map_or(now, |grant| grant.granted);
             let date = Some(date).max(self.queued_since(db, &name));
             (self.queues).set_date(db, &name, date.map(|date| (is_exempt, date)));
-            let key = (db, Text::from_slice(&name));
-            if !self.polls.0.contains_key(&key) {
-                names.push((key, is_exempt));
-            }
+            names.insert((db, Text::from_slice(&name)), is_exempt);
         }
         let blocked = names.into_iter().filter_map(|((db, name), is_exempt)| {
             let millis = self.blockage(db, &name, now)?.millis;

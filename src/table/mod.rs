@@ -82,7 +82,7 @@ pub(crate) use work::search_steps;
 use crate::clock::{Now, Time};
 use crate::version::Version;
 use backup::Backup;
-use blocked::Polls;
+use blocked::{Polls, Sleepers};
 use capture::Capture;
 use deadlock::Searches;
 use effect::Effect;
@@ -130,6 +130,7 @@ pub(crate) struct Table {
     backup: Option<Backup>,
     queues: Queues,
     polls: Polls,
+    sleepers: Sleepers,
     searches: Searches,
     hold_rules: Arc<HoldRules>,
     probation: Option<Probation>,
@@ -228,6 +229,7 @@ impl Table {
     pub(crate) fn forget_clients(&mut self) -> impl Iterator<Item = ()> + use<> {
         self.end_backup();
         self.polls = Polls::default();
+        self.sleepers = Sleepers::default();
         self.searches = Searches::default();
         self.events = Events::default();
         self.queues.clear(&mut self.origins)

@@ -95,6 +95,36 @@ fn waits_that_time_out_and_begin_again_add_up() {
 }
 
 #[test]
+fn a_client_that_sleeps_until_a_locks_signal_is_kept_out_meanwhile() {
+    story(
+        "a: MSET lock:k a seen:job a -> OK
+         b: SET lock:k b NX -> nil
+         b: BLPOP lock-signal:k 200
+         w: SET seen:job w NX -> nil
+         w: BLPOP jobs 0
+         +150000
+         a: LOCK.BLOCKED -> [[db 0 blocked_ms 150000 since_try_ms nil name lock:k ...]]
+         a: LOCK.BLOCKED MATCH seen:* -> []
+         +50000
+         b -> nil
+         b: SET lock:k b NX -> nil
+         b: BLPOP lock-signal:k 0
+         c: BLPOP lock-signal:k 0
+         +100000
+         a: LOCK.BLOCKED -> [[db 0 blocked_ms 300000 ...
+         a: DEL lock:k -> 1
+         a: LPUSH lock-signal:k 1 -> 1
+         b -> [lock-signal:k 1]
+         b: SET lock:k b NX -> OK
+         a: LOCK.BLOCKED -> []
+         +2000
+         a: LOCK.BLOCKED -> [[db 0 blocked_ms 2000 ... owner b ...
+         c drops
+         a: LOCK.BLOCKED -> []",
+    );
+}
+
+#[test]
 fn a_script_that_could_take_the_lock_and_writes_nothing_is_a_refusal() {
     let take = script(
         "if redis.call('exists', KEYS[2]) == 1 then return redis.call('pttl', KEYS[2]) end \

@@ -40,7 +40,7 @@ function heldBy(lock) {
 /** @type {(lock: object) => string | HTMLElement} */
 function keptOut({ waiter_count, since_try_ms }) {
   if (waiter_count) return several(waiter_count, "waiter");
-  return since_try_ms === null ? nothing() : `polled ${duration(since_try_ms)} ago`;
+  return since_try_ms === null ? "waiting for a signal" : `polled ${duration(since_try_ms)} ago`;
 }
 
 /** @type {(holder: { token: number, is_chosen: boolean }) => HTMLElement} */

@@ -117,6 +117,10 @@ def test_polled_names_are_listed_and_exempt_ones_apart(page, start_site):
     page.search(page.text("#blocked a"))
     page.shows("#matches", names[0])
 
+    call("SET", "lock:asleep", "owner")
+    server.connect().send("BLPOP", "lock-signal:asleep", 0)
+    page.shows("#blocked", "lock:asleep", "waiting for a signal")
+
 
 def test_the_command_passes_on_any_name(page, start_site, shell):
     server = start_site()

@@ -36,6 +36,8 @@ pub(super) struct Blocked {
     searches: BTreeMap<u64, ClientId>,
     /// What is left of this turn's [`NAMES_PER_TURN`].
     allowance: usize,
+    /// This turn has been held to [`NAMES_PER_FULL_TURN`].
+    is_slowed: bool,
     /// It ran out, so some waits that can end may not have ended.
     pub is_behind: bool,
     /// Clients whose next request runs only once they have.
@@ -44,10 +46,15 @@ pub(super) struct Blocked {
 
 impl Blocked {
     pub(super) fn begin_turn(&mut self, is_batch_full: bool) {
-        self.allowance = match is_batch_full {
-            true => NAMES_PER_FULL_TURN,
-            false => NAMES_PER_TURN,
-        };
+        (self.allowance, self.is_slowed) = (NAMES_PER_TURN, false);
+        self.heed_batch(is_batch_full);
+    }
+
+    /// Grants may fill the batch long before the allowance is spent, and a renewal waits for it all.
+    fn heed_batch(&mut self, is_full: bool) {
+        if is_full && !std::mem::replace(&mut self.is_slowed, true) {
+            self.allowance = self.allowance.min(NAMES_PER_FULL_TURN);
+        }
     }
 
     /// Its parts, to be freed.
@@ -284,6 +291,7 @@ impl Engine {
             }
             if let Some(answer) = self.table.hand_over(now, &mut self.blocked.allowance) {
                 self.answer_lease_waiters(answer);
+                self.blocked.heed_batch(self.is_batch_full());
             } else if self.blocked.allowance == 0 {
                 self.blocked.is_behind = true;
                 break;

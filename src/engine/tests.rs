@@ -247,6 +247,21 @@ fn busy_rig() -> Rig {
 }
 
 #[test]
+fn grants_to_a_crowd_stop_soon_after_they_have_filled_the_batch() {
+    let rig = &mut busy_rig();
+    let holder = rig.connect();
+    rig.call(holder, "SET k holder");
+    for n in 0..20 {
+        let start = format!("LOCK.ACQUIRE k {n} 9000 SHARED WAIT 9000");
+        let names = format!("ALSO {}:{n}:", "x".repeat(500));
+        crowd(rig, 1, &numbered(&start, &names, 63));
+    }
+    rig.call(holder, "DEL k");
+    let bytes = rig.table().batch().effects().len();
+    assert_eq!(bytes / super::FULL_BATCH_BYTES, 1, "{bytes}");
+}
+
+#[test]
 fn a_crowd_of_waiters_is_served_no_faster_than_its_grants_are_committed() {
     let rig = &mut busy_rig();
     let holder = rig.connect();

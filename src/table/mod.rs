@@ -25,6 +25,7 @@ mod keyspace;
 mod lease;
 mod max_hold;
 mod members;
+mod name_map;
 mod origin;
 mod provenance;
 mod queue;

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::deadlock::{HeldBy, Owners};
 use super::departed::DepartedWaiters;
+use super::name_map::NameMap;
 use super::origin::Origins;
 use super::session_waits::SessionWaits;
 use super::spans::{Conflicts, conflict};
@@ -110,7 +111,7 @@ impl Line {
 
 #[derive(Default)]
 pub(super) struct Queues {
-    lines: [HashMap<Rc<[u8]>, Box<Line>>; DATABASES],
+    lines: [NameMap<Box<Line>>; DATABASES],
     pub waiters: HashMap<WaiterId, Waiter>,
     pub issued_ids: u64,
     /// Where the request that is running waited before its leader or its link changed.
@@ -201,7 +202,7 @@ impl Queues {
             owners,
             ..
         } = std::mem::replace(self, empty);
-        let lines = lines.into_iter().flatten().map(drop);
+        let lines = lines.into_iter().flat_map(NameMap::into_values).map(drop);
         lines
             .chain(waiters.into_iter().map(drop))
             .chain(owners.into_parts())
@@ -210,9 +211,7 @@ impl Queues {
     pub(super) fn add(&mut self, id: WaiterId, waiter: Waiter) {
         let request = &waiter.request;
         for name in &request.names {
-            let line = self.lines[waiter.db as usize]
-                .entry(name.clone())
-                .or_default();
+            let line = self.lines[waiter.db as usize].get_or_default(name);
             if line.order.is_empty() {
                 self.bytes += LINE_BYTES;
             }
@@ -289,17 +288,16 @@ impl Queues {
     }
 
     pub(super) fn set_alarm(&mut self, db: Db, name: &[u8], due: Time) {
-        let lines = &mut self.lines[db as usize];
+        let found = self.lines[db as usize].get_named_mut(name);
         let alarm = (due != Time::NEVER).then_some(due);
-        let Some((name, _)) = lines.get_key_value(name).filter(|(_, l)| l.alarm != alarm) else {
+        let Some((name, line)) = found.filter(|(_, line)| line.alarm != alarm) else {
             return;
         };
-        let name = name.clone();
-        let line = lines.get_mut(&name).expect("it was just found");
         if let Some(earlier) = std::mem::replace(&mut line.alarm, alarm) {
             self.alarms.remove(&(earlier, db, name.clone()));
         }
-        self.alarms.extend(alarm.map(|time| (time, db, name)));
+        self.alarms
+            .extend(alarm.map(|time| (time, db, name.clone())));
     }
 
     pub(super) fn set_holder(&mut self, db: Db, name: &[u8], entry: Option<&Entry>) {

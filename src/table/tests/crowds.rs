@@ -236,3 +236,21 @@ fn readers_of_several_names_wake_a_share_at_a_time() {
     assert_flat_as_writers_leave(queue, false);
     assert_flat_as_writers_leave(queue, true);
 }
+
+#[test]
+fn no_waiter_pays_for_all_the_names_that_are_awaited() {
+    let mut scene = Scene::default();
+    scene.hold(OTHERS..OTHERS + 1, exclusive);
+    let costs = (0..500).map(|owner: u64| {
+        let mut request = request(NAME, &owner.to_be_bytes(), SHARED, 1000);
+        let own_names = (1..64).map(|name| format!("{owner}:{name}").as_bytes().into());
+        request.names.extend(own_names);
+        steps(|| {
+            let queued = scene.0.at(millis(0)).acquire(request, Some(owner), true);
+            assert!(matches!(queued, Ok(Acquired::Queued(_))));
+        })
+    });
+    // Growing one map of them all would take 28,672.
+    let most = costs.max().unwrap();
+    assert!(most < 3000, "{most}");
+}

@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::blocks::Blocks;
+use super::lanes::HELD_BYTES;
 use crate::budget::Budget;
 use crate::engine::{
     Downstream, Link, LinkState, Mailbox, Message, Output, Parcel, Peer, Upstream,
@@ -35,6 +36,8 @@ pub(super) struct Connections {
     is_stopping: bool,
     budget: Arc<Budget>,
     blocks: Blocks,
+    /// Of long requests, on one new link.
+    most_repeated_bytes: usize,
 }
 
 struct Uplink {
@@ -71,6 +74,7 @@ impl Connections {
             is_stopping: false,
             budget,
             blocks: Blocks::default(),
+            most_repeated_bytes: HELD_BYTES / 2,
         }
     }
 
@@ -111,7 +115,7 @@ impl Connections {
                 self.all.insert(number, Connection::new(link, peer));
                 match self.is_stopping {
                     true => self.close(number, LinkState::Closing),
-                    false if self.is_linked() => self.attach(number),
+                    false if self.is_linked() => self.attach(number, Some(Vec::new())),
                     false => {}
                 }
             }
@@ -176,7 +180,7 @@ impl Connections {
         }
     }
 
-    fn attach(&mut self, number: u64) {
+    fn attach(&mut self, number: u64, requests: Option<Vec<u8>>) {
         let connection = self.all.get_mut(&number).expect("it is open");
         (connection.is_known, connection.may_have_run) = (true, connection.pending.is_some());
         let attach = Upstream::Attach {
@@ -185,11 +189,7 @@ impl Connections {
             address: connection.peer.address.to_string(),
             local_address: connection.peer.local_address.to_string(),
             certified: connection.peer.certified.as_deref().map(String::from),
-            requests: connection
-                .pending
-                .as_ref()
-                .map(Requests::encode)
-                .unwrap_or_default(),
+            requests,
         };
         self.send(attach);
     }
@@ -216,12 +216,39 @@ impl Connections {
             gateway,
             link: self.links_resumed,
         });
+        let mut long = Vec::new();
         for number in Vec::from_iter(self.all.keys().copied()) {
-            self.attach(number);
+            let pending = self.all[&number].pending.as_ref();
+            let requests = pending.map(Requests::encode).unwrap_or_default();
+            if requests.len() <= Upstream::SHORT_REQUEST_BYTES {
+                self.attach(number, Some(requests));
+            } else {
+                self.attach(number, None);
+                long.push((number, requests));
+            }
         }
         self.unacknowledged.clear();
         self.send(Upstream::Gathered);
         self.ping(now);
+        self.attach_long(long);
+    }
+
+    /// The longest are closed if they do not fit, since each new link would fail in the same way.
+    fn attach_long(&mut self, mut long: Vec<(u64, Vec<u8>)>) {
+        long.sort_by_key(|(_, requests)| requests.len());
+        let mut bytes = 0;
+        for (number, requests) in long {
+            bytes += requests.len();
+            if bytes <= self.most_repeated_bytes {
+                self.attach(number, Some(requests));
+            } else {
+                let address = &self.all[&number].peer.address;
+                tracing::warn!(
+                    "closing the client at {address}, whose requests are too long to send again"
+                );
+                self.close(number, LinkState::Closing);
+            }
+        }
     }
 
     pub(super) fn unlink(&mut self, now: Duration) {
@@ -397,5 +424,37 @@ impl Connection {
             bytes,
             ..Mailbox::default()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+
+    #[test]
+    fn the_longest_requests_are_not_sent_again_if_a_link_could_not_hold_them() {
+        let (budget, now) = (Budget::new(usize::MAX), Duration::ZERO);
+        let mut connections = Connections::new(Duration::from_secs(3), budget.clone());
+        (connections.id, connections.most_repeated_bytes) = (Some(1), 25_000);
+        let links = [(1, 20_000), (2, 10_000), (3, 10), (4, 10_000)].map(|(number, length)| {
+            let link = Arc::new(Link::new(budget.open("client".into()), None));
+            let requests = Requests::decode(format!("GET {}\n", "k".repeat(length)).into());
+            connections.receive(Message::Connect(number, Peer::default(), link.clone()), now);
+            connections.receive(Message::Requests(number, requests), now);
+            link
+        });
+        let (sender, mut sent) = unbounded_channel();
+        connections.link(sender, now);
+        let attached = std::iter::from_fn(|| sent.try_recv().ok()).filter_map(|it| match it {
+            Upstream::Attach {
+                number, requests, ..
+            } => requests.map(|_| number),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(attached), [3, 2, 4]);
+        let is_open = links.map(|link| link.mailbox().status == LinkState::Open);
+        assert_eq!(is_open, [false, true, true, true]);
     }
 }

@@ -17,23 +17,37 @@ const PIECE_BYTES: usize = 64 * 1024;
 /// busy then take turns, as if their messages were large.
 const SMALL_FRAMES: usize = 16;
 /// What one end of a link may hold. Past it the link is dropped, and the gateway dials again.
-const HELD_BYTES: usize = 512 << 20;
+pub(super) const HELD_BYTES: usize = 512 << 20;
 
 pub(in crate::cluster) trait Laned: Serialize + DeserializeOwned {
     /// The connection whose order it must keep, and about how large it is.
     fn lane(&self) -> Option<(u64, usize)>;
+
+    /// Whether it goes in the next frame, so that a busy link does not pass for a silent one.
+    fn is_urgent(&self) -> bool {
+        false
+    }
 }
 
 impl Laned for Upstream {
-    /// `Attach` has none, because attachments must arrive in their own order.
+    /// A connection's first `Attach` has none, because those must arrive in their own order.
     fn lane(&self) -> Option<(u64, usize)> {
         match self {
+            Self::Attach {
+                number,
+                requests: Some(requests),
+                ..
+            } if requests.len() > Self::SHORT_REQUEST_BYTES => Some((*number, requests.len())),
             Self::Requests {
                 number, requests, ..
             } => Some((*number, requests.len())),
             Self::Hangup(number) | Self::Close(number) => Some((*number, 0)),
             _ => None,
         }
+    }
+
+    fn is_urgent(&self) -> bool {
+        matches!(self, Self::Ping(_))
     }
 }
 
@@ -87,14 +101,16 @@ impl Splitter {
                 .push_back(encoded.into());
             return Ok(());
         }
-        if self
-            .small
-            .back()
-            .is_none_or(|frame| frame.len() >= PIECE_BYTES)
-        {
-            self.small.push_back(Vec::new());
-        }
-        let frame = self.small.back_mut().expect("there is one now");
+        let is_full = |frame: &Vec<u8>| frame.len() >= PIECE_BYTES;
+        let frame = match self.small.front_mut() {
+            Some(next) if message.is_urgent() => next,
+            _ => {
+                if self.small.back().is_none_or(is_full) {
+                    self.small.push_back(Vec::new());
+                }
+                self.small.back_mut().expect("there is one now")
+            }
+        };
         self.bytes -= frame.len();
         append(&Item::Whole(message), frame);
         self.bytes += frame.len();

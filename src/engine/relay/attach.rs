@@ -143,7 +143,29 @@ impl Engine {
         let clients = self.relay.gateways[&gateway].clients.values();
         let waiters = clients.filter_map(|id| Some((connections[id].place?.rank, *id)));
         self.relay.returning.append(&mut waiters.collect());
-        self.relay.stop_awaiting(gateway);
+        if self.relay.gateway(gateway).late.is_empty() {
+            self.relay.stop_awaiting(gateway);
+        }
+    }
+
+    /// The connection stays as it is with no link, until it is attached with its requests.
+    pub(super) fn expect_requests(&mut self, gateway: GatewayId, id: ClientId) {
+        if self.table.roster().connections[&id].place.is_some() {
+            self.relay.gateway(gateway).late.insert(id);
+        }
+    }
+
+    /// For a connection that has just been attached. A late waiter may have been passed over.
+    pub(super) fn bring_back_if_late(&mut self, gateway: GatewayId, id: ClientId) {
+        let late = &mut self.relay.gateway(gateway).late;
+        if !late.remove(&id) {
+            return;
+        }
+        if late.is_empty() {
+            self.relay.stop_awaiting(gateway);
+        }
+        let place = self.table.roster().connections[&id].place;
+        self.relay.returning.extend(place.map(|it| (it.rank, id)));
     }
 
     /// A waiter leaves its queue, so that nothing is granted to a client that may be gone. It keeps

@@ -47,6 +47,8 @@ struct Gateway {
     clients: BTreeMap<u64, ClientId>,
     /// Those that it has not attached to its present link.
     absent: BTreeSet<u64>,
+    /// Waiters whose long requests are on their way.
+    late: BTreeSet<ClientId>,
 }
 
 impl Gateway {
@@ -56,6 +58,7 @@ impl Gateway {
             retires: retirement(record, now),
             clients: BTreeMap::new(),
             absent: BTreeSet::new(),
+            late: BTreeSet::new(),
         }
     }
 }
@@ -212,6 +215,12 @@ impl Engine {
                 };
                 let id = client(self, number).or_else(|| self.open(gateway, number, peer(), now));
                 self.relay.gateway(gateway).absent.remove(&number);
+                let Some(id) = id else {
+                    return self.turn_away(link, number);
+                };
+                let Some(requests) = requests else {
+                    return self.expect_requests(gateway, id);
+                };
                 let attachment = Attachment {
                     link: link.clone(),
                     number,
@@ -219,10 +228,8 @@ impl Engine {
                     _charge: self.budget().charge(requests.len()),
                     requests,
                 };
-                match id {
-                    Some(id) => self.attach_when_needed(id, attachment),
-                    None => self.turn_away(link, number),
-                }
+                self.attach_when_needed(id, attachment);
+                self.bring_back_if_late(gateway, id);
             }
             Upstream::Gathered => self.gathered(gateway, now),
             Upstream::Requests {
@@ -268,6 +275,7 @@ impl Engine {
     fn unlink(&mut self, id: GatewayId, now: Now) {
         self.await_again(id);
         let gateway = self.relay.gateway(id);
+        gateway.late.clear();
         if let Some(link) = gateway.link.take() {
             link.send(Downstream::Goodbye);
             for client in Vec::from_iter(gateway.clients.values().copied()) {

@@ -29,8 +29,9 @@ pub(crate) enum Upstream {
         local_address: String,
         /// The user that its certificate names.
         certified: Option<String>,
+        /// `None` if they are long. It is then attached again with them, after `Gathered`.
         #[serde(with = "serde_bytes")]
-        requests: Vec<u8>,
+        requests: Option<Vec<u8>>,
     },
     /// Every connection that the gateway had at `Resume` is attached. The others are closed.
     Gathered,
@@ -52,6 +53,11 @@ pub(crate) enum Upstream {
     Ping(u64),
     /// The gateway's member is stopping.
     Leave,
+}
+
+impl Upstream {
+    /// The most that the requests of a connection's first `Attach` on a link may take.
+    pub(crate) const SHORT_REQUEST_BYTES: usize = 4096;
 }
 
 /// From the leader. The first three, and `Block`, wait for their turn's commit.

@@ -2,6 +2,7 @@
 //!
 //! `LEASEHOLD_SEEDS=N` runs N seeds, and `LEASEHOLD_FIRST_SEED=N` chooses where they start.
 
+mod attaching;
 mod client;
 mod continuity;
 mod failovers;

@@ -28,6 +28,8 @@ pub(super) struct Wires {
     pub longest_delay_millis: Cell<u64>,
     /// What a link adds to each delay, from one host to another.
     pub lag: RefCell<BTreeMap<(usize, usize), Duration>>,
+    /// How fast a connection between two members takes what is written, if not at once.
+    pub bytes_per_milli: Cell<Option<usize>>,
     /// Each is given a new connection and the host that it is from.
     pub listeners: RefCell<BTreeMap<usize, UnboundedSender<(Socket, usize)>>>,
     random: RefCell<SmallRng>,
@@ -51,6 +53,7 @@ pub(super) struct Socket {
     input: Rc<RefCell<Pipe>>,
     output: Rc<RefCell<Pipe>>,
     timer: Pin<Box<Sleep>>,
+    busy: Pin<Box<Sleep>>,
 }
 
 impl Wires {
@@ -59,6 +62,7 @@ impl Wires {
             cut: RefCell::default(),
             longest_delay_millis: Cell::new(2),
             lag: RefCell::default(),
+            bytes_per_milli: Cell::default(),
             listeners: RefCell::default(),
             dialled: RefCell::default(),
             random: RefCell::new(SmallRng::seed_from_u64(seed)),
@@ -93,6 +97,7 @@ impl Wires {
             input: Rc::clone(input),
             output: Rc::clone(output),
             timer: Box::pin(sleep(Duration::ZERO)),
+            busy: Box::pin(sleep(Duration::ZERO)),
         };
         let accepted = (socket((from, to), &there, &back), from);
         match self
@@ -181,7 +186,23 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        mut bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let is_between_members = self.link.0 != OUTSIDE && self.link.1 != OUTSIDE;
+        if let Some(rate) = self
+            .wires
+            .bytes_per_milli
+            .get()
+            .filter(|_| is_between_members)
+        {
+            ready!(self.busy.as_mut().poll(cx));
+            bytes = &bytes[..bytes.len().min(10 * rate)];
+            let takes = Duration::from_millis((bytes.len() / rate) as u64);
+            self.busy.as_mut().reset(Instant::now() + takes);
+        }
         self.send(bytes);
         Poll::Ready(Ok(bytes.len()))
     }

@@ -3,16 +3,19 @@
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::watch;
 
 /// A change is read once two looks in a row agree, so that its writer has time to finish.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// A value's files are taken to hang once this many looks are waiting for them.
+const WAITING_LOOKS: usize = 5;
+const HANGS: &str = "its file system does not answer";
 
 /// The latest good value. Any thread may read it, and never waits for a file.
 pub(crate) struct Live<T>(watch::Receiver<Arc<T>>);
@@ -37,7 +40,7 @@ impl<T> Clone for Live<T> {
 #[derive(Clone, Default)]
 pub(crate) struct Reloader(Arc<Mutex<Vec<Arc<Watched>>>>);
 
-/// The thread that looks at the files. It ends when this is dropped.
+/// The threads that look at the files. They end when this is dropped.
 pub(crate) struct Watcher(mpsc::Sender<()>);
 
 #[derive(Clone)]
@@ -58,6 +61,7 @@ struct Watched {
 }
 
 type Load = Box<dyn Fn() -> Result<Candidate> + Send + Sync>;
+type Job = fn(&Watched);
 /// Puts a value that was read in force, and describes it.
 type Candidate = Box<dyn FnOnce() -> String>;
 
@@ -144,19 +148,23 @@ impl Reloader {
         let is_named = |watched: &Arc<Watched>| lock(&watched.status).name == name;
         let watched = self.all().into_iter().find(is_named);
         let watched = watched.with_context(|| format!("there is no --{name} to read again"))?;
+        ensure!(
+            lock(&watched.status).failure.as_deref() != Some(HANGS),
+            HANGS
+        );
         let outcome = watched.read(&mut lock(&watched.stamps), stamp(&watched.paths));
         watched.count(&outcome);
         outcome.map(drop)
     }
 
-    /// Files are read on a thread of their own, because a mount can hang.
     pub(crate) fn start(&self) -> io::Result<Watcher> {
         let (reloader, (sender, requests)) = (self.clone(), mpsc::channel());
         let work = move || {
+            let mut readers = Readers::default();
             loop {
                 match requests.recv_timeout(LOOK_INTERVAL) {
-                    Ok(()) => reloader.reload(),
-                    Err(RecvTimeoutError::Timeout) => reloader.look(),
+                    Ok(()) => readers.reload(&reloader),
+                    Err(RecvTimeoutError::Timeout) => readers.look(&reloader),
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
@@ -169,16 +177,42 @@ impl Reloader {
         Vec::from_iter(self.all().iter().map(|it| lock(&it.status).clone()))
     }
 
-    fn look(&self) {
-        self.all().iter().for_each(|watched| watched.look());
-    }
-
-    fn reload(&self) {
-        self.all().iter().for_each(|watched| watched.reload());
-    }
-
     fn all(&self) -> Vec<Arc<Watched>> {
         lock(&self.0).clone()
+    }
+}
+
+/// A thread for each value, because a mount can hang.
+#[derive(Default)]
+struct Readers(Vec<(Arc<Watched>, SyncSender<Job>)>);
+
+impl Readers {
+    fn look(&mut self, reloader: &Reloader) {
+        self.start_missing(reloader);
+        for (watched, jobs) in &self.0 {
+            if jobs.try_send(Watched::look).is_err() {
+                watched.fail(anyhow!(HANGS));
+            }
+        }
+    }
+
+    fn reload(&mut self, reloader: &Reloader) {
+        self.start_missing(reloader);
+        for (_, jobs) in &self.0 {
+            // With no room it has a reload to come already, or has failed and so will read again.
+            let _ = jobs.try_send(Watched::reload);
+        }
+    }
+
+    fn start_missing(&mut self, reloader: &Reloader) {
+        for watched in reloader.all().split_off(self.0.len()) {
+            let ((sender, jobs), own) = (mpsc::sync_channel::<Job>(WAITING_LOOKS), watched.clone());
+            let work = move || jobs.into_iter().for_each(|job| job(&own));
+            match thread::Builder::new().name("reload".into()).spawn(work) {
+                Ok(_) => self.0.push((watched, sender)),
+                Err(error) => return watched.fail(error.into()),
+            }
+        }
     }
 }
 
@@ -216,6 +250,11 @@ impl Watched {
         ensure!(is_unchanged, "a file changed while it was read");
         stamps.in_force = before;
         Ok(put_in_force())
+    }
+
+    fn fail(&self, error: anyhow::Error) {
+        let earlier_failure = lock(&self.status).failure.clone();
+        self.report(Err(error), earlier_failure);
     }
 
     /// Returns the value's name.
@@ -258,6 +297,17 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
+
+    /// The readers' jobs, on this thread.
+    impl Reloader {
+        fn look(&self) {
+            self.all().iter().for_each(|watched| watched.look());
+        }
+
+        fn reload(&self) {
+            self.all().iter().for_each(|watched| watched.reload());
+        }
+    }
 
     fn number(path: &Path) -> Result<u32> {
         Ok(fs::read_to_string(path)?.parse()?)
@@ -354,6 +404,37 @@ mod tests {
         reloader.reload();
         assert_eq!(*live.get(), 7);
         assert_eq!(settle(&reloader, &live), (1234, 1, false));
+    }
+
+    #[test]
+    fn a_file_that_hangs_shows_as_failing_and_holds_up_no_other() {
+        let ((_folder, path), reloader) = (file_of("7"), Reloader::default());
+        let (mount, (loaded, loads)) = (Arc::new(Mutex::new(())), mpsc::channel());
+        for (name, mount) in [("hung", mount.clone()), ("sound", Arc::default())] {
+            let load = move |path: &Path| {
+                let _answering = lock(&mount);
+                number(path)
+            };
+            let loaded = loaded.clone();
+            let put = move |value| _ = loaded.send((name, value));
+            reloader.feed(name, &path, load, put).unwrap();
+        }
+        let next_load = || loads.recv_timeout(Duration::from_secs(60)).unwrap();
+        assert_eq!([next_load(), next_load()], [("hung", 7), ("sound", 7)]);
+
+        let (hanging, mut readers) = (lock(&mount), Readers::default());
+        fs::write(&path, "80").unwrap();
+        readers.reload(&reloader);
+        assert_eq!(next_load(), ("sound", 80));
+        (0..=WAITING_LOOKS).for_each(|_| readers.look(&reloader));
+        assert_eq!(reloader.statuses()[0].failure.as_deref(), Some(HANGS));
+        assert_eq!(reloader.read_now("hung").unwrap_err().to_string(), HANGS);
+
+        drop(hanging);
+        assert!(std::iter::repeat_with(next_load).any(|load| load == ("hung", 80)));
+        // That waits for the thread that has just read it.
+        reloader.look();
+        assert_eq!(reloader.statuses()[0].failure, None);
     }
 
     #[test]

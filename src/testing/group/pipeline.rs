@@ -2,14 +2,16 @@
 //! twice: it must hold, and must not with its mistake planted.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::Value;
+use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::continuity::connect;
+use super::continuity::{ask, connect, hear};
 use super::planted::Mistake;
 use super::stories::tell;
 use super::world::{Client, Outcome, World, millis, simulate};
@@ -197,6 +199,50 @@ fn proposals_enter_the_log_with_no_gap() {
         assert_eq!(first.next().await, Outcome::Reply(Value::Okay));
         world.crash(leader, None);
         world.insist(follower, "EXISTS job").await == Value::Int(1)
+    });
+}
+
+/// Raft refuses proposals while no majority has answered for long, and then takes them again. That
+/// happens within a leadership if a voter that has been silent becomes needed for a majority.
+#[test]
+fn a_proposal_that_raft_refuses_holds_back_those_after_it() {
+    simulate(0, 3, async |world| {
+        let election_timeout = millis(1500);
+        world.timing.set(Timing { election_timeout });
+        world.form().await;
+        move_leadership(&world, 0).await;
+        let mut clients = join_all((0..3).map(|_| connect(&world, 0))).await;
+        let [leader, silent] = [0, 2].map(|host| world.node(host).unwrap());
+        world.pause(2, true);
+        sleep(world.timing.get().disk_timeout() + millis(1000)).await;
+
+        stall_disks(&world);
+        clients[0].send("RPUSH order in-flight").await;
+        sleep(millis(20)).await;
+        let voters = BTreeSet::from([leader.consensus.id, silent.consensus.id]);
+        let raft = leader.consensus.raft.get().unwrap().clone();
+        spawn_local(async move { raft.change_membership(voters, true).await });
+        sleep(millis(20)).await;
+        let before = log_length(&world, 0);
+        clients[1].send("RPUSH order refused").await;
+        sleep(millis(20)).await;
+        assert_eq!(log_length(&world, 0), before);
+
+        world.pause(2, false);
+        sleep(millis(1000)).await;
+        let answered = leader.consensus.with_metrics(|it| it.last_quorum_acked);
+        assert!(openraft::Instant::elapsed(&*answered.flatten().unwrap()) < millis(500));
+        clients[2].send("RPUSH order held-back").await;
+        sleep(millis(20)).await;
+        assert_eq!(log_length(&world, 0), before);
+
+        world.heal();
+        for (client, length) in clients.iter_mut().zip(["1", "2", "3"]) {
+            assert_eq!(hear(client, 1).await, length);
+        }
+        move_leadership(&world, 2).await;
+        let order = ask(&mut clients[0], "LRANGE order 0 -1").await;
+        assert_eq!(order, "[in-flight refused held-back]");
     });
 }
 

@@ -141,8 +141,8 @@ pub(crate) trait Host {
     /// The user of another client, if one has this id.
     fn user_of(&self, client: ClientId) -> Option<&User>;
 
-    /// The running client is about to become this user.
-    fn change_user(&mut self, user: &Arc<User>);
+    /// The running client was the `earlier` user until now.
+    fn change_user(&mut self, session: &Session, earlier: &User);
 
     fn kill(&mut self, client: ClientId);
 

@@ -39,8 +39,10 @@ pub(super) fn become_user(ctx: &mut Context, user: Option<&Arc<User>>) {
     ctx.session.authenticated = user.is_some();
     let user = user.unwrap_or(ctx.shared.users.default_user());
     if !Arc::ptr_eq(user, &ctx.session.user) {
-        ctx.host.change_user(user);
-        ctx.session.user = user.clone();
+        let earlier = std::mem::replace(&mut ctx.session.user, user.clone());
+        ctx.host.change_user(ctx.session, &earlier);
+        // A subscription may be a lock, so it must not end in silence.
+        ctx.session.closing |= !ctx.session.may_keep_subscriptions(ctx.shared.settings.mode);
         client::renew_origin(ctx);
     }
 }

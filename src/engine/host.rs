@@ -1,12 +1,12 @@
 //! The engine's parts, lent to one command or one inspection.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::clients::Clients;
 use super::commit::Commit;
 use super::notifier::Notifier;
+use super::rights::Unsettled;
 use super::slow::TurnTimer;
 use crate::clock::Time;
 use crate::commands::{
@@ -124,9 +124,10 @@ impl Host for Parts<'_> {
         (!session.closing).then_some(&session.user)
     }
 
-    fn change_user(&mut self, user: &Arc<User>) {
+    fn change_user(&mut self, session: &Session, earlier: &User) {
         self.notifier.broadcast.hand_over(self.clients);
-        self.clients.running_user = Some(user.clone());
+        self.clients.running_user = Some(session.user.clone());
+        Unsettled::by_change(session, earlier).tell(self.notifier, self.clients);
     }
 
     fn kill(&mut self, client: ClientId) {

@@ -2,8 +2,37 @@
 
 use super::Engine;
 use super::client::Push;
+use super::clients::Clients;
+use super::notifier::Notifier;
 use crate::clock::Now;
-use crate::commands::ClientId;
+use crate::commands::{ClientId, Session};
+use crate::users::User;
+
+/// What a client can no longer rely on once it has other rights, by a reload or by AUTH.
+pub(super) struct Unsettled {
+    watcher: Option<ClientId>,
+    /// It may have cached a key whose next change it will not be told of.
+    cache: Option<ClientId>,
+}
+
+impl Unsettled {
+    pub(super) fn by_change(session: &Session, earlier: &User) -> Self {
+        let tracking = session.tracking;
+        let stale = tracking.filter(|_| earlier.key_rules() != session.user.key_rules());
+        Self {
+            watcher: (!session.may_keep_watches()).then_some(session.id),
+            cache: stale.map(|tracking| tracking.redirect.unwrap_or(session.id)),
+        }
+    }
+
+    pub(super) fn tell(self, notifier: &mut Notifier, clients: &mut Clients) {
+        if let Some(id) = self.watcher {
+            notifier.watches.broken.insert(id);
+            clients.touch(id, |_| {});
+        }
+        clients.push(self.cache.as_slice(), &[Push::Invalidation(None)]);
+    }
+}
 
 impl Engine {
     pub(super) fn has_new_users(&self) -> bool {
@@ -39,21 +68,11 @@ impl Engine {
             return false;
         };
         let earlier = std::mem::replace(&mut session.user, user.clone());
-        // It may have cached a key whose next change it will not be told of.
-        let tracking = session.tracking;
-        let stale = tracking.filter(|_| earlier.key_rules() != user.key_rules());
         // A subscription may be a lock, so it must not end in silence.
         if !session.may_keep_subscriptions(mode) {
             return false;
         }
-        if !session.may_keep_watches() {
-            self.notifier.watches.broken.insert(id);
-            self.clients.touch(id, |_| {});
-        }
-        if let Some(tracking) = stale {
-            let told = [tracking.redirect.unwrap_or(id)];
-            self.clients.push(&told, &[Push::Invalidation(None)]);
-        }
+        Unsettled::by_change(session, &earlier).tell(&mut self.notifier, &mut self.clients);
         self.review_wait(id, now);
         true
     }

@@ -331,6 +331,62 @@ fn a_subscriber_that_loses_its_channel_is_closed_and_others_stay() {
 }
 
 #[test]
+fn a_listener_that_becomes_a_user_who_may_not_listen_is_closed() {
+    let users = format!("{TEAMS} user deaf on nopass ~a:* +@all -monitor");
+    for (listen, stays) in [
+        ("SUBSCRIBE news", false),
+        ("SSUBSCRIBE news", false),
+        ("PSUBSCRIBE n*", false),
+        ("MONITOR", false),
+        ("SUBSCRIBE __lease@0__:b:k", false),
+        ("SUBSCRIBE __lease@0__:a:k", true),
+    ] {
+        for change in [
+            "AUTH deaf x",
+            "HELLO 3 AUTH deaf x",
+            "MULTI,AUTH deaf x,EXEC",
+        ] {
+            let mut teams = Teams::new(&users, settings(), "root root1");
+            let client = teams.story.client("root1");
+            for line in format!("HELLO 3,{listen},{change}").split(',') {
+                let reply = teams.story.rig.call(client, line).unwrap();
+                assert!(!teams.story.show(&reply).starts_with('-'), "{reply:?}");
+            }
+            while teams.story.rig.reply(client).is_some() {}
+            teams.tell(
+                "root: PUBLISH news x -> 0
+                 root: SPUBLISH news x -> 0
+                 root: SET b:k x -> OK
+                 root: DEL b:k -> 1",
+            );
+            assert_eq!(teams.is_connected("root1"), stays, "{listen}, {change}");
+        }
+    }
+}
+
+#[test]
+fn watches_and_tracking_tell_the_next_user_nothing() {
+    teams("a1 a2 a3 root").tell(
+        "
+        a1: WATCH a:k -> OK
+        a1: AUTH b x -> OK
+        a1: MULTI -> OK
+        a1: EXEC -> nil
+        a2: WATCH a:k -> OK
+        a2: AUTH reader x -> OK
+        a2: MULTI -> OK
+        a2: EXEC -> []
+        a3: HELLO 3 -> ...
+        a3: CLIENT TRACKING ON -> OK
+        a3: GET a:k -> nil
+        a3: AUTH b x -> OK
+        a3 -> push(Invalidate, [nil])
+        root: SET a:k x -> OK
+        ",
+    );
+}
+
+#[test]
 fn a_transaction_has_the_rights_of_the_time_that_it_runs() {
     let mut teams = teams("a1 a2 b");
     teams.tell(

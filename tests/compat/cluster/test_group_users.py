@@ -132,6 +132,17 @@ def test_two_teams_cannot_see_or_end_each_others_locks(servers, group):
         try_every_route(member, call, theirs)
     leader.kill()
     del calls[leader]
+    # These are the next leader's first requests, while it brings the waiter back.
+    for call in calls.values():
+        call.send("EVAL", "return redis.call('DEL', 'billing:redis-py')", 0)
+
+    def shows_locks(member):
+        status, body = http_get(member, "/api/longest", "search:search-secret")
+        assert "billing" not in str(body)
+        return status == 200
+
+    wait_until(lambda: all([shows_locks(member) for member in calls]), "the page")
+    assert all(is_refusal(call.read()) for call in calls.values())
     group.leader(among=list(calls))
     for member, call in calls.items():
         await_ready(member)

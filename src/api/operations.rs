@@ -206,6 +206,9 @@ pub(super) struct Commit {
     /// The reservation's. It makes the request safe to retry.
     #[schemars(range(min = 0))]
     token: Option<i64>,
+    /// Sell this many, whatever is reserved. More than are reserved need room, as in a resize.
+    #[schemars(range(min = 1))]
+    units: Option<i64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -217,7 +220,9 @@ impl Operation for Commit {
     type Answer = Sold;
 
     async fn run(self, name: &[u8], caller: Caller<'_>) -> Result<Sold, Problem> {
-        let command = on_lease("LOCK.COMMIT", name, &self.owner).option("TOKEN", self.token);
+        let command = on_lease("LOCK.COMMIT", name, &self.owner)
+            .option("TOKEN", self.token)
+            .option("UNITS", self.units);
         let token: Option<_> = caller.call(command).await?;
         token.map(|token| Sold { token }).ok_or_else(not_held)
     }

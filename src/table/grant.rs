@@ -181,16 +181,7 @@ impl View<'_> {
             return Err(LeaseError::NotCounted);
         };
         self.admit_renewal(name, grant, ttl)?;
-        if units > held {
-            let awaited = self.table.queues.line(self.db, name).is_some();
-            let leases = self
-                .leases(name)
-                .expect("a counted lease is on a lease key");
-            let capacity = limit.or(leases.stock).unwrap_or(0);
-            if awaited || leases.units() - held + units > capacity {
-                return Err(LeaseError::NoRoom);
-            }
-        }
+        self.admit_units(name, held, units, limit)?;
         self.extend(
             name,
             holding.owner,
@@ -199,6 +190,28 @@ impl View<'_> {
             self.now.after(ttl),
         );
         Ok(Some(grant.token))
+    }
+
+    /// Whether a lease that has `held` units may have `units`. More must pass no waiter.
+    fn admit_units(
+        &mut self,
+        name: &[u8],
+        held: u64,
+        units: u64,
+        limit: Option<u64>,
+    ) -> Result<(), LeaseError> {
+        if units <= held {
+            return Ok(());
+        }
+        let awaited = self.table.queues.line(self.db, name).is_some();
+        let leases = self
+            .leases(name)
+            .expect("a counted lease is on a lease key");
+        let capacity = limit.or(leases.stock).unwrap_or(0);
+        if awaited || leases.units() - held + units > capacity {
+            return Err(LeaseError::NoRoom);
+        }
+        Ok(())
     }
 
     /// Never shortens.
@@ -275,11 +288,12 @@ impl View<'_> {
         Ok(())
     }
 
-    /// Takes the owner's units off the stock and ends its lease.
+    /// Takes `units`, or else the owner's, off the stock and ends its lease.
     pub(crate) fn commit(
         &mut self,
         name: &[u8],
         holding: Holding,
+        units: Option<u64>,
     ) -> Result<Option<Token>, LeaseError> {
         let Some(id) = self.find(name) else {
             return Ok(None);
@@ -293,10 +307,12 @@ impl View<'_> {
             return Ok(leases.receipts.find(holding));
         };
         let token = holder.grant.token;
-        let units = holder
+        let held = holder
             .claim
             .units()
             .expect("a stock has only counted holders");
+        let units = units.unwrap_or(held);
+        self.admit_units(name, held, units, None)?;
         self.end_holder(name, id, &holder, &Ending::Committed);
         self.write(name, Some(id), Change::Stock(stock - units));
         let until = self.now.after(RECEIPT_MILLIS);

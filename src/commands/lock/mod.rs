@@ -57,8 +57,8 @@ pub(super) const COMMANDS: &[Command] = &[
             "Returns a stock and how much of it is available.",
         ),
     command("lock.commit", -3, WRITE, commit).help(
-        "name owner [TOKEN token]",
-        "Takes a lease's units off the stock and ends it.",
+        "name owner [TOKEN token] [UNITS units]",
+        "Takes a lease's units, or that many, off the stock and ends it.",
     ),
     command("lock.break", -3, WRITE, break_lease).help(
         "name token [REASON text]",
@@ -96,16 +96,6 @@ fn count(options: &mut Options, field: Field) -> CommandResult<Count> {
 
 fn token(word: &[u8]) -> CommandResult<Token> {
     Ok(fields::token(integer(word)?)?)
-}
-
-/// `[TOKEN token]`. Any other word is one argument too many.
-fn only_token(args: Args, command: &str) -> CommandResult<Option<Token>> {
-    match args {
-        [] => Ok(None),
-        [option, ..] if !option.eq_ignore_ascii_case(b"token") => Err(wrong_arity(command)),
-        [_, word] => token(word).map(Some),
-        _ => Err(SYNTAX),
-    }
 }
 
 fn acquire(ctx: &mut Context, args: Args) -> CommandResult<Outcome> {
@@ -193,7 +183,14 @@ fn check(ctx: &mut Context, args: Args) -> CommandResult {
     let request = Check {
         name: args[0],
         owner: Owner::new(args[1])?,
-        token: only_token(&args[2..], "lock.check")?,
+        token: match &args[2..] {
+            [] => None,
+            [option, ..] if !option.eq_ignore_ascii_case(b"token") => {
+                return Err(wrong_arity("lock.check"));
+            }
+            [_, word] => Some(token(word)?),
+            _ => return Err(SYNTAX),
+        },
     };
     Ok(request.run(&mut ctx.keys).map_or(Reply::Null, |held| {
         let left = held.left.map_or(Reply::Integer(-1), Reply::count);
@@ -223,11 +220,23 @@ fn stock(ctx: &mut Context, args: Args) -> CommandResult {
 }
 
 fn commit(ctx: &mut Context, args: Args) -> CommandResult {
-    let request = Commit {
+    let mut request = Commit {
         name: args[0],
         owner: Owner::new(args[1])?,
-        token: only_token(&args[2..], "lock.commit")?,
+        token: None,
+        units: None,
     };
+    let mut options = Options(&args[2..]);
+    while let Some(keyword) = options.keyword() {
+        match &*keyword {
+            b"token" if request.token.is_none() => request.token = Some(token(options.value()?)?),
+            b"units" if request.units.is_none() => {
+                request.units = Some(count(&mut options, Field::Units)?)
+            }
+            b"token" | b"units" => return Err(SYNTAX),
+            _ => return Err(wrong_arity("lock.commit")),
+        }
+    }
     Ok(token_or_null(request.run(&mut ctx.keys)?))
 }
 

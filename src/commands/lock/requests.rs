@@ -185,12 +185,14 @@ pub(crate) struct Commit<'a> {
     pub name: &'a [u8],
     pub owner: Owner<'a>,
     pub token: Option<Token>,
+    pub units: Option<Count>,
 }
 
 impl Commit<'_> {
     /// The token of the sale, whether it was made now or has a receipt.
     pub(crate) fn run(&self, keys: &mut View) -> Result<Option<Token>, LockError> {
-        Ok(keys.commit(self.name, self.owner.holding(self.token))?)
+        let (holding, units) = (self.owner.holding(self.token), self.units.map(Count::get));
+        Ok(keys.commit(self.name, holding, units)?)
     }
 }
 

@@ -215,12 +215,18 @@ impl History {
                 format!("LOCK.RENEW {name} {owner} {ttl} UNITS {number}"),
                 model.resize(name, owner, ttl, number),
             ),
-            9..12 => {
+            choice @ 9..12 => {
                 let buyer = model
                     .on("z")
                     .choose(random)
                     .map_or(owner, |held| held.owner);
-                (format!("LOCK.COMMIT z {buyer}"), model.commit("z", buyer))
+                match choice {
+                    9 => (
+                        format!("LOCK.COMMIT z {buyer} UNITS {number}"),
+                        model.commit_units("z", buyer, number),
+                    ),
+                    _ => (format!("LOCK.COMMIT z {buyer}"), model.commit("z", buyer)),
+                }
             }
             12 | 13 => (
                 format!("LOCK.STOCK z SET {number}"),

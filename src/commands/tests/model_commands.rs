@@ -57,6 +57,14 @@ impl Model {
         receipt.map_or(Answer::Null, |(grant, _)| Answer::Grant(*grant))
     }
 
+    pub(super) fn commit_units(&mut self, name: Word, owner: Word, units: u64) -> Answer {
+        let has_stock = self.stocks.contains_key(name);
+        if has_stock && matches!(self.resize(name, owner, 0, units), Answer::Error) {
+            return Answer::Error;
+        }
+        self.commit(name, owner)
+    }
+
     /// Runs the command that `choice` picks for a lease that may have ended long ago. Returns it,
     /// without its `TOKEN`, and its answer.
     pub(super) fn late_command(&mut self, choice: u32, past: &Lease, ttl: u64) -> (String, Answer) {

@@ -62,6 +62,62 @@ fn commit_takes_the_units_once_and_answers_alike_for_a_minute() {
 }
 
 #[test]
+fn a_commit_of_fewer_units_gives_the_rest_to_the_waiters() {
+    story(
+        "a: LOCK.STOCK k SET 5 -> [5 5]
+         a: LOCK.ACQUIRE k a 100 UNITS 4 -> #2
+         b: LOCK.ACQUIRE k b 100 UNITS 3 WAIT 50
+         a: LOCK.COMMIT k a units 2 TOKEN #2 -> #2
+         b -> #3
+         a: LOCK.STOCK k -> [3 0]",
+    );
+}
+
+#[test]
+fn a_commit_of_more_units_needs_room_and_passes_no_waiter() {
+    story(
+        "a: LOCK.STOCK k SET 5 -> [5 5]
+         a: LOCK.ACQUIRE k a 900 UNITS 1 -> #2
+         b: LOCK.ACQUIRE k b 900 UNITS 2 -> #3
+         a: LOCK.COMMIT k a UNITS 4 -> -NOROOM ...
+         a: LOCK.COMMIT k a UNITS 9223372036854775807 -> -NOROOM ...
+         c: LOCK.ACQUIRE k c 100 UNITS 3 WAIT 50
+         a: LOCK.COMMIT k a UNITS 3 -> -NOROOM ...
+         a: LOCK.STOCK k -> [5 2]
+         +50
+         c -> nil
+         a: LOCK.COMMIT k a UNITS 3 -> #2
+         a: LOCK.STOCK k -> [2 0]",
+    );
+}
+
+#[test]
+fn a_repeated_commit_sells_nothing_more_whatever_its_units() {
+    story(
+        "a: LOCK.STOCK k SET 5 -> [5 5]
+         a: LOCK.ACQUIRE k a 100 UNITS 2 -> #2
+         a: LOCK.COMMIT k a TOKEN #2 UNITS 3 -> #2
+         a: LOCK.COMMIT k a TOKEN #2 UNITS 3 -> #2
+         a: LOCK.COMMIT k a UNITS 1 -> #2
+         b: LOCK.COMMIT k b UNITS 1 -> nil
+         a: LOCK.STOCK k -> [2 2]",
+    );
+}
+
+#[test]
+fn a_commit_with_malformed_units_changes_nothing() {
+    story(
+        "a: LOCK.STOCK k SET 5 -> [5 5]
+         a: LOCK.ACQUIRE k a 100 UNITS 2 -> #2
+         a: LOCK.COMMIT k a UNITS -> -ERR syntax error
+         a: LOCK.COMMIT k a UNITS 1 UNITS 1 -> -ERR syntax error
+         a: LOCK.COMMIT k a UNITS 0 -> -ERR ...
+         a: LOCK.COMMIT k a UNITS two -> -ERR value is not an integer...
+         a: LOCK.STOCK k -> [5 3]",
+    );
+}
+
+#[test]
 fn a_lapsed_reservation_is_not_committed_even_by_an_owner_that_bought_before() {
     story(
         "a: LOCK.STOCK k SET 5 -> [5 5]

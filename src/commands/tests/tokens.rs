@@ -102,6 +102,6 @@ fn a_malformed_token_is_an_error_and_changes_nothing() {
 fn check_and_commit_take_no_other_option() {
     story(
         "a: LOCK.CHECK k a more -> -ERR wrong number of arguments for 'lock.check' command
-         a: LOCK.COMMIT k a UNITS 2 -> -ERR wrong number of arguments for 'lock.commit' command",
+         a: LOCK.COMMIT k a ALSO x -> -ERR wrong number of arguments for 'lock.commit' command",
     );
 }

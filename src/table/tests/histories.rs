@@ -329,7 +329,8 @@ fn change_leases(keys: &mut View, random: &mut StdRng) {
         0 => drop(keys.delete(name)),
         1 | 2 => drop(keys.release(name, Holding::of(&owner))),
         3 | 4 => drop(keys.resize(name, Holding::of(&owner), ttl, units)),
-        5..9 => drop(keys.commit(name, Holding::of(&owner))),
+        5 => drop(keys.commit(name, Holding::of(&owner), Some(units))),
+        6..9 => drop(keys.commit(name, Holding::of(&owner), None)),
         9..12 => drop(keys.set_stock(b"#stock", start + 2)),
         _ => {
             let mut request = request(name, &owner, claim, ttl);
@@ -473,9 +474,9 @@ fn a_commit_is_answered_alike_after_a_replay() {
         },
         10,
     );
-    keys.commit(b"k", Holding::of(b"a")).unwrap();
+    keys.commit(b"k", Holding::of(b"a"), None).unwrap();
     restarted.replay(table.batch().effects()).unwrap();
     let mut keys = restarted.at(millis(59_999));
-    assert_eq!(keys.commit(b"k", Holding::of(b"a")), Ok(Some(token)));
+    assert_eq!(keys.commit(b"k", Holding::of(b"a"), None), Ok(Some(token)));
     assert_eq!(keys.stock(b"k"), Some((3, 3)));
 }

@@ -24,7 +24,7 @@ fn a_superseded_receipt_answers_only_to_its_token_after_a_replay_and_a_snapshot(
     keys.set_stock(b"k", 10).unwrap();
     let sales = [b"lapsed", b"holder", b"bought", b"bought"].map(|owner| {
         let token = keys.take(b"k", owner, ONE_UNIT, 10);
-        assert_eq!(keys.commit(b"k", Holding::of(owner)), Ok(Some(token)));
+        assert_eq!(keys.commit(b"k", Holding::of(owner), None), Ok(Some(token)));
         (owner, token)
     });
     keys.take(b"k", b"lapsed", ONE_UNIT, 10);
@@ -39,11 +39,14 @@ fn a_superseded_receipt_answers_only_to_its_token_after_a_replay_and_a_snapshot(
         restarted.replay(effects).unwrap();
         let mut keys = restarted.at(millis(59_999));
         for (owner, token) in sales {
-            assert_eq!(keys.commit(b"k", by_token(owner, token)), Ok(Some(token)));
+            assert_eq!(
+                keys.commit(b"k", by_token(owner, token), None),
+                Ok(Some(token))
+            );
         }
-        assert_eq!(keys.commit(b"k", Holding::of(b"lapsed")), Ok(None));
+        assert_eq!(keys.commit(b"k", Holding::of(b"lapsed"), None), Ok(None));
         assert_eq!(
-            keys.commit(b"k", Holding::of(b"bought")),
+            keys.commit(b"k", Holding::of(b"bought"), None),
             Ok(Some(sales[3].1))
         );
         assert_eq!(keys.stock(b"k"), Some((6, 5)));
@@ -58,7 +61,7 @@ fn receipts_count_as_memory_until_they_end() {
     for _ in 0..100 {
         let mut keys = table.at(millis(0));
         keys.take(b"k", b"a", ONE_UNIT, 10);
-        keys.commit(b"k", Holding::of(b"a")).unwrap();
+        keys.commit(b"k", Holding::of(b"a"), None).unwrap();
     }
     assert!(table.used_memory() > empty + 100 * 300);
     table.expire(millis(60_000), 1);

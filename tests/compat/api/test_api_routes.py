@@ -78,6 +78,15 @@ def test_a_stock_is_reserved_and_sold_once(api):
     assert api.post("seats/commit", owner="other").problem() == (409, "NOTHELD")
 
 
+def test_a_commit_can_say_how_many_units_it_sells(api):
+    api.post("seats/stock", set=5).ok()
+    token = api.post("seats/acquire", ttl_ms=HOUR, owner="cart", units=2).ok()["token"]
+    assert api.post("seats/commit", owner="cart", units=0).problem() == (400, "INVALID", "units")
+    assert api.post("seats/commit", owner="cart", units=6).problem() == (409, "NOROOM")
+    assert api.post("seats/commit", owner="cart", units=3).ok() == {"token": token}
+    assert api.get("seats/stock").ok() == {"stock": 2, "available": 2}
+
+
 def test_each_request_has_its_own_database(api, call):
     for path in ["job/acquire?db=3", "job/acquire", "job/acquire?db=15"]:
         api.post(path, ttl_ms=HOUR, owner=path).ok()

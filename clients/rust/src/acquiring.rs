@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use redis::cmd;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
 use crate::client::{FOREVER, PATIENCE, SLICE};
 use crate::raw::{Connection, Holding, Moment, RETRY_PAUSE, Terms, new_owner};
 use crate::releasing::Release;
+use crate::reports::Info;
 use crate::status::{Deadline, Status};
 use crate::{Client, Error, ErrorKind, Result, keeper};
 
@@ -194,14 +196,14 @@ impl Attempt<'_> {
 
     /// `None` if the lease has ended already.
     async fn find_deadline(&self, began: Moment) -> Result<Option<Deadline>> {
-        let (client, ttl) = (&self.claim.client, self.claim.ttl);
+        let ttl = self.claim.ttl;
         // The grant came no earlier than the first request. A renewal gives a later start.
         if !self.has_waited && !(began + ttl / 2).has_passed() {
             return Ok(Some(Deadline::new(began, ttl, ttl)));
         }
         let out_of_patience = Moment::now() + PATIENCE;
         loop {
-            match keeper::renew(&mut client.connection_for(ttl), &self.holding, ttl).await {
+            match self.renew().await {
                 // Only a pause of this process, or a cap, leaves so little of a lease.
                 Ok(Some(deadline)) if deadline.at.has_passed() => {
                     if out_of_patience.has_passed() {
@@ -213,6 +215,24 @@ impl Attempt<'_> {
             }
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    async fn renew(&self) -> Result<Option<Deadline>> {
+        let (holding, ttl) = (&self.holding, self.claim.ttl);
+        let mut connection = self.claim.client.connection_for(ttl);
+        let mut deadline = match keeper::renew(&mut connection, holding, ttl).await? {
+            Some(deadline) if deadline.is_capped && self.claim.session.is_some() => deadline,
+            other => return Ok(other),
+        };
+        // That may be the session's deadline, which will move. The lease's age tells its own.
+        let (sent, mut ask) = (Moment::now(), cmd("LOCK.INFO"));
+        let info: Option<Info> = (connection.call_if_allowed(ask.arg(&holding.names[0]))).await?;
+        let mut holders = info.iter().flat_map(|info| &info.holders);
+        if let Some(holder) = holders.find(|it| Some(it.token) == holding.token) {
+            let left = ttl.saturating_sub(holder.age + Duration::from_millis(1));
+            deadline.at = deadline.at.max(Deadline::new(sent, left, ttl).at);
+        }
+        Ok(Some(deadline))
     }
 }
 

@@ -4,7 +4,8 @@ import { setMaxListeners } from "node:events";
 import { type Grant, MARGIN } from "./acquire.js";
 import type { Claim } from "./claim.js";
 import { Alarm, now, sleep } from "./clock.js";
-import { ignore, LeaseLostError, MaxHoldError } from "./errors.js";
+import type { Command, Reply } from "./connection.js";
+import { ignore, LeaseLostError, MaxHoldError, PermissionError } from "./errors.js";
 import type { Notices } from "./notices.js";
 import { giveBack } from "./release.js";
 import { runAsStranger } from "./scope.js";
@@ -37,7 +38,7 @@ export class Holding {
   /** If this is a session, the holdings that end with it. */
   readonly #tied = new Set<Holding>();
   readonly #subscription: Alarm;
-  /** The keys whose notices we have not been able to subscribe to. */
+  /** The keys whose notices we are not subscribed to. */
   readonly #unheard: Set<string>;
   #watchdog?: Alarm;
   #deadline = -Infinity;
@@ -78,9 +79,15 @@ export class Holding {
   async check(): Promise<boolean> {
     if (!this.isHeld()) return false;
     const retry = this.retry();
+    const ask = (commands: Command[]): Promise<Reply[]> =>
+      Promise.all(commands.map((it) => this.transport.call(it, retry)));
     try {
-      const replies = this.claim.checks(this.token).map((it) => this.transport.call(it, retry));
-      if ((await Promise.all(replies)).includes(null)) this.lose(GONE);
+      const replies = await ask(this.claim.checks(this.token)).catch((error: unknown) => {
+        if (!(error instanceof PermissionError)) throw error;
+        // A user that may not read can ask with a renewal that is too short to move anything.
+        return ask([this.claim.renew(this.token, 1)]);
+      });
+      if (replies.includes(null)) this.lose(GONE);
     } catch (error) {
       if (this.isHeld()) throw error;
     }
@@ -180,6 +187,7 @@ export class Holding {
     const { keys, onWanted } = this.claim;
     for (const key of keys) {
       this.#context.notices.listen(key, this.token, (event) => {
+        if (event === "unsubscribed") return void this.#unheard.add(key);
         this.#unheard.delete(key);
         if (event !== "wanted") void this.#followHint();
         else if (onWanted) runAsStranger(() => queueMicrotask(onWanted));

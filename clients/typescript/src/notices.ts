@@ -9,7 +9,7 @@ import type { Transport } from "./transport.js";
 const PING_INTERVAL = 3000;
 const RECONNECT_PAUSE = 250;
 
-/** Gets each event, and `subscribed` when events may have been missed before now. */
+/** Gets each event, and two of ours: `unsubscribed` and `subscribed` enclose a time with none. */
 export type Listener = (event: string) => void;
 
 export class Notices {
@@ -51,6 +51,7 @@ export class Notices {
         await this.#send(["ping"]).catch(ignore);
       }
       this.#connection = undefined;
+      for (const listener of this.#listeners.values()) listener("unsubscribed");
       if (connection.isOpen) {
         connection.close();
       } else {

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.only_on("server")
 USERS = """
 user billing on >p@ss/word ~billing:* &billing:* +@all -@dangerous
 user minimal on >p@ss/word ~* +@lock
+user blind on >p@ss/word ~* &* +@all -lock.check
 """
 PASSWORD_IN_URL = "p%40ss%2Fword"
 
@@ -63,6 +64,18 @@ def test_a_user_needs_only_the_lock_commands(start_client, guarded, name):
     time.sleep(4)
     assert lease.check() and lease.losses() == 0
     lease.release()
+
+
+def test_a_user_that_may_not_check_hears_of_a_break_in_a_session(start_client, guarded, name):
+    """The lease's own renewal is hours away, if it has one."""
+    client = start_client(f"redis://blind:{PASSWORD_IN_URL}@127.0.0.1:{guarded.port}")
+    session = client.send("session", ttl=4000).lease()
+    lease = client.lock(name, session=session.id)
+    admin = guarded.connect(2)
+    admin("AUTH", "open-sesame")
+    assert admin("LOCK.BREAK", name, lease.token) == 1
+    lease.await_loss()
+    assert session.held()
 
 
 def test_tls_needs_a_known_authority(start_client, servers, shell, tmp_path, name):

@@ -8,6 +8,7 @@ import pytest
 from harness import wait_until
 
 from .deployment import RIVAL
+from .driver import LONG
 from .proxy import delay_reply, drop_request
 
 TTL = 5000
@@ -120,6 +121,19 @@ def test_a_break_is_heard_of_though_its_notice_was_missed(client, proxy, direct,
     expect_told_once(lease)
 
 
+@pytest.mark.only_on("server")
+def test_a_break_in_a_session_is_found_while_notices_stay_cut_off(client, proxy, direct, name):
+    session = client.send("session", ttl=4000).lease()
+    lease = client.lock(name, session=session.id)
+    channel = await_subscription(direct, 0, name, lease)
+    refusal = proxy.trap("SUBSCRIBE", channel, drop_request, every_time=True)
+    proxy.cut()
+    wait_until(lambda: len(refusal.caught) > 1, "the client to try again")
+    assert direct("LOCK.BREAK", name, lease.token) == 1
+    lease.await_loss()
+    assert session.held()
+
+
 def test_a_notice_is_only_a_hint(client, proxy, direct, name):
     lease = client.lock(name)
     channel = await_subscription(direct, 0, name, lease)
@@ -171,6 +185,19 @@ def test_a_capped_lease_can_be_waited_for(client, direct, name):
     direct.await_waiters(name)
     direct.vacate(name)
     assert waiting.lease().held() and waiting.lease().check()
+
+
+@pytest.mark.only_on("server")
+def test_a_capped_lease_that_waited_outlasts_its_sessions_ttl(client, direct, name):
+    """The server shows it with the session's deadline, which moves."""
+    session = client.send("session", ttl=4000).lease()
+    direct.occupy(name)
+    waiting = client.request(name, ttl=20_000, max_hold=20_000, wait=LONG, session=session.id)
+    direct.await_waiters(name)
+    direct.vacate(name)
+    lease = waiting.lease()
+    direct.await_age(name, 4000)
+    assert lease.held() and lease.losses() == 0
 
 
 def await_subscription(direct, db, name, lease):

@@ -10,19 +10,17 @@ import sys
 import leasehold
 
 
-def shop(cart: leasehold.Reservation, seats: int) -> None:
+def shop(cart: leasehold.Reservation) -> None:
     for line in sys.stdin:
         answer = line.strip().lower()
         if answer == "buy":
             print("bought: order", cart.commit())
             return
-        wanted = int(answer) if answer.isdecimal() and int(answer) else seats
         try:
-            cart.resize(wanted)
+            cart.resize(int(answer) if answer.isdecimal() and int(answer) else cart.units)
         except leasehold.NoRoom:
             print("not enough seats; the cart is as it was")
         else:
-            seats = wanted
             print("kept")
 
 
@@ -32,7 +30,7 @@ def main(url: str, show: str, seats: str, seconds: str) -> None:
         with client.reserve(show, int(seats), ttl=float(seconds), wait=30) as cart:
             cart.on_wanted(lambda: print("others want these seats: still there?"))
             print("reserved")
-            shop(cart, int(seats))
+            shop(cart)
     except leasehold.NotAcquired:
         sys.exit("sold out")
     except leasehold.LeaseLost:

@@ -71,6 +71,7 @@ def test_a_reservation_does_not_renew_itself(proxied, proxy, name, suspend):
         assert cart.wait_lost(PATIENCE)
         with pytest.raises(leasehold.LeaseLost):
             cart.resize(3)
+        assert cart.units == 2
     assert proxy.sent("LOCK.RENEW", name) == []
     assert proxied.stock(name).available == 5
 

@@ -1,6 +1,7 @@
 """Reports are typed, and have their times in seconds."""
 
 import dataclasses
+import socket
 
 import pytest
 
@@ -26,6 +27,12 @@ def test_a_key_with_no_ttl_has_no_time_left(client, server, name):
     server.connect()("SET", name, "by hand")
     assert client.info(name).holders[0].left is None
     assert next(client.observe(name)).value is None
+
+
+def test_a_space_in_the_hosts_name_does_not_hide_a_leaders_value(client, name, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "web 1")
+    with client.campaign(name, value="10.0.0.7:80"):
+        assert next(client.observe(name)).value == "10.0.0.7:80"
 
 
 def test_history_tells_why_a_lease_was_broken(client, name):

@@ -79,6 +79,34 @@ def test_a_thousand_leases_take_one_thread_and_two_connections(servers, name, su
     assert call("DBSIZE") == 0
 
 
+def test_waits_and_observers_past_the_limit_poll(servers, name):
+    server = servers.leasehold("--durability=memory")
+    call = server.connect()
+
+    def calls(command):
+        found = re.search(rb"cmdstat_lock\.%s:calls=(\d+)" % command, call("INFO", "commandstats"))
+        return int(found[1]) if found else 0
+
+    call("LOCK.ACQUIRE", name, "rival", 600_000)
+    client = leasehold.Client.from_url(server.url, max_waits=2)
+    with ThreadPoolExecutor(9) as pool, client:
+        waits = [pool.submit(client.lock(name, wait=600, shared=True).acquire) for _ in range(8)]
+        wait_until(lambda: client.info(name).waiter_count == 2, "the queue")
+        leaders = client.observe(name)
+        assert next(leaders).owner == "rival"
+        change = pool.submit(next, leaders)
+        wait_until(lambda: calls(b"acquire") > 25 and calls(b"observe") > 2, "the polls")
+        assert client.info(name).waiter_count == 2
+        with pytest.raises(leasehold.NotAcquired):
+            client.lock(name, wait=0.01).acquire()
+        call("LOCK.RELEASE", name, "rival")
+        assert all(wait.result(PATIENCE).held for wait in waits)
+        assert change.result(PATIENCE) is None
+        # The waits that have ended make room for others.
+        pool.submit(client.lock(name, wait=600).acquire)
+        wait_until(lambda: client.info(name).waiter_count == 1, "the next to queue")
+
+
 def test_a_released_lease_is_forgotten(client, name):
     with client.session() as session:
         with client.lock(name, session=session, reentrant=True) as lease:

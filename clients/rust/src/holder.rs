@@ -9,12 +9,13 @@ use crate::raw::{Terms, new_owner};
 use crate::{Error, Lease, Result};
 
 /// After this many names, a holder takes a new owner.
-const NAMES_PER_OWNER: usize = 1024;
+const NAMES_PER_OWNER: usize = 1000;
 
 /// Stands for one task in [`LeaseRequest::reentrant`](crate::LeaseRequest::reentrant).
 ///
 /// The leases that it holds together have one owner, which lets the server see their deadlocks. A
 /// name that it takes a second time meanwhile gets another, so that no late request can touch it.
+/// After 1,000 names it takes a new owner too.
 #[derive(Debug, Default)]
 pub struct Holder {
     leases: Vec<Weak<Held>>,

@@ -58,7 +58,7 @@ pub(crate) async fn renew(
     holding: &Holding,
     ttl: Duration,
 ) -> Result<Option<Deadline>> {
-    let (remaining, is_capped) = match holding.renew(connection, ttl, None).await? {
+    let (remaining, is_capped) = match holding.renew(connection, ttl).await? {
         Renewal::Granted(remaining) => (Some(remaining), false),
         // After a wait, only the server knows the last deadline.
         Renewal::Capped => (holding.check(connection, Duration::ZERO).await?, true),
@@ -123,7 +123,7 @@ impl Keeper {
         match holding.check(&mut connection, Duration::ZERO).await {
             // A user that may not read can ask with a renewal that is too short to move anything.
             Err(error) if error.kind() == ErrorKind::Permission => {
-                let renewal = holding.renew(&mut connection, SHORTEST_TTL, None).await?;
+                let renewal = holding.renew(&mut connection, SHORTEST_TTL).await?;
                 Ok(matches!(renewal, Renewal::Gone))
             }
             remaining => Ok(remaining?.is_none()),

@@ -4,11 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use redis::cmd;
-use tokio::time::sleep;
 
 use crate::acquiring::{Claim, Grant};
 use crate::client::PATIENCE;
-use crate::raw::{Moment, RETRY_PAUSE, Renewal, new_owner};
+use crate::raw::{Moment, new_owner};
 use crate::releasing::Release;
 use crate::status::Deadline;
 use crate::{Client, Error, ErrorKind, Loss, Result};
@@ -76,6 +75,7 @@ impl Client {
         Ok(Reservation {
             deadline: grant.deadline.at,
             grant,
+            units,
             state: State::Reserved,
         })
     }
@@ -88,6 +88,7 @@ impl Client {
 pub struct Reservation {
     grant: Grant,
     deadline: Moment,
+    units: u64,
     state: State,
 }
 
@@ -111,6 +112,11 @@ impl Reservation {
         &self.grant.holding.owner
     }
 
+    /// How many a commit sells: those of the last resize that succeeded, or else of the request.
+    pub fn units(&self) -> u64 {
+        self.units
+    }
+
     /// Whether the units are still set aside, by the local clock.
     pub fn held(&self) -> bool {
         self.state == State::Reserved && !self.deadline.has_passed()
@@ -126,8 +132,8 @@ impl Reservation {
         Ok(self.held())
     }
 
-    /// Changes the number of units, and starts the TTL again. After [`ErrorKind::NoRoom`] the
-    /// reservation is as it was. After no answer or a dropped future it may have either size.
+    /// Changes the number of units, and starts the TTL again. After an error, such as
+    /// [`ErrorKind::NoRoom`], or a dropped future, [`units`](Self::units) is as it was.
     /// Once a commit has been sent, the error is [`ErrorKind::Invalid`].
     pub async fn resize(&mut self, units: u64) -> Result<()> {
         if units == 0 {
@@ -138,35 +144,24 @@ impl Reservation {
                 "a commit has been sent, so the size is final",
             ));
         }
-        let Grant { holding, ttl, .. } = &self.grant;
-        let mut connection = self.grant.client.connection();
-        let out_of_patience = Moment::now() + PATIENCE;
-        let renewal = loop {
-            match holding.renew(&mut connection, *ttl, Some(units)).await {
-                Err(error) if error.is_unavailable() && !out_of_patience.has_passed() => {}
-                outcome => break outcome?,
-            }
-            sleep(RETRY_PAUSE).await;
-        };
-        match renewal {
-            Renewal::Granted(it) => self.deadline = Deadline::new(it.sent, it.left, *ttl).at,
-            Renewal::Capped => {
-                let message = "a new TTL would pass the name's cap on hold time";
-                return Err(Error::new(ErrorKind::MaxHold, message));
-            }
-            Renewal::Gone => {
-                self.deadline = Moment::now();
-                return Err(Loss::Gone.into());
-            }
+        let (ttl, sent) = (self.grant.ttl, Moment::now());
+        let mut resize = self.grant.holding.renewal(ttl);
+        let token: Option<u64> = self.grant.client.call(resize.arg(("UNITS", units))).await?;
+        if token.is_none() {
+            self.deadline = sent;
+            return Err(Loss::Gone.into());
         }
+        (self.units, self.deadline) = (units, Deadline::new(sent, ttl, ttl).at);
         Ok(())
     }
 
-    /// Takes the units off the stock for good, and returns the token. A repeat sells nothing more.
+    /// Takes [`units`](Self::units) off the stock for good, and returns the token. A repeat sells
+    /// nothing more.
     ///
     /// It outwaits an outage for 50 seconds from the first try, while a sale's receipt would last.
-    /// [`ErrorKind::Lost`] means that nothing was sold, and [`ErrorKind::Unavailable`] that nobody
-    /// can tell. If this future is dropped, call it again to learn the outcome.
+    /// [`ErrorKind::Unavailable`] means that nobody can tell, and any other error that nothing was
+    /// sold. It is [`ErrorKind::NoRoom`] if a late resize gave up units that are now gone. If this
+    /// future is dropped, call it again to learn the outcome.
     pub async fn commit(&mut self) -> Result<u64> {
         let (before, token) = (self.state, self.token());
         let receipt_ends = match before {
@@ -176,10 +171,16 @@ impl Reservation {
             State::Reserved => Moment::now() + RECEIPT,
         };
         self.state = State::InDoubt(receipt_ends);
-        let commit = self.grant.holding.command("LOCK.COMMIT");
+        let mut commit = self.grant.holding.command("LOCK.COMMIT");
+        // A late copy of a resize may have changed what the server holds.
+        commit.arg(("UNITS", self.units));
         let mut connection = self.grant.client.connection();
         let sold = connection.call_for(receipt_ends.left(), &commit).await;
         let is_only_try = before == State::Reserved && !connection.has_unanswered();
+        let unknown = |why: &str| {
+            let message = format!("sale {token} may have been made: {why}");
+            Err(Error::new(ErrorKind::Unavailable, message))
+        };
         match sold {
             Ok(Some::<u64>(_)) => {
                 self.end_as(State::Sold);
@@ -189,16 +190,13 @@ impl Reservation {
                 self.end_as(State::Gone);
                 Err(Loss::Gone.into())
             }
-            Ok(None) => {
-                let message = format!("it is too late to tell whether sale {token} was made");
-                Err(Error::new(ErrorKind::Unavailable, message))
-            }
-            Err(error) => {
-                if is_only_try {
-                    self.state = before;
-                }
+            Ok(None) => unknown("its receipt would be gone by now"),
+            Err(error) if is_only_try => {
+                self.state = before;
                 Err(error)
             }
+            // A refusal says nothing of the copy that got no answer.
+            Err(error) => unknown(&error.to_string()),
         }
     }
 

@@ -10,6 +10,7 @@ import * as validate from "./validate.js";
 const DEFAULT_TTL = 30_000;
 /** A tied lease ends with its session, so its own TTL needs next to no renewing. */
 const TIED_TTL = 24 * 60 * 60 * 1000;
+const NAMES_PER_OWNER = 1000;
 
 /** The words of LOCK.ACQUIRE that choose the kind of lease, such as SHARED. */
 export type Kind = readonly (string | number | bigint)[];
@@ -29,6 +30,9 @@ export class Owner {
     const used = names.find((name) => this.#names.has(name));
     if (used !== undefined) {
       throw new TypeError(`${used} can be asked for only once alongside the same lease`);
+    }
+    if (this.#names.size + names.length > NAMES_PER_OWNER) {
+      throw new RangeError(`at most ${NAMES_PER_OWNER} names can be taken alongside one another`);
     }
     for (const name of names) this.#names.add(name);
   }
@@ -89,8 +93,9 @@ export class Claim {
     return this.#command("LOCK.RELEASE", token === undefined ? [] : ["TOKEN", token]);
   }
 
-  commit(token: bigint): Command {
-    return this.#command("LOCK.COMMIT", ["TOKEN", token]);
+  /** It names the units, since a late copy of a resize may have changed what the server holds. */
+  commit(token: bigint, units: number): Command {
+    return this.#command("LOCK.COMMIT", ["TOKEN", token, "UNITS", units]);
   }
 
   checks(token: bigint): Command[] {

@@ -90,8 +90,9 @@ export class Client implements AsyncDisposable {
   }
 
   async reserve(name: string, settings: options.ReserveOptions = {}): Promise<Reservation> {
-    const kind = ["UNITS", validate.integer("units", settings.units ?? 1)];
-    return new Reservation(await this.#hold([name], { ...settings, kind, renews: false }));
+    const units = validate.integer("units", settings.units ?? 1);
+    const terms = { ...settings, kind: ["UNITS", units], renews: false };
+    return new Reservation(await this.#hold([name], terms), units);
   }
 
   async session({ name, ttl, maxHold, signal }: options.SessionOptions = {}): Promise<Session> {

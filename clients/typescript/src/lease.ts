@@ -66,9 +66,21 @@ export class Session extends Lease {
 
 /** Units of a stock, set aside for `ttl`. It does not renew itself. */
 export class Reservation extends Lease {
+  #units: number;
   #sale?: Promise<bigint>;
   /** When we first sent a commit whose outcome is not known. */
   #inDoubtSince?: number;
+
+  /** @internal */
+  constructor(holding: Holding, units: number) {
+    super(holding);
+    this.#units = units;
+  }
+
+  /** How many a commit sells: those of the last resize that succeeded, or else of the request. */
+  get units(): number {
+    return this.#units;
+  }
 
   /** Changes the number of units, and starts the TTL again unless a cap forbids that. */
   async resize(units: number): Promise<void> {
@@ -90,11 +102,12 @@ export class Reservation extends Lease {
       if (this.held) throw error;
     }
     if (!this.held) throw this.signal.reason ?? this.#endedError();
+    this.#units = units;
   }
 
   /**
-   * Takes the units off the stock for good, and gives the token. LeaseLostError means that nothing
-   * was sold. After an UnavailableError with `mayHaveRun`, nobody here knows.
+   * Takes `units` off the stock for good, and gives the token. After an UnavailableError with
+   * `mayHaveRun`, nobody here knows if it did. Any other error means that nothing was sold.
    */
   commit(): Promise<bigint> {
     return (this.#sale ??= this.holding.finishBeforeClose(this.#sell()).catch((error: unknown) => {
@@ -117,7 +130,7 @@ export class Reservation extends Lease {
     const send = async (timeout: number): Promise<unknown> => {
       const sent = now();
       try {
-        return await transport.requests.send(claim.commit(this.token), timeout);
+        return await transport.requests.send(claim.commit(this.token, this.#units), timeout);
       } catch (error) {
         if (error instanceof UnavailableError && error.mayHaveRun) this.#inDoubtSince ??= sent;
         throw error;

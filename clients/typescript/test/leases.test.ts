@@ -235,6 +235,17 @@ test("names that are taken alongside one another can be found to deadlock", asyn
   assert.equal((await waiting).owner, x.owner);
 });
 
+test("one owner asks for a thousand names at most", async (t) => {
+  const { client, redis } = await setUp(t);
+  const alongside = await client.lock("first");
+  for (let batch = 0; batch < 27; batch++) {
+    const names = Array.from({ length: 37 }, (_, n) => `job:${batch}:${n}`);
+    await (await client.lock(names, { alongside })).release();
+  }
+  await assert.rejects(client.lock("last", { alongside }), /^RangeError: at most 1000 names/);
+  assert.deepEqual([alongside.held, await redis.dbsize()], [true, 1]);
+});
+
 test("a capped lease that waited outlasts its session's TTL", async (t) => {
   const { client } = await setUp(t);
   const session = await client.session({ ttl: LONG });
@@ -350,6 +361,7 @@ test("a reservation at its cap can be resized, and a lapsed one cannot", async (
   suspend(LONG);
   assert.equal(cart.held, false);
   await assert.rejects(cart.resize(1), LeaseLostError);
+  assert.equal(cart.units, 3);
 });
 
 test("a commit whose receipt may be gone is unknown, and not called unsold", async (t) => {

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 
 @dataclass
@@ -55,6 +55,11 @@ def drop_reply(link):
 def swallow_reply(link):
     """The connection stays open, and says nothing more."""
     link.before_reply = link.closed.wait
+
+
+def delay_request(until):
+    """It reaches the server once that event is set, though its client may have hung up."""
+    return lambda _: until.wait(PATIENCE)
 
 
 def delay_reply(seconds):

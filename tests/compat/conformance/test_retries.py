@@ -1,11 +1,14 @@
 """A request whose outcome is unknown is sent again, with the same owner."""
 
+import threading
+
 import pytest
 
 from harness import wait_until
 
+from .deployment import RIVAL
 from .driver import LONG
-from .proxy import drop_reply, drop_request, swallow_reply
+from .proxy import delay_request, drop_reply, drop_request, swallow_reply
 
 each_loss = pytest.mark.parametrize("fault", [drop_request, drop_reply, swallow_reply])
 
@@ -63,6 +66,48 @@ def test_a_lost_commit_sells_once(client, proxy, direct, name, fault):
     expect_repeat(proxy, "LOCK.COMMIT", name, cart.owner)
     assert {each.option("TOKEN") for each in proxy.sent("LOCK.COMMIT", name)} == {str(cart.token)}
     assert direct("LOCK.STOCK", name) == [3, 3]
+
+
+@pytest.mark.parametrize(("late", "last"), [(4, 1), (1, 4)])
+def test_a_late_resize_does_not_change_what_is_sold(client, proxy, direct, name, late, last):
+    direct("LOCK.STOCK", name, "SET", 5)
+    cart = client.send("reserve", name=name, units=2, ttl=LONG).lease()
+    arrival = threading.Event()
+    proxy.trap("LOCK.RENEW", name, delay_request(arrival))
+    cart.send("resize", units=late).ok()
+    cart.send("resize", units=last).ok()
+    arrival.set()
+    wait_until(lambda: direct("LOCK.STOCK", name) == [5, 5 - late], "the late resize")
+    assert cart.send("commit").ok() == str(cart.token)
+    assert direct("LOCK.STOCK", name) == [5 - last, 5 - last]
+
+
+@pytest.fixture
+def shrunken_cart(client, direct, name):
+    """A late resize has left it one of its four units, and a rival has reserved the rest."""
+    direct("LOCK.STOCK", name, "SET", 4)
+    cart = client.send("reserve", name=name, units=4, ttl=LONG).lease()
+    direct("LOCK.RENEW", name, cart.owner, LONG, "UNITS", 1)
+    direct("LOCK.ACQUIRE", name, RIVAL, LONG, "UNITS", 3)
+    return cart
+
+
+@pytest.mark.only_on("server")
+def test_a_commit_that_cannot_sell_all_its_units_sells_none(shrunken_cart, direct, name):
+    assert shrunken_cart.send("commit").error() == "no_room"
+    shrunken_cart.release()
+    assert direct("LOCK.STOCK", name) == [4, 1]
+
+
+@pytest.mark.only_on("server")
+def test_a_refused_commit_is_unknown_while_a_copy_is_under_way(shrunken_cart, proxy, direct, name):
+    arrival = threading.Event()
+    proxy.trap("LOCK.COMMIT", name, delay_request(arrival))
+    assert shrunken_cart.send("commit").error() == "unavailable"
+    direct.vacate(name)
+    arrival.set()
+    wait_until(lambda: direct("LOCK.STOCK", name) == [0, 0], "the late sale")
+    assert shrunken_cart.send("commit").ok() == str(shrunken_cart.token)
 
 
 def test_a_lost_turn_at_a_rate_limit_takes_one_place(client, proxy, direct, name):

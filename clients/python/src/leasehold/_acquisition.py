@@ -7,7 +7,7 @@ from . import _clock
 from ._holding import Holding
 from ._link import Tally
 from ._request import Request
-from ._transport import HURRY, PAUSE, Transport
+from ._transport import HURRY, PAUSE, POLL, Transport
 from .errors import NotAcquired, SessionEnded, Unavailable
 
 NAMES_PER_OWNER = 1000
@@ -75,7 +75,11 @@ class Acquisition:
             token, sent = reply.value, reply.sent if self._tally.unrefused == 1 else None
             if token is None and not self._is_late():
                 try:
-                    token = await transport.wait_for_grant(command, self._give_up, self._tally)
+                    with transport.room_to_wait() as has_room:
+                        if not has_room:
+                            await asyncio.sleep(min(POLL, self._give_up - _clock.now()))
+                            continue
+                        token = await transport.wait_for_grant(command, self._give_up, self._tally)
                 except Unavailable:
                     await asyncio.sleep(PAUSE)  # The server keeps our place for two seconds.
                     continue

@@ -24,6 +24,7 @@ SessionLockT = TypeVar("SessionLockT")
 ReservationLockT = TypeVar("ReservationLockT")
 
 TIMEOUT = 5.0
+MAX_WAITS = 256
 TTL = 30.0
 TIED_TTL = 86400.0
 MOST_NAMES = 64
@@ -118,6 +119,13 @@ class BaseSession(BaseLease[HostT]):
     """What `session=` takes."""
 
 
+class BaseReservation(BaseLease[HostT]):
+    @property
+    def units(self) -> int:
+        """How many a commit sells: those of the last resize that succeeded, or of the request."""
+        return self._holding.units
+
+
 class BaseLock(Generic[HostT, LeaseT]):
     def __init__(self, host: HostT, request: Request, lease_class: type[LeaseT]) -> None:
         self._host, self._request, self._lease_class = host, request, lease_class
@@ -148,15 +156,21 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
 
     @classmethod
     def from_url(
-        cls: type[ClientT], url: str | Sequence[str], *, timeout: Duration = TIMEOUT, **options: Any
+        cls: type[ClientT],
+        url: str | Sequence[str],
+        *,
+        timeout: Duration = TIMEOUT,
+        max_waits: int = MAX_WAITS,
+        **options: Any,
     ) -> ClientT:
         """A client of one server, or of one group's members: a list, or URLs joined by commas.
 
         `options` are redis-py's `username`, `password`, `credential_provider`, `client_name` and
-        `ssl_*`. A call raises Unavailable after `timeout` with no answer.
+        `ssl_*`. A call raises Unavailable after `timeout` with no answer. Only `max_waits` waits
+        and observers have connections of their own, and any more poll.
         """
         new: Callable[..., ClientT] = cls
-        return new(_servers.from_urls(url, options), timeout=timeout)
+        return new(_servers.from_urls(url, options), timeout=timeout, max_waits=max_waits)
 
     def lock(
         self,
@@ -235,9 +249,9 @@ class BaseClient(ABC, Generic[HostT, LockT, SessionLockT, ReservationLockT]):
         self, name: str, units: int = 1, ttl: Duration = TTL, wait: Duration = 0
     ) -> ReservationLockT:
         """Units of a stock, for `ttl`. A reservation does not renew itself."""
-        claim = ("UNITS", _arguments.integer("units", units, 1))
-        request = self._request([name], ttl, wait)
-        return self._reservation(replace(request, claim=claim, renews=False))
+        units, request = _arguments.integer("units", units, 1), self._request([name], ttl, wait)
+        claim = ("UNITS", units)
+        return self._reservation(replace(request, claim=claim, units=units, renews=False))
 
     def _turn(self, name: str, limit: int, per: Duration, wait: Duration) -> Request:
         """A rate limit's turn is a counted lease that is left to expire."""

@@ -1,7 +1,7 @@
 """All that a client does, on one event loop. The two clients differ only in how they wait."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,9 +12,8 @@ from ._keeper import Keeper, log
 from ._link import Command
 from ._notices import Notices
 from ._request import Request
-from ._servers import Server
 from ._transport import HURRY, OVERLAP, SLICE, Transport
-from .errors import LeaseholdError, Unavailable
+from .errors import LeaseholdError, ServerError, Unavailable
 
 T = TypeVar("T")
 
@@ -26,14 +25,9 @@ SWEEPS = (0.25, 0.75, 1.0, SLICE + OVERLAP - 1)
 
 class Engine:
     def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        servers: Sequence[Server],
-        timeout: float,
-        on_idle: Callable[[], object],
+        self, loop: asyncio.AbstractEventLoop, transport: Transport, on_idle: Callable[[], object]
     ) -> None:
-        self.loop = loop
-        self.transport = Transport(servers, timeout)
+        self.loop, self.transport = loop, transport
         self._notices = Notices(self.transport)
         self._on_idle = on_idle
         self._keepers: dict[Holding, Keeper] = {}
@@ -96,13 +90,15 @@ class Engine:
             if reply.value is None:
                 holding.end("the server no longer has it")
             elif holding.held:
+                holding.units = units
                 return holding.count_from(reply.sent)
         holding.end_if_lapsed()
         raise holding.lost("it ended before it was resized")
 
     async def commit(self, entry: Entry) -> int:
         holding = entry.holding
-        command = ("LOCK.COMMIT", holding.request.names[0], holding.owner, "TOKEN", holding.token)
+        command = holding.request.commit(holding.owner, holding.token, holding.units)
+        unknown = f"it is unknown whether {holding.token} was committed"
         # From here on the server decides, and the notice of the sale is no loss.
         entry.end(None)
         holding.end("it was committed")
@@ -110,12 +106,15 @@ class Engine:
             holding.receipt_ends = _clock.now() + RECEIPT
         while not holding.is_sold:
             if _clock.now() >= holding.receipt_ends:
-                raise Unavailable(f"it is unknown whether {holding.token} was committed")
+                raise Unavailable(unknown)
             try:
                 reply = await self.transport.call(command, tally=holding.commits)
-            except Unavailable:
+            except LeaseholdError as error:
                 if not holding.commits.unrefused:
                     raise
+                # A refusal says nothing of the copy that got no answer.
+                if isinstance(error, ServerError):
+                    raise Unavailable(f"{unknown}: {error}") from error
                 continue
             holding.is_sold = reply.value is not None
             # After the receipt has gone, a sale looks the same as a lapse.

@@ -31,6 +31,7 @@ class Holding:
         self.on_end: Callable[[], None] = lambda: None
         self.on_last_exit: Callable[[], object] = lambda: None
         # Of a reservation.
+        self.units = request.units
         self.commits = Tally()
         self.receipt_ends = math.inf
         self.is_sold = False

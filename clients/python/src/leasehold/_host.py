@@ -10,8 +10,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from ._arguments import Duration, integer, period
 from ._engine import Engine
 from ._servers import Server
+from ._transport import Transport
 from .errors import Cancelled
 
 P = ParamSpec("P")
@@ -24,8 +26,9 @@ CANCEL_POLL = 0.05
 class Host(ABC):
     """Locks and leases refer to this, so they work on after their Client has been collected."""
 
-    def __init__(self, servers: Sequence[Server], timeout: float) -> None:
-        self.servers, self._timeout = servers, timeout
+    def __init__(self, servers: Sequence[Server], timeout: Duration, max_waits: int) -> None:
+        self.servers, self._timeout = servers, period("timeout", timeout)
+        self._max_waits = integer("max_waits", max_waits, 0)
         self.is_closed = False
         self._is_orphaned = False
         self._reset()
@@ -59,7 +62,8 @@ class Host(ABC):
         self._callers = 0
 
     def _new_engine(self, loop: asyncio.AbstractEventLoop) -> Engine:
-        return Engine(loop, self.servers, self._timeout, self._stop_if_unused)
+        transport = Transport(self.servers, self._timeout, self._max_waits)
+        return Engine(loop, transport, self._stop_if_unused)
 
     def _enter(self) -> Engine:
         """Pair it with `_leave`, also if it raises."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from . import _arguments
 from ._engine import Engine
 from ._link import Command
-from ._transport import PAUSE
+from ._transport import POLL
 from .errors import Unavailable
 from .reports import (
     BlockedName,
@@ -98,14 +98,16 @@ async def next_leader(engine: Engine, name: str, last: Leader | None) -> Leader 
     known = last.token if last else 0
     command = ("LOCK.OBSERVE", _arguments.name(name), known)
     while True:
-        with suppress(Unavailable):
-            try:
-                token, owner = await engine.transport.wait_for_change(command)
-            except Unavailable:
-                await asyncio.sleep(PAUSE)
-                token, owner = await _call(engine, *command)  # This finds a server that answers.
-            if token != known:
-                return _leader(token, owner)
+        reply = None
+        with suppress(Unavailable), engine.transport.room_to_wait() as has_room:
+            if has_room:
+                reply = await engine.transport.wait_for_change(command)
+        if not reply:
+            await asyncio.sleep(POLL)
+            with suppress(Unavailable):
+                reply = await _call(engine, *command)  # This finds a server that answers.
+        if reply and reply[0] != known:
+            return _leader(*reply)
 
 
 def _leader(token: int, owner: str | None) -> Leader | None:

@@ -25,13 +25,15 @@ class Request:
     no_deadlock: bool = False
     reentrant: bool = False
     renews: bool = True
+    units: int = 1  # A reservation's.
     value: str | None = None  # A candidate's.
 
     def __str__(self) -> str:
         return ", ".join(map(repr, self.names))
 
     def new_owner(self) -> str:
-        owner = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(16)}"
+        host = socket.gethostname().replace(" ", "-")  # A space would begin a candidate's value.
+        owner = f"{host}:{os.getpid()}:{secrets.token_hex(16)}"
         return owner if self.value is None else f"{owner} {self.value}"
 
     def acquire(self, owner: str) -> Command:
@@ -50,6 +52,10 @@ class Request:
     def release(self, owner: str, token: int | None) -> Command:
         grant: Command = [] if token is None else ["TOKEN", token]
         return ["LOCK.RELEASE", self.names[0], owner, *grant, *self._also]
+
+    def commit(self, owner: str, token: int, units: int) -> Command:
+        """It names the units, since a late copy of a resize may have changed those held."""
+        return ["LOCK.COMMIT", self.names[0], owner, "TOKEN", token, "UNITS", units]
 
     @property
     def _also(self) -> Command:

@@ -15,7 +15,7 @@ import redis
 
 from . import _arguments, _queries, _servers
 from ._arguments import Duration
-from ._base import TIMEOUT, BaseClient, BaseLease, BaseLock, BaseSession
+from ._base import MAX_WAITS, TIMEOUT, BaseClient, BaseLease, BaseLock, BaseReservation, BaseSession
 from ._engine import Engine
 from ._host import ThreadHost
 from ._request import Request
@@ -78,7 +78,7 @@ class Session(Lease, BaseSession[ThreadHost]):
     """Pass it as `session=`. The leases that are tied to it are lost when it ends."""
 
 
-class Reservation(Lease):
+class Reservation(Lease, BaseReservation[ThreadHost]):
     """Units of a stock. Leaving its `with` block gives them back, unless they were committed."""
 
     def resize(self, units: int) -> None:
@@ -87,7 +87,7 @@ class Reservation(Lease):
         self._host.run(Engine.resize, self._holding, _arguments.integer("units", units, 1))
 
     def commit(self) -> int:
-        """Takes the units off the stock for good and returns the token, or raises LeaseLost."""
+        """Takes `units` off the stock for good and returns the token, or raises LeaseLost."""
         self._require_own()
         return self._host.run(Engine.commit, self._entry)
 
@@ -142,11 +142,14 @@ class Client(BaseClient[ThreadHost, Lock[Lease], Lock[Session], Lock[Reservation
     """Safe to share among threads, and to use after a fork. It connects on first use."""
 
     def __init__(
-        self, client: redis.Redis | redis.RedisCluster, *, timeout: Duration = TIMEOUT
+        self,
+        client: redis.Redis | redis.RedisCluster,
+        *,
+        timeout: Duration = TIMEOUT,
+        max_waits: int = MAX_WAITS,
     ) -> None:
         """Connects where `client` does and with its login, but leaves its connections alone."""
-        servers = _servers.of_sync_client(client)
-        super().__init__(ThreadHost(servers, _arguments.period("timeout", timeout)))
+        super().__init__(ThreadHost(_servers.of_sync_client(client), timeout, max_waits))
 
     def close(self) -> None:
         """Cancels all waits and releases all leases. Their holders are told of a loss."""

@@ -3,7 +3,8 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from . import _clock
@@ -15,6 +16,7 @@ HURRY = 1.0  # After this much silence, the next server is asked as well.
 PAUSE = 0.05  # Before each new connection, once every server has failed.
 SLICE = 3.0  # A wait is sent anew this often, so that no connection is idle for long.
 OVERLAP = 1.0  # The server keeps a waiter's place only if a slice begins before the last ends.
+POLL = 0.25  # How often a wait asks while it has no connection to block on.
 SPARE_LINKS = 4
 
 
@@ -31,8 +33,9 @@ class _Attempt(NamedTuple):
 class Transport:
     """All calls share one link. Each wait has its own, so that it holds up no renewal."""
 
-    def __init__(self, servers: Sequence[Server], timeout: float) -> None:
+    def __init__(self, servers: Sequence[Server], timeout: float, max_waits: int) -> None:
         self.timeout = timeout
+        self._free_waits = max_waits
         self.links: set[Link] = set()
         self._servers = deque(servers)
         self._failures = 0
@@ -43,6 +46,16 @@ class Transport:
     def server(self) -> Server:
         """The one that new requests go to."""
         return self._servers[0]
+
+    @contextmanager
+    def room_to_wait(self) -> Iterator[bool]:
+        """Says whether one more wait may have connections of its own, and counts it meanwhile."""
+        has_room = self._free_waits > 0
+        self._free_waits -= has_room
+        try:
+            yield has_room
+        finally:
+            self._free_waits += has_room
 
     def connect(self, on_message: Callable[[str, str], None] | None = None) -> Link:
         delay = PAUSE if self._failures >= len(self._servers) else 0

@@ -14,7 +14,7 @@ import redis.asyncio
 
 from . import _arguments, _queries, _servers
 from ._arguments import Duration
-from ._base import TIMEOUT, BaseClient, BaseLease, BaseLock, BaseSession
+from ._base import MAX_WAITS, TIMEOUT, BaseClient, BaseLease, BaseLock, BaseReservation, BaseSession
 from ._cancellation import Body, current_task
 from ._engine import Engine
 from ._host import LoopHost
@@ -84,7 +84,7 @@ class Session(Lease, BaseSession[LoopHost]):
     """Pass it as `session=`. The leases that are tied to it are lost when it ends."""
 
 
-class Reservation(Lease):
+class Reservation(Lease, BaseReservation[LoopHost]):
     """Units of a stock. Leaving its block gives them back, unless they were committed.
 
     A lapse does not cancel the block, since `commit` tells of it.
@@ -96,7 +96,7 @@ class Reservation(Lease):
         await self._host.run(Engine.resize, self._holding, _arguments.integer("units", units, 1))
 
     async def commit(self) -> int:
-        """Takes the units off the stock for good and returns the token, or raises LeaseLost."""
+        """Takes `units` off the stock for good and returns the token, or raises LeaseLost."""
         self._require_own()
         return await self._host.run(Engine.commit, self._entry)
 
@@ -155,10 +155,10 @@ class Client(BaseClient[LoopHost, Lock[Lease], Lock[Session], Lock[Reservation]]
         client: redis.asyncio.Redis | redis.asyncio.RedisCluster,
         *,
         timeout: Duration = TIMEOUT,
+        max_waits: int = MAX_WAITS,
     ) -> None:
         """Connects where `client` does and with its login, but leaves its connections alone."""
-        servers = _servers.of_asyncio_client(client)
-        super().__init__(LoopHost(servers, _arguments.period("timeout", timeout)))
+        super().__init__(LoopHost(_servers.of_asyncio_client(client), timeout, max_waits))
 
     async def aclose(self) -> None:
         """Cancels all waits and releases all leases. Their holders are told of a loss."""

@@ -88,19 +88,10 @@ impl Holding {
         connection.call_blocking(request).await
     }
 
-    /// Makes the lease last for `ttl` from now. With `units`, it also resizes a counted one.
-    pub async fn renew(
-        &self,
-        connection: &mut Connection,
-        ttl: Duration,
-        units: Option<u64>,
-    ) -> Result<Renewal> {
-        let mut renew = cmd("LOCK.RENEW");
-        renew.arg((&self.names[0], &self.owner, millis(ttl)));
-        renew.arg(self.token_option()).arg(self.other_names());
-        renew.arg(units.map(|units| ("UNITS", units)));
+    /// Makes the lease last for `ttl` from now.
+    pub async fn renew(&self, connection: &mut Connection, ttl: Duration) -> Result<Renewal> {
         let (sent, left) = (Moment::now(), ttl);
-        match connection.call(&renew).await {
+        match connection.call(&self.renewal(ttl)).await {
             Ok(Some(token)) => Ok(Renewal::Granted(Remaining { token, sent, left })),
             Ok(None) => Ok(Renewal::Gone),
             Err(error) if error.kind() == ErrorKind::MaxHold => Ok(Renewal::Capped),
@@ -133,6 +124,13 @@ impl Holding {
     pub async fn release(&self, connection: &mut Connection, patience: Duration) -> Result<()> {
         let mut release = self.command("LOCK.RELEASE");
         (connection.call_for(patience, release.arg(self.other_names()))).await
+    }
+
+    pub(crate) fn renewal(&self, ttl: Duration) -> Cmd {
+        let mut renew = cmd("LOCK.RENEW");
+        renew.arg((&self.names[0], &self.owner, millis(ttl)));
+        renew.arg(self.token_option()).arg(self.other_names());
+        renew
     }
 
     pub(crate) fn command(&self, verb: &str) -> Cmd {

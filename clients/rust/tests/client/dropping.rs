@@ -142,6 +142,8 @@ async fn a_dropped_commit_can_be_asked_again_and_sells_once() {
     let cart = client.reserve("seats", 2, HOUR, Duration::ZERO).await;
     let mut cart = cart.unwrap();
     assert_eq!(kind(cart.resize(6).await), ErrorKind::NoRoom);
+    assert!(cut_short(cart.resize(4), 1).await.is_none());
+    assert_eq!(cart.units(), 2);
     assert!(cut_short(cart.commit(), 1).await.is_none());
     assert_eq!(server.call::<(u8, u8)>("LOCK.STOCK seats"), (3, 3));
     assert_eq!(cart.commit().await.unwrap(), cart.token());

@@ -96,7 +96,7 @@ impl<'a> Lease<'a> {
     }
 
     async fn renew(&mut self, token: u64, ttl: Duration) -> Result<Renewal> {
-        let renewal = self.holding.renew(&mut self.connection, ttl, None).await?;
+        let renewal = self.holding.renew(&mut self.connection, ttl).await?;
         Ok(match renewal {
             Renewal::Granted(renewed) if renewed.token != token => Renewal::Gone,
             other => other,

@@ -220,6 +220,21 @@ impl View<'_> {
         ties.map(|(_, anchor)| anchor.ends).min()
     }
 
+    /// Call it before a key loses its token by a write that would send no notice. Nobody renews
+    /// a tied lease, so no renewal would find that out. A session is told along with its leases.
+    #[inline]
+    pub(super) fn tell_displaced(&mut self, key: &[u8], id: Option<Id>) {
+        let keyspace = self.keyspace();
+        let Some(id) = id.filter(|_| !keyspace.ties.is_empty()) else {
+            return;
+        };
+        let entry = keyspace.get(id);
+        let token = entry.token();
+        if keyspace.ties.anchor(id, token).is_some() || keyspace.ties.count_tied_to(entry) > 0 {
+            (self.table.events).lease(self.db, key, Ending::Released.name(), token);
+        }
+    }
+
     /// Has a new waiter woken when its session ends.
     pub(super) fn await_own_session(&mut self, id: WaiterId) {
         if let Some(session) = self.table.queues.waiters[&id].request.session.clone() {

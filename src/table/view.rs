@@ -93,7 +93,10 @@ impl View<'_> {
                 deadline,
                 ..entry.grant()
             },
-            None => self.new_grant(deadline),
+            None => {
+                self.tell_displaced(key, id);
+                self.new_grant(deadline)
+            }
         };
         let written = self.write(key, id, Change::Put(value, grant));
         self.write_cap(key, written, grant.token, max_hold);
@@ -171,6 +174,7 @@ impl View<'_> {
         // First, since `to` may be its session.
         let id = self.find(from);
         self.delete_unannounced(to);
+        self.tell_displaced(from, id);
         let token = self.table.draw_token();
         let id = self.write(from, id, Change::Rename(to, token));
         self.stir(from, None, Change::Delete);

@@ -193,6 +193,30 @@ fn reports_show_ties_and_a_released_session_counts_no_expiry() {
     );
 }
 
+#[test]
+fn a_session_or_a_tied_lease_that_is_overwritten_or_renamed_gets_a_notice() {
+    for end in ["SET @ other", "RENAME @ moved"] {
+        let on = |name| end.replace('@', name);
+        story(&format!(
+            "a: LOCK.ACQUIRE s p 100 -> #1
+             a: LOCK.ACQUIRE j a 900 SESSION s #1 -> #2
+             a: LOCK.ACQUIRE k a 900 SESSION s #1 -> #3
+             a: LOCK.ACQUIRE plain a 900 -> #4
+             b: PSUBSCRIBE __lease@0__:[sjkp]* -> [psubscribe ...]
+             a: SET s p KEEPTTL -> OK
+             a: {} -> OK
+             a: {} -> OK
+             b -> [pmessage ... __lease@0__:j released #2]
+             a: {} -> OK
+             b -> [pmessage ... __lease@0__:s released #1]
+             b -> [pmessage ... __lease@0__:k expired #3]",
+            on("plain"),
+            on("j"),
+            on("s"),
+        ));
+    }
+}
+
 /// Gives session `s`, the first lease, this many more.
 fn tie_many(story: &mut Story, count: usize, claim: Claim, name: impl Fn(usize) -> String) {
     let table = story.rig.table();

@@ -38,6 +38,9 @@ pub(crate) struct HolderReport {
     pub owner: Option<Vec<u8>>,
     pub token: Token,
     pub claim: Claim,
+    /// The crash simulation looks from time zero, where every age is 0.
+    #[cfg(test)]
+    pub granted: Time,
     pub age: u64,
     pub since_renewal: u64,
     /// `None` with no TTL.
@@ -174,6 +177,8 @@ impl View<'_> {
             owner: owner.map(<[u8]>::to_vec),
             token: grant.token,
             claim,
+            #[cfg(test)]
+            granted: grant.granted,
             age: self.now.time().since(grant.granted),
             since_renewal: self.now.time().since(grant.renewed),
             left: self.left(self.deadline_of(name, grant)),

@@ -104,7 +104,7 @@ fn a_backup_does_not_outlive_its_leader_though_its_connection_does() {
     wait_for("a backup", || {
         backup(&urls, &file, &[]).status.success().then_some(())
     });
-    assert_eq!(verify(&file)["keys"], 24);
+    assert_eq!(verify(&file)["keys"], 26);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_survivor_seeds_a_new_group_which_refuses_an_old_member() {
     await_refusal(&old[0], "CLUSTERDOWN");
     assert_eq!(ask::<String>(&new[1], "GET fresh"), "me");
     old[0].stop(Signal::SIGKILL);
-    assert_eq!(verify(&old[0].dir())["keys"], 24);
+    assert_eq!(verify(&old[0].dir())["keys"], 26);
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_backup_under_writes_restores_one_moment_in_every_mode() {
         assert_eq!(fs::read_dir(files.path()).unwrap().count(), 1);
         let report = verify(&file);
         assert!(
-            report["kind"] == "backup" && report["keys"] == 24,
+            report["kind"] == "backup" && report["keys"] == 26,
             "{report}"
         );
 
@@ -150,7 +150,7 @@ fn an_interrupted_backup_starts_again_and_in_the_end_gives_up() {
     let output = backup(&cutting_proxy(&server, vec![400_000, u64::MAX]), &file, &[]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("that copy is dropped"));
     succeeds(output);
-    assert_eq!(verify(&file)["keys"], 24);
+    assert_eq!(verify(&file)["keys"], 26);
 }
 
 #[test]

@@ -106,17 +106,24 @@ pub fn await_refusal(server: &Process, code: &str) -> String {
     })
 }
 
-/// Stores a lease, a stock, and a megabyte between two counters. Returns the lease's token.
+/// Stores a lease, two capped ones that are tied to it, a stock, and a megabyte between two
+/// counters. Returns the first lease's token.
 pub fn fill(server: &Process) -> u64 {
     ask::<()>(server, "SET first 0");
     let value = "x".repeat(50_000);
     (0..20).for_each(|number| ask::<()>(server, &format!("SET padding:{number} {value}")));
     ask::<()>(server, "SET last 0");
     ask::<()>(server, "LOCK.STOCK seats SET 7");
-    ask(server, "LOCK.ACQUIRE job me 600000")
+    let token = ask(server, "LOCK.ACQUIRE job me 600000");
+    for request in ["whole me 900000", "shared me 900000 SHARED"] {
+        let line = format!("LOCK.ACQUIRE {request} MAXHOLD 1800000 SESSION job {token}");
+        ask::<u64>(server, &line);
+    }
+    token
 }
 
 /// Checks what [`fill`] stored, and that both counters are from one moment at or after `count`.
+/// It ends the leases.
 #[track_caller]
 pub fn check_filled(server: &Process, token: u64, count: u64) {
     let (first, last): (u64, u64) = ask(server, "MGET first last");
@@ -124,6 +131,14 @@ pub fn check_filled(server: &Process, token: u64, count: u64) {
     assert_eq!(ask::<(u8, u8)>(server, "LOCK.STOCK seats"), (7, 7));
     assert_eq!(ask::<(u64, u64)>(server, "LOCK.CHECK job me").0, token);
     assert_eq!(ask::<String>(server, "GET padding:19").len(), 50_000);
+    for name in ["whole", "shared"] {
+        let renew = |ttl: u64| try_ask::<u64>(server, &format!("LOCK.RENEW {name} me {ttl}"));
+        assert!(renew(1_000_000).unwrap() > token);
+        // It counts from the first grant, so the whole cap no longer fits.
+        assert_eq!(renew(1_800_000).unwrap_err().code(), Some("MAXHOLD"));
+    }
+    assert_eq!(ask::<u8>(server, "LOCK.RELEASE job me"), 1);
+    assert_eq!(ask::<u8>(server, "EXISTS whole shared"), 0);
 }
 
 /// Runs `work` while a client raises both counters. Returns the count that was answered before it.

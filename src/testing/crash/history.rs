@@ -60,7 +60,8 @@ impl History {
         }
     }
 
-    pub(super) fn run(mut self) {
+    /// Returns how many tied leases restarts brought back, and how many capped ones.
+    pub(super) fn run(mut self) -> (usize, usize) {
         for _ in 0..PROCESSES {
             self.choose_flags();
             if self.random.random_ratio(1, 5) {
@@ -78,6 +79,8 @@ impl History {
         let wait = self.machine.wait_left().unwrap_or(0);
         self.machine.pass_without_disk(wait);
         assert_eq!(self.machine.call("SET healed yes"), Value::Okay);
+        let ledger = self.machine.ledger.borrow();
+        (ledger.recovered_ties, ledger.recovered_caps)
     }
 
     fn tell(&mut self, event: String) {

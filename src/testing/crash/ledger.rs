@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use crate::clock::{Now, Time};
 use crate::engine::Ticket;
-use crate::table::{Entry, OriginId, Table, Token, Value};
+use crate::table::{Entry, HolderReport, OriginId, Table, Token, Value};
 
 /// The databases that the clients use.
 const DATABASES: [u8; 2] = [0, 1];
@@ -22,6 +22,16 @@ struct Fact {
     name: String,
     until: Time,
     digest: u64,
+    bounds: Bounds,
+}
+
+/// What limits a lease besides its deadline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Bounds {
+    session: Option<Token>,
+    cap: Option<u64>,
+    /// Its own cap counts from here, and so does any of `--max-hold`.
+    granted: Time,
 }
 
 #[derive(Debug)]
@@ -41,6 +51,9 @@ pub(super) struct Ledger {
     current: Option<Rc<[Fact]>>,
     /// The last turn at which a deadline was pending, unless the disk may have lost writes since.
     counted_to: Time,
+    /// How many live leases restarts have brought back with a tie, and with a cap.
+    pub recovered_ties: usize,
+    pub recovered_caps: usize,
 }
 
 impl Ledger {
@@ -80,6 +93,10 @@ impl Ledger {
             table.last_token(),
             self.turns[0],
         );
+        for fact in live(&found, now) {
+            self.recovered_ties += usize::from(fact.bounds.session.is_some());
+            self.recovered_caps += usize::from(fact.bounds.cap.is_some());
+        }
         if self.turns.is_empty() {
             self.note(None, now, table.last_token(), found.clone());
         }
@@ -134,12 +151,13 @@ fn digest(value: impl Hash) -> u64 {
 /// It looks from time zero, at which no deadline has come, and changes nothing.
 fn facts(table: &mut Table) -> Rc<[Fact]> {
     let mut facts = Vec::new();
-    let mut note = |name: &[u8], until, digest| {
+    let mut note = |name: &[u8], until, digest, bounds| {
         let name = String::from_utf8_lossy(name).into_owned();
         facts.push(Fact {
             name,
             until,
             digest,
+            bounds,
         });
     };
     for db in DATABASES {
@@ -154,6 +172,7 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
                         entry.key(),
                         until,
                         digest((db, entry.token(), field, value)),
+                        Bounds::default(),
                     );
                 }
             }
@@ -161,7 +180,8 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
                 Some(value) => note(
                     entry.key(),
                     view.ends_of(entry),
-                    digest((db, entry.token(), value, entry.max_hold(entry.token()))),
+                    digest((db, entry.token(), value)),
+                    bounds(&view.report_on(entry.key(), Some(entry), 1).holders[0]),
                 ),
                 None => native.push(entry),
             }
@@ -170,24 +190,32 @@ fn facts(table: &mut Table) -> Rc<[Fact]> {
             let name = entry.key();
             let report = view.report_on(name, Some(entry), usize::MAX);
             if let Some(stock) = report.summary.stock {
-                note(name, Time::NEVER, digest((db, stock)));
+                note(name, Time::NEVER, digest((db, stock)), Bounds::default());
             }
             for held in report.holders {
                 let claim = (held.claim.name(), held.claim.range(), held.claim.units());
                 let until = held.left.map_or(Time::NEVER, Time);
-                let lease = (held.owner, held.token, claim, held.max_hold);
-                note(name, until, digest((db, lease)));
+                let lease = (&held.owner, held.token, claim);
+                note(name, until, digest((db, lease)), bounds(&held));
             }
         }
     }
     for body in SCRIPTS {
         let sha = sha1_smol::Sha1::from(body).digest().to_string();
         if let Some(body) = table.script(&sha) {
-            note(sha.as_bytes(), Time::NEVER, digest(body));
+            note(sha.as_bytes(), Time::NEVER, digest(body), Bounds::default());
         }
     }
     facts.sort_unstable();
     facts.into()
+}
+
+fn bounds(held: &HolderReport) -> Bounds {
+    Bounds {
+        session: held.session.as_ref().map(|session| session.token),
+        cap: held.max_hold,
+        granted: held.granted,
+    }
 }
 
 /// A digest of a value of a Redis type, without a hash's fields.

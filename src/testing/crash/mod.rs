@@ -12,6 +12,8 @@ mod workload;
 
 use history::History;
 
+const SEEDS: u64 = 60;
+
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     let number = text.trim().parse();
@@ -21,8 +23,13 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 fn random_crashes_lose_nothing_that_a_client_could_notice() {
     let first = setting("LEASEHOLD_FIRST_SEED").unwrap_or(0);
-    let seeds = setting("LEASEHOLD_SEEDS").unwrap_or(60);
+    let seeds = setting("LEASEHOLD_SEEDS").unwrap_or(SEEDS);
+    let (mut ties, mut caps) = (0, 0);
     for seed in first..first + seeds {
-        History::new(seed).run();
+        let recovered = History::new(seed).run();
+        (ties, caps) = (ties + recovered.0, caps + recovered.1);
     }
+    println!("restarts brought back {ties} tied leases and {caps} capped ones");
+    // Fewer are run only to repeat a failure.
+    assert!(seeds < SEEDS || (ties > 0 && caps > 0));
 }

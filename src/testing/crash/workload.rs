@@ -106,8 +106,8 @@ impl Workload {
         let names = NAMES.sample(&mut self.random, names).copied().collect();
         let owner = beliefs.new_owner(names, claim);
         self.maybe_tie(beliefs, owner);
-        let cap = Duration::from_millis(self.ttls[0] + 100);
-        beliefs.leases[owner].cap = owner.is_multiple_of(4).then_some((cap, now));
+        let cap = Duration::from_millis(self.ttl() + 100);
+        beliefs.leases[owner].cap = owner.is_multiple_of(2).then_some((cap, now));
         Some(self.ask_for(beliefs, owner))
     }
 

@@ -8,12 +8,13 @@ use redis_protocol::{resp2, resp3};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::wires::{OUTSIDE, Socket, Wires};
+use super::http;
+use super::wires::{OUTSIDE, OUTSIDE_BY_HTTP, Socket, Wires};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Outcome {
     Reply(Value),
-    /// It is certain not to have run: the member is not there, or said `-CLUSTERDOWN`.
+    /// It is certain not to have run: the member is not there, or said `-CLUSTERDOWN` or 503.
     Refused,
     /// It may have run, or may yet.
     Lost,
@@ -25,6 +26,10 @@ pub(super) struct Client {
     /// With what it has read and not yet taken.
     socket: Option<(Socket, Vec<u8>)>,
     pub patience: Duration,
+    /// It then sends only lock commands, one at a time.
+    pub speaks_http: bool,
+    /// Of the last response.
+    pub http_status: Option<u16>,
 }
 
 impl Client {
@@ -35,6 +40,8 @@ impl Client {
             host,
             socket,
             patience,
+            speaks_http: false,
+            http_status: None,
         }
     }
 
@@ -46,14 +53,17 @@ impl Client {
 
     /// Sends requests in one write, with `; ` between them. Returns whether it could connect.
     pub(super) async fn send(&mut self, lines: &str) -> bool {
+        let (from, bytes) = match self.speaks_http {
+            true => (OUTSIDE_BY_HTTP, http::request(lines)),
+            false => (OUTSIDE, lines.replace("; ", "\r\n") + "\r\n"),
+        };
         if self.socket.is_none() {
-            let connected = self.wires.connect(OUTSIDE, self.host).await;
+            let connected = self.wires.connect(from, self.host).await;
             self.socket = connected.ok().map(|socket| (socket, Vec::new()));
         }
         let Some((socket, _)) = &mut self.socket else {
             return false;
         };
-        let bytes = lines.replace("; ", "\r\n") + "\r\n";
         socket.write_all(bytes.as_bytes()).await.is_ok()
     }
 
@@ -65,7 +75,12 @@ impl Client {
         let reading = async {
             loop {
                 let is_down = unread.starts_with(b"-CLUSTERDOWN");
-                if let Some(reply) = take_value(&mut unread) {
+                if self.speaks_http {
+                    if let Some((status, outcome)) = http::take_response(&mut unread) {
+                        self.http_status = Some(status);
+                        return Some(outcome);
+                    }
+                } else if let Some(reply) = take_value(&mut unread) {
                     return Some(if is_down {
                         Outcome::Refused
                     } else {

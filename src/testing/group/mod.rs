@@ -3,9 +3,11 @@
 //! `LEASEHOLD_SEEDS=N` runs N seeds, and `LEASEHOLD_FIRST_SEED=N` chooses where they start.
 
 mod attaching;
+mod callers;
 mod client;
 mod continuity;
 mod failovers;
+mod http;
 mod inheritance;
 mod liveness;
 mod model;
@@ -23,109 +25,41 @@ mod wires;
 mod workloads;
 mod world;
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use redis::Value;
-use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 pub(crate) use runtime::OrderedRuntime;
 pub(crate) use world::TINY;
 
 use crate::testing::fake_disk::Loss;
-use model::{Answer, Call, Verb};
+use callers::History;
 use planted::Mistake;
-use world::{Outcome, World, millis, simulate};
+use world::{World, millis, simulate};
 
-const CLIENTS: usize = 4;
-const LOCKS: u64 = 3;
 const ROUNDS: usize = 4;
-const SEEDS: u64 = 30;
-
-fn answer(verb: Verb, reply: Value) -> Answer {
-    let yes = |token: Option<i64>, left: Option<i64>| Answer::Yes {
-        token: token.map(|token| token as u64),
-        left: left.map(|left| left as u64),
-    };
-    match (verb, reply) {
-        (_, Value::Nil) | (Verb::Release, Value::Int(0)) => Answer::No,
-        (_, Value::ServerError(error)) if error.code() == "MAXHOLD" => Answer::Capped,
-        (Verb::Release, Value::Int(1)) => yes(None, None),
-        (Verb::Acquire { .. } | Verb::Renew { .. }, Value::Int(token)) => yes(Some(token), None),
-        (_, reply) => {
-            let (token, left) = redis::from_redis_value(reply).unwrap();
-            yes(Some(token), Some(left))
-        }
-    }
-}
-
-/// Takes locks, and then checks, renews, releases or abandons them.
-async fn use_locks(world: Rc<World>, client: usize, history: Rc<RefCell<Vec<Call>>>) {
-    let now = || world.began.elapsed().as_millis() as u64;
-    // One gives up on slow requests, which may then run late. The others keep their connections.
-    let connect = || match world.client(world.any_host()) {
-        hasty if client == 0 => hasty,
-        other => other.patient(),
-    };
-    let mut connection = connect();
-    for owner in (client as u64..).step_by(CLIENTS) {
-        let (lock, ttl) = (
-            world.pick(0..LOCKS),
-            [60, 500, 1500][world.pick(0..3) as usize],
-        );
-        let mut verb = Verb::Acquire { ttl };
-        loop {
-            sleep(millis(world.pick(1..80))).await;
-            let line = match verb {
-                Verb::Acquire { ttl } => {
-                    let cap = model::max_hold(owner).map(|cap| format!(" MAXHOLD {cap}"));
-                    format!(
-                        "LOCK.ACQUIRE {lock} {owner} {ttl} WAIT {}{}",
-                        world.pick(0..2) * 200,
-                        cap.unwrap_or_default()
-                    )
-                }
-                Verb::Renew { ttl } => format!("LOCK.RENEW {lock} {owner} {ttl}"),
-                Verb::Release => format!("LOCK.RELEASE {lock} {owner}"),
-                Verb::Check => format!("LOCK.CHECK {lock} {owner}"),
-            };
-            let sent = now();
-            let outcome = connection.call(&line).await;
-            if !matches!(outcome, Outcome::Reply(_)) || world.pick(0..40) == 0 {
-                connection = connect();
-            }
-            let reply = match outcome {
-                Outcome::Reply(reply) => Some((now(), answer(verb, reply))),
-                Outcome::Lost => None,
-                // It is left out, so the history is impossible if it had any effect.
-                Outcome::Refused => continue,
-            };
-            history.borrow_mut().push(Call {
-                client,
-                lock,
-                owner,
-                verb,
-                sent,
-                reply,
-            });
-            verb = match (reply, world.pick(0..10)) {
-                (None, _) => Verb::Check,
-                (Some((_, Answer::No)), _) | (_, 0) => break,
-                _ if verb == Verb::Release => break,
-                (_, 1..4) => Verb::Check,
-                // No leader may grant this one, whichever made the lease.
-                (_, 4) if model::max_hold(owner).is_some() => Verb::Renew { ttl: 2000 },
-                (_, 4..6) => Verb::Renew { ttl },
-                _ => Verb::Release,
-            };
-        }
-    }
-}
+const SEEDS: u64 = 24;
+/// What that many seeds must come across, or they test less than they seem to.
+const CASES: [&str; 16] = [
+    "a lost reply",
+    "HTTP 200",
+    "HTTP 503",
+    "HTTP 504",
+    "a tied lease that is held",
+    "a tied lease that has ended with its session",
+    "-NOSESSION",
+    "a renewal within a cap",
+    "-MAXHOLD",
+    "a cap that outlasted a leader",
+    "-DEADLOCK",
+    "a listed cycle",
+    "a cycle that outlasted a leader",
+    "an observed change",
+    "an observer's wait that ran out",
+    "an observer that outlasted a leader",
+];
 
 fn strike(world: &World) {
     let leader = world.leader().filter(|_| world.pick(0..3) > 0);
@@ -152,16 +86,13 @@ fn strike(world: &World) {
 }
 
 /// Returns what the clients saw, and the checker's verdict.
-fn run(seed: u64, rounds: usize, plant: Option<Mistake>) -> (Vec<Call>, Result<(), String>) {
+fn run(seed: u64, rounds: usize, plant: Option<Mistake>) -> (History, Result<(), String>) {
     let drift = [0.0, 0.0005, 0.05][seed as usize % 3];
     let (history, findings) = simulate(seed, if seed % 4 == 3 { 5 } else { 3 }, async |world| {
         world.drift.set(drift);
         world.plant.set(plant);
         world.form().await;
-        let history = Rc::<RefCell<Vec<Call>>>::default();
-        for client in 0..CLIENTS {
-            spawn_local(use_locks(world.clone(), client, history.clone()));
-        }
+        let history = callers::start(&world);
         let ledger = workloads::start(&world);
         for round in 0..rounds {
             for _ in 0..world.pick(1..4) {
@@ -186,6 +117,11 @@ fn run(seed: u64, rounds: usize, plant: Option<Mistake>) -> (Vec<Call>, Result<(
                 world.readmit(host).await;
             }
         }
+        // So long without a leader, a member gives up on its clients' requests.
+        if seed.is_multiple_of(2) {
+            world.isolate(world.any_host());
+            sleep(millis(2000)).await;
+        }
         sleep(millis(2000)).await;
         world.heal();
         for host in 0..world.hosts.len() {
@@ -195,17 +131,21 @@ fn run(seed: u64, rounds: usize, plant: Option<Mistake>) -> (Vec<Call>, Result<(
         let end = world.began.elapsed().as_millis() as u64;
         sleep(millis(1600)).await;
         let mut history = history.take();
-        history.retain(|call| call.sent <= end);
-        for call in &mut history {
+        history.calls.retain(|call| call.sent <= end);
+        for call in &mut history.calls {
             call.reply.take_if(|(answered, _)| *answered >= end);
         }
+        let inherited = ledger.borrow().inherited_cycles;
+        history
+            .met
+            .insert("a cycle that outlasted a leader", inherited);
         // Any member may have been away when the others gathered, but its own waiters keep their order.
         (
             history,
             ledger.borrow().check(|one, other| one.host == other.host),
         )
     });
-    let verdict = model::check(&history, 1.0 + drift).and(findings);
+    let verdict = model::check(&history.calls, 1.0 + drift).and(findings);
     (history, verdict)
 }
 
@@ -236,19 +176,28 @@ fn for_each_seed(count: u64, test: impl Fn(u64) + Sync) {
 
 #[test]
 fn clients_see_one_server_whatever_fails() {
-    let (calls, lost) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let total = Mutex::new(BTreeMap::<_, usize>::new());
     for_each_seed(SEEDS, |seed| {
         let (history, verdict) = run(seed, ROUNDS, None);
-        assert_eq!(verdict, Ok(()), "seed {seed}");
-        calls.fetch_add(history.len(), Relaxed);
-        lost.fetch_add(
-            history.iter().filter(|call| call.reply.is_none()).count(),
-            Relaxed,
-        );
+        verdict.unwrap_or_else(|finding| panic!("seed {seed}: {finding}"));
+        for (case, count) in history
+            .met
+            .into_iter()
+            .chain([("a call", history.calls.len())])
+        {
+            *total.lock().unwrap().entry(case).or_default() += count;
+        }
     });
-    let (calls, lost) = (calls.into_inner(), lost.into_inner());
-    println!("{calls} calls, {lost} of them with a lost reply");
-    assert!(lost > 0 && calls > 2 * lost);
+    let total = total.into_inner().unwrap();
+    println!("{total:#?}");
+    let count = |case| total.get(case).copied().unwrap_or(0);
+    assert!(count("a call") > 2 * count("a lost reply"));
+    // Fewer are run only to repeat a failure.
+    if seeds(SEEDS).count() >= SEEDS as usize {
+        for case in CASES {
+            assert!(count(case) > 0, "no seed met {case}");
+        }
+    }
 }
 
 #[test]

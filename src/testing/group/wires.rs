@@ -20,6 +20,8 @@ use crate::cluster::{Channel, Protocol, Transport};
 
 /// The host that clients dial from. Its links are never cut.
 pub(super) const OUTSIDE: usize = usize::MAX;
+/// The same, for those that dial the port of the HTTP API.
+pub(super) const OUTSIDE_BY_HTTP: usize = OUTSIDE - 1;
 const RETRANSMIT: Duration = Duration::from_millis(50);
 
 pub(super) struct Wires {

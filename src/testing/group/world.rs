@@ -1,6 +1,6 @@
 //! Whole members on paused time, each with a disk, a clock and tasks of its own.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, LazyCell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Once};
@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(super) use super::client::{Client, Outcome};
 use super::planted::{Mistake, Planted};
-use super::wires::{OUTSIDE, Port, Wires};
+use super::wires::{OUTSIDE, OUTSIDE_BY_HTTP, Port, Wires};
+use crate::api;
 use crate::clock::{Clock, LeaseClock};
 use crate::cluster::{Channel, Login, Node, Options, Profile, Protocol};
 use crate::commit::raft::types::{Member, Offer};
@@ -25,12 +26,13 @@ use crate::commit::snapshotter::Pacing;
 use crate::commit::startup::Storage;
 use crate::engine::{self, Engine, Peer};
 use crate::journal::{Background, Queue, SegmentSizes};
-use crate::net::{ConnectionHandler, StallGuard};
+use crate::net::{Acceptor, StallGuard};
 use crate::reload::Live;
 use crate::secret::Secrets;
 use crate::table::Table;
 use crate::testing::fake_disk::{FakeDisk, Loss};
 use crate::testing::rig;
+use crate::users::Directory;
 
 /// So small that snapshots, purges and reads from the disk happen all the time.
 pub(crate) const TINY: Tuning = Tuning {
@@ -260,7 +262,7 @@ impl World {
                 timing: self.timing.get(),
                 tuning: TINY,
                 clock: clock.clone(),
-                engine,
+                engine: engine.clone(),
                 storage: Storage {
                     dir: self.hosts[host].disk.borrow().directory(),
                     background,
@@ -274,26 +276,38 @@ impl World {
         }
         let (listener, mut connections) = mpsc::unbounded_channel();
         self.wires.listeners.borrow_mut().insert(host, listener);
-        let (listening, router) = (node.clone(), Rc::new(StallGuard::new(node.router.clone())));
+        let clients = Rc::new(Acceptor {
+            engine,
+            seats: Arc::new(Semaphore::new(1000)),
+            refused: Arc::default(),
+            tls: None,
+            users: Directory::new(None),
+            certificate_names_user: false,
+            proxies: Default::default(),
+            handshake_timeout: millis(10_000),
+            handler: Some(Rc::new(StallGuard::new(node.router.clone()))),
+        });
+        let listening = node.clone();
         spawn_local(async move {
+            // It takes time to make, and most stories need none.
+            let api = LazyCell::new(|| Rc::new(api::acceptor(&clients, 1000, Vec::new())));
             while let Some((socket, from)) = connections.recv().await {
-                let (node, router) = (listening.clone(), router.clone());
-                spawn_local(async move {
-                    match from {
-                        OUTSIDE => {
-                            let address = format!("client-of-m{host}:1").into();
-                            let peer = Peer {
-                                address,
-                                ..Peer::default()
-                            };
-                            router.admit(Box::new(socket), peer, None).await
-                        }
-                        _ => {
-                            let channel = Channel::plain(socket, Protocol::Encrypted);
-                            drop(node.serve_peer(channel, ()).await);
-                        }
+                let acceptor = match from {
+                    OUTSIDE => clients.clone(),
+                    OUTSIDE_BY_HTTP => Rc::clone(&api),
+                    _ => {
+                        let channel = Channel::plain(socket, Protocol::Encrypted);
+                        let node = listening.clone();
+                        spawn_local(async move { drop(node.serve_peer(channel, ()).await) });
+                        continue;
                     }
-                });
+                };
+                let peer = Peer {
+                    address: format!("client-of-m{host}:1").into(),
+                    ..Peer::default()
+                };
+                let deadline = Instant::now() + acceptor.handshake_timeout;
+                spawn_local(async move { acceptor.admit(socket, peer, deadline).await });
             }
         });
         let (world, leaving) = (self.clone(), node.clone());

@@ -141,7 +141,7 @@ def test_two_teams_cannot_see_or_end_each_others_locks(servers, group):
         assert "billing" not in str(body)
         return status == 200
 
-    wait_until(lambda: all([shows_locks(member) for member in calls]), "the page")
+    wait_until(lambda: {shows_locks(member) for member in calls} == {True}, "the page")
     assert all(is_refusal(call.read()) for call in calls.values())
     group.leader(among=list(calls))
     for member, call in calls.items():

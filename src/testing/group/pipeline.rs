@@ -188,6 +188,32 @@ fn the_lease_clock_is_stored_before_the_time_left_is_shown() {
 }
 
 #[test]
+fn a_new_leader_stores_the_lease_clock_before_its_first_reply() {
+    catches(
+        Mistake::NoFirstStamp,
+        async |world, [leader, heir, _], plant| {
+            let (mut operator, mut reader) =
+                (connect(world, leader).await, connect(world, heir).await);
+            sleep(millis(500)).await;
+            world.slow_links(heir, ROUND_TRIP);
+            let await_leader = async |host| {
+                while world.leader() != host {
+                    sleep(millis(1)).await;
+                }
+            };
+            operator.send(&format!("GROUP.TRANSFER m{heir}")).await;
+            await_leader(None).await;
+            plant();
+            await_leader(Some(heir)).await;
+            // Its first stamp has yet to reach the others.
+            stall_disks(world);
+            reader.send("GET job").await;
+            reply_within(&mut reader, 400).await.is_none()
+        },
+    );
+}
+
+#[test]
 fn proposals_enter_the_log_with_no_gap() {
     catches(Mistake::Gap, async |world, [leader, follower, _], plant| {
         let (mut first, mut second) = (connect(world, leader).await, connect(world, leader).await);

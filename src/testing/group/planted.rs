@@ -23,6 +23,8 @@ pub(super) enum Mistake {
     HeartbeatsAlone,
     UnloggedExpiry,
     UnloggedTimeLeft,
+    /// A new leader logs nothing before it answers. Every proposal carries a stamp, so all must go.
+    NoFirstStamp,
     /// A proposal is left out of the log, and later ones go in.
     Gap,
     /// The commit of one proposal lets go the replies of all.
@@ -111,6 +113,9 @@ impl Commit for Planted {
         if self.makes(Mistake::Gap) && has_effects && table.batch().is_empty() {
             self.replica.pipeline().skip_newest();
             self.mistake.set(None);
+        }
+        if self.makes(Mistake::NoFirstStamp) {
+            self.replica.pipeline().skip_newest();
         }
         if self.makes(Mistake::SnapshotOnAnothersCommit) {
             self.replica.pipeline().hang_snapshot_on_oldest();

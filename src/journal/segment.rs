@@ -69,7 +69,8 @@ impl Segment {
         let landmark = self.landmarks[..passed].last().copied();
         let (from, offset) = landmark.unwrap_or((self.first, FILE_HEADER));
         let mut frames = FrameReader::new(dir.open(&self.name())?)?;
-        frames.offset = offset;
+        // The sync thread may be cutting off what follows, so no read looks ahead into it.
+        (frames.offset, frames.size) = (offset, self.end);
         (from..index).try_for_each(|passed| frames.expect(passed).map(drop))?;
         Ok(frames)
     }

@@ -205,6 +205,22 @@ fn a_record_behind_a_hole_never_comes_back() {
     assert_eq!(scan(&disk, 0).unwrap().1, [(1, vec![3; 30])]);
 }
 
+/// A deposed leader loads its table again while the sync thread erases what it wrote last.
+#[test]
+fn kept_records_can_be_read_while_later_ones_are_erased() {
+    let (mut log, steps) = open(&FakeDisk::new(0));
+    (0..400).for_each(|_| append(&mut log, &[7; 100]));
+    log.truncate_after(100).unwrap();
+    let mut last = 0;
+    let erase_meanwhile = |index, _: &[u8]| {
+        while steps.syncs.step() {}
+        last = index;
+        true
+    };
+    log.read(1..400, erase_meanwhile).unwrap();
+    assert_eq!(last, 100);
+}
+
 #[test]
 fn nothing_counts_as_synced_after_a_failed_sync() {
     let disk = FakeDisk::new(0);

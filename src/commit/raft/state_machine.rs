@@ -3,6 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
+use anyhow::anyhow;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
@@ -41,6 +42,11 @@ impl StateMachine {
         }
         machine.restore_table().await?;
         Ok(machine)
+    }
+
+    /// Stops the server with the cause. A busy openraft would say only that a channel has closed.
+    fn report(&self, error: &io::Error) {
+        self.replica.fail(anyhow!("{error}"));
     }
 
     fn stored(&self) -> io::Result<Option<(Applied, SnapshotReader)>> {
@@ -169,9 +175,10 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin,
     {
         let mut bytes = 0;
-        while let Some((entry, responder)) = entries.try_next().await? {
+        let report = |error: &_| self.report(error);
+        while let Some((entry, responder)) = entries.try_next().await.inspect_err(report)? {
             bytes += weight(&entry);
-            self.apply_entry(entry).await?;
+            self.apply_entry(entry).await.inspect_err(report)?;
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -206,12 +213,15 @@ impl RaftStateMachine<Types> for StateMachine {
             state.applied = data.applied.clone();
             state.received = self.replica.clock.monotonic();
         }
-        data.store(&self.meta).await.map_err(io::Error::other)?;
-        self.restore_table().await
+        let report = |error: &_| self.report(error);
+        let stored = data.store(&self.meta).await;
+        stored.map_err(io::Error::other).inspect_err(report)?;
+        self.restore_table().await.inspect_err(report)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(self.stored()?.map(|(applied, file)| {
+        let stored = self.stored().inspect_err(|error| self.report(error))?;
+        Ok(stored.map(|(applied, file)| {
             let chunks = Chunks::Stored(file);
             SnapshotData { applied, chunks }.into_snapshot()
         }))

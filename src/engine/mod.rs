@@ -45,7 +45,7 @@ pub(crate) use crate::commands::{GroupChange, GroupRequest, Peer};
 use crate::budget::{Budget, Charge};
 use crate::clock::{LeaseClock, Now, Time};
 use crate::commands::{self, ClientId, Context, Outcome, Session, Settings, Shared, Wait};
-use crate::resp::Requests;
+use crate::resp::{Requests, Words};
 use crate::status::ServingState;
 use crate::table::Table;
 use crate::users::Users;
@@ -381,7 +381,8 @@ impl Engine {
             client.session.closing = true;
             return 0;
         }
-        let words = requests.pop().expect("there is a request");
+        let mut words = Words::new();
+        requests.pop_into(&mut words);
         let before = (self.table.batch().writes(), self.clients.touches);
         if let Some(relayed) = client.relayed() {
             self.table.expect_waiter(relayed.place);

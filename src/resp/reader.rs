@@ -78,10 +78,13 @@ impl Requests {
         self.taken == self.spans.len() && self.fault.is_none()
     }
 
-    pub(crate) fn pop(&mut self) -> Option<Words<'_>> {
-        self.spans.get(self.taken)?;
+    /// There must be a request. Returning its words would copy them twice.
+    #[inline]
+    pub(crate) fn pop_into<'a>(&'a mut self, words: &mut Words<'a>) {
         self.taken += 1;
-        Some(self.last_popped())
+        for word in &self.words[wide(&self.spans[self.taken - 1])] {
+            words.push(&self.bytes[wide(word)]);
+        }
     }
 
     pub(crate) fn last_popped(&self) -> Words<'_> {
@@ -231,8 +234,9 @@ impl Reader {
                 self.missing.insert(count)
             }
         };
+        let buffer = &self.buffer[..];
         while *missing > 0 {
-            let rest = &self.buffer[self.position..];
+            let rest = &buffer[self.position..];
             if let Some(other) = rest.first().filter(|kind| **kind != b'$') {
                 return Err(Fault::NotBulk(*other));
             }
@@ -245,7 +249,7 @@ impl Reader {
             }
             let word = self.position + width..self.position + width + length;
             check_size(word.end + 2 - start, authenticated)?;
-            match self.buffer.get(word.end..word.end + 2) {
+            match buffer.get(word.end..word.end + 2) {
                 None => return Ok(false),
                 Some(b"\r\n") => self.words.push(word.start as u32..word.end as u32),
                 Some(_) => return Err(Fault::NoLineEnd),
@@ -296,12 +300,16 @@ fn check_size(request_bytes: usize, authenticated: bool) -> Result<(), Fault> {
 fn header(bytes: &[u8], fault: Fault) -> Result<Option<(i64, usize)>, Fault> {
     // Nearly every header has one or two digits.
     match *bytes {
-        [_, ones @ b'0'..=b'9', b'\r', b'\n', ..] => return Ok(Some(((ones - b'0').into(), 4))),
+        [_, ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some(((ones - b'0').into(), 4))),
         [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            return Ok(Some((((tens - b'0') * 10 + (ones - b'0')).into(), 5)));
+            Ok(Some((((tens - b'0') * 10 + (ones - b'0')).into(), 5)))
         }
-        _ => {}
+        _ => any_header(bytes, fault),
     }
+}
+
+#[cold]
+fn any_header(bytes: &[u8], fault: Fault) -> Result<Option<(i64, usize)>, Fault> {
     let window = &bytes[..bytes.len().min(HEADER_BYTES)];
     let Some(newline) = window.iter().position(|byte| *byte == b'\n') else {
         return if window.len() < HEADER_BYTES {

@@ -27,7 +27,9 @@ fn read<'a>(
             if requests.is_empty() {
                 break;
             }
-            while let Some(words) = requests.pop() {
+            for _ in 0..requests.len() {
+                let mut words = Default::default();
+                requests.pop_into(&mut words);
                 read.push(words.iter().map(|word| word.to_vec()).collect());
             }
         }

@@ -109,7 +109,7 @@ impl Scripts {
             return refusal;
         }
         self.meter.start(budget);
-        let replies = Replies::default();
+        let mut replies = Replies::default();
         let native = script.native();
         let reply = native.and_then(|native| native.run([keys, args], &replies, &self.meter, call));
         let reply =

@@ -138,8 +138,8 @@ pub(super) struct Replies([OnceCell<Reply>; COMMANDS]);
 
 impl Replies {
     /// Answers the first commands with these replies, and passes later ones to `call`.
-    pub(super) fn then<'a>(self, call: &'a mut Call) -> impl FnMut(&[&[u8]]) -> Reply + 'a {
-        let mut known = self.0.into_iter().filter_map(OnceCell::into_inner);
+    pub(super) fn then<'a>(&'a mut self, call: &'a mut Call) -> impl FnMut(&[&[u8]]) -> Reply + 'a {
+        let mut known = self.0.iter_mut().map_while(OnceCell::take);
         move |command| known.next().unwrap_or_else(|| call(command))
     }
 }

@@ -19,7 +19,9 @@ fn read(input: &[u8], piece_bytes: usize, authenticated: bool) -> (Vec<Words>, O
             if requests.is_empty() {
                 break;
             }
-            while let Some(words) = requests.pop() {
+            for _ in 0..requests.len() {
+                let mut words = Default::default();
+                requests.pop_into(&mut words);
                 all.push(words.iter().map(|word| word.to_vec()).collect());
             }
         }

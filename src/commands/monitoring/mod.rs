@@ -121,8 +121,8 @@ impl Shared {
     }
 }
 
-/// Runs an admitted command, and counts it.
-#[inline]
+/// Runs an admitted command, and counts it. A call to this would cost more than the counting.
+#[inline(always)]
 pub(super) fn run_counted(
     ctx: &mut Context,
     command: &Command,
@@ -140,15 +140,22 @@ pub(super) fn run_counted(
             stats.count_failure(command, text, stage);
         }
         _ if command.flags.contains(Flags::READONLY) => {
-            let keys = match command.keys {
-                (1, 1, 1) => 1,
-                _ => command.keys_in(words).count(),
-            };
-            stats.count_lookups(keys, ctx.keys.keys_found - found_before);
+            stats.count_lookups(
+                key_count(command, words),
+                ctx.keys.keys_found - found_before,
+            );
         }
         _ => {}
     }
     outcome
+}
+
+#[inline(never)]
+fn key_count(command: &Command, words: Args) -> usize {
+    match command.keys {
+        (1, 1, 1) => 1,
+        _ => command.keys_in(words).count(),
+    }
 }
 
 /// Times the command if that is due, and shows it to the monitors.

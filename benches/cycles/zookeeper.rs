@@ -79,11 +79,22 @@ impl Ensemble {
             // The last phase of joining, as leader or as follower.
             process.wait_for_log("ing - broadcast").await?;
         }
-        Ok(Self {
+        let ensemble = Self {
             processes,
             ports: servers().map(|(_, [port, ..])| *port).collect(),
             _dir: dir,
-        })
+        };
+        patiently(Duration::ZERO, ensemble.await_service()).await?;
+        Ok(ensemble)
+    }
+
+    /// A leader that has only just joined may hang up on its first clients.
+    async fn await_service(&self) -> Result<()> {
+        let open = async || Session::open(self.leader_port().await?).await;
+        while open().await.is_err() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
     }
 
     async fn leader_port(&self) -> Result<u16> {

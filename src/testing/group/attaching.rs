@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::continuity::{ask, connect, hear};
+use super::dialogue::{ask, connect, hear};
 use super::stories::tell;
 use super::world::{World, millis};
 
@@ -23,9 +23,7 @@ async fn hand_over(world: &World, leader: usize, heir: usize) {
     world.wires.bytes_per_milli.set(Some(BYTES_PER_MILLI));
     let mut client = connect(world, leader).await;
     client.send(&format!("GROUP.TRANSFER m{heir}")).await;
-    while world.leader() != Some(heir) {
-        sleep(millis(1)).await;
-    }
+    world.await_leader(Some(heir)).await;
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use redis::Value;
 use tokio::time::{Instant, sleep};
 
-use super::continuity::{ask, connect, hear};
+use super::dialogue::{ask, connect, hear};
 use super::world::{Client, Outcome, World, millis, simulate};
 use crate::commit::raft::Timing;
 
@@ -32,9 +32,7 @@ async fn hand_over_ahead_of(
     sleep(millis(30)).await;
     world.slow_links(far, millis(100));
     ask(&mut client, &format!("GROUP.TRANSFER m{heir}")).await;
-    while world.leader() != Some(heir) {
-        sleep(millis(1)).await;
-    }
+    world.await_leader(Some(heir)).await;
     (client, waiter)
 }
 

@@ -6,6 +6,7 @@ mod attaching;
 mod callers;
 mod client;
 mod continuity;
+mod dialogue;
 mod failovers;
 mod http;
 mod inheritance;

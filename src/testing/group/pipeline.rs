@@ -11,7 +11,7 @@ use redis::Value;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::continuity::{ask, connect, hear};
+use super::dialogue::{ask, connect, hear};
 use super::planted::Mistake;
 use super::stories::tell;
 use super::world::{Client, Outcome, World, millis, simulate};
@@ -196,15 +196,10 @@ fn a_new_leader_stores_the_lease_clock_before_its_first_reply() {
                 (connect(world, leader).await, connect(world, heir).await);
             sleep(millis(500)).await;
             world.slow_links(heir, ROUND_TRIP);
-            let await_leader = async |host| {
-                while world.leader() != host {
-                    sleep(millis(1)).await;
-                }
-            };
             operator.send(&format!("GROUP.TRANSFER m{heir}")).await;
-            await_leader(None).await;
+            world.await_leader(None).await;
             plant();
-            await_leader(Some(heir)).await;
+            world.await_leader(Some(heir)).await;
             // Its first stamp has yet to reach the others.
             stall_disks(world);
             reader.send("GET job").await;

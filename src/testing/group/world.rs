@@ -413,6 +413,12 @@ impl World {
         (0..self.hosts.len()).find(|host| self.node(*host).is_some_and(leads))
     }
 
+    pub(super) async fn await_leader(&self, host: Option<usize>) {
+        while self.leader() != host {
+            sleep(millis(1)).await;
+        }
+    }
+
     pub(super) async fn form(self: &Rc<Self>) {
         self.heal();
         self.change("GROUP.INIT").await;

@@ -202,8 +202,7 @@ impl View<'_> {
     pub(crate) fn end_probation(&mut self, outer: Option<Probation>) -> Result<(), LeaseError> {
         let probation = self.table.probation.as_mut().expect("it was begun");
         let (own_db, mut first_passed) = (self.db, None);
-        let mut keys = std::mem::take(&mut probation.keys);
-        while let Some((db, key)) = keys.pop_first() {
+        for (db, key) in std::mem::take(&mut probation.keys) {
             self.db = db;
             first_passed = first_passed.or(self.impose_cap(&key));
         }

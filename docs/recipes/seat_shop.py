@@ -10,26 +10,31 @@ import sys
 import leasehold
 
 
+def say(line: str) -> None:
+    # The callback has a thread of its own, and print would write the newline separately.
+    sys.stdout.write(line + "\n")
+
+
 def shop(cart: leasehold.Reservation) -> None:
     for line in sys.stdin:
         answer = line.strip().lower()
         if answer == "buy":
-            print("bought: order", cart.commit())
+            say(f"bought: order {cart.commit()}")
             return
         try:
             cart.resize(int(answer) if answer.isdecimal() and int(answer) else cart.units)
         except leasehold.NoRoom:
-            print("not enough seats; the cart is as it was")
+            say("not enough seats; the cart is as it was")
         else:
-            print("kept")
+            say("kept")
 
 
 def main(url: str, show: str, seats: str, seconds: str) -> None:
     client = leasehold.Client.from_url(url)
     try:
         with client.reserve(show, int(seats), ttl=float(seconds), wait=30) as cart:
-            cart.on_wanted(lambda: print("others want these seats: still there?"))
-            print("reserved")
+            cart.on_wanted(lambda: say("others want these seats: still there?"))
+            say("reserved")
             shop(cart)
     except leasehold.NotAcquired:
         sys.exit("sold out")
